@@ -1,0 +1,1 @@
+"""The immutable IR, symbolic dims, and ONNX files."""

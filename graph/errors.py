@@ -1,0 +1,25 @@
+"""The errors that users can cause. Each message is one line that names the cause."""
+
+
+class GraphcertError(Exception):
+    """Bad usage or bad input. The command line prints it and exits with 2."""
+
+
+class ModelError(GraphcertError):
+    """A model cannot be read, or is not valid ONNX."""
+
+
+class InputError(GraphcertError):
+    """An input or an option does not fit the model."""
+
+
+class RunError(GraphcertError):
+    """A graph does not run on these inputs: shapes that do not fit, an index out of range."""
+
+
+class LimitError(RunError):
+    """A run would pass a limit on tensor size, loop trips or work."""
+
+
+class UnsupportedError(GraphcertError):
+    """An op, an attribute or a type is not implemented."""

@@ -1,0 +1,248 @@
+"""The immutable IR. Graphs share nodes and weights, so keeping one from before a rewrite costs nothing.
+
+A value's name is unique across a graph and all of its subgraphs.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+import onnx
+
+from graphcert.graph.dtypes import Array
+from graphcert.graph.types import MAX_TRACKED, UNKNOWN, TensorType, Type
+
+
+def content_digest(array: Array) -> bytes:
+    digest = hashlib.sha256(f"{array.dtype.num}{array.shape}".encode())
+    digest.update(repr(array.tolist()).encode() if array.dtype.hasobject else array.reshape(-1).view(np.uint8).data)
+    return digest.digest()
+
+
+@dataclass(frozen=True, eq=False)
+class Weight:
+    """A constant tensor. Its array is contiguous and read-only, and may be memory-mapped."""
+
+    array: Array
+
+    def __post_init__(self) -> None:
+        array = np.asarray(self.array, order="C").view()
+        array.flags.writeable = False
+        object.__setattr__(self, "array", array)
+
+    @cached_property
+    def digest(self) -> bytes:
+        return content_digest(self.array)
+
+    @cached_property
+    def type(self) -> TensorType:
+        tracked = self.array.size <= MAX_TRACKED and self.array.dtype.kind not in "Oc"
+        return TensorType(self.array.dtype, self.array.shape, tuple(self.array.ravel().tolist()) if tracked else None)
+
+
+@cache
+def schema(op: str, opset: int, domain: str = "") -> onnx.defs.OpSchema | None:
+    return onnx.defs.get_schema(op, opset, domain) if onnx.defs.has(op, opset, domain) else None
+
+
+@cache
+def _default_attrs(op: str, opset: int, domain: str) -> Mapping[str, Any]:
+    found = schema(op, opset, domain)
+    protos = {name: a.default_value for name, a in found.attributes.items() if a.default_value.type} if found else {}
+    return {name: plain_attribute(onnx.helper.get_attribute_value(proto)) for name, proto in protos.items()}
+
+
+def plain_attribute(value: Any) -> Any:
+    """An attribute's value with lists as tuples and bytes as text."""
+    if isinstance(value, list):
+        return tuple(map(plain_attribute, value))
+    return value.decode(errors="surrogateescape") if isinstance(value, bytes) else value
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """One op. An empty name among the inputs or outputs is an optional one left out.
+
+    Attributes are numbers, text, weights, graphs, or tuples of those; the rarer kinds stay as protos. `source` is the
+    serialized remainder of the NodeProto: its doc string, its metadata, and the types of empty list attributes.
+    """
+
+    op: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    opset: int
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+    name: str = ""
+    domain: str = ""
+    source: bytes = b""
+
+    @property
+    def kind(self) -> str:
+        """The op's name, with its domain unless that is the standard one."""
+        return f"{self.domain}.{self.op}" if self.domain else self.op
+
+    @property
+    def label(self) -> str:
+        """What a message calls this node."""
+        return self.name or next((name for name in self.outputs if name), self.op)
+
+    def attr(self, name: str) -> Any:
+        """An attribute, or its default in the standard, or None."""
+        return self.attrs[name] if name in self.attrs else _default_attrs(self.op, self.opset, self.domain).get(name)
+
+    @cached_property
+    def subgraphs(self) -> tuple[Graph, ...]:
+        values = (self.attrs[name] for name in sorted(self.attrs))
+        return tuple(g for v in values for g in (v if isinstance(v, tuple) else (v,)) if isinstance(g, Graph))
+
+    @cached_property
+    def captures(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name for graph in self.subgraphs for name in graph.captures))
+
+    @cached_property
+    def reads(self) -> tuple[str, ...]:
+        """Every value that the node uses: its inputs, then what its subgraphs capture."""
+        return tuple(name for name in self.inputs if name) + self.captures
+
+    @cached_property
+    def form(self) -> bytes:
+        """Equal for nodes that compute the same function of `reads`, whatever the names."""
+        found = schema(self.op, self.opset, self.domain)
+        attrs = {**_default_attrs(self.op, self.opset, self.domain), **self.attrs}
+        described = [(name, _describe(attrs[name], self.captures)) for name in sorted(attrs)]
+        slots = [i for i, name in enumerate(self.inputs) if name], [bool(name) for name in self.outputs]
+        version = found.since_version if found else self.opset
+        return hashlib.sha256(repr((self.kind, version, described, slots)).encode()).digest()
+
+    def map_subgraphs(self, change: Callable[[Graph], Graph]) -> Node:
+        def visit(value: Any) -> Any:
+            if isinstance(value, tuple):
+                return tuple(map(visit, value))
+            return change(value) if isinstance(value, Graph) else value
+
+        return replace(self, attrs={name: visit(v) for name, v in self.attrs.items()}) if self.subgraphs else self
+
+    def renamed(self, names: Mapping[str, str]) -> Node:
+        if not any(name in names for name in self.inputs + self.outputs) and not self.subgraphs:
+            return self
+        inputs, outputs = (tuple(names.get(name, name) for name in side) for side in (self.inputs, self.outputs))
+        node = replace(self.map_subgraphs(lambda graph: graph.renamed(names)), inputs=inputs, outputs=outputs)
+        if not self.subgraphs and "form" in self.__dict__:
+            node.__dict__["form"] = self.form
+        return node
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or output. `source` is the serialized ValueInfoProto, which is written back as it came.
+
+    Only the types of a main graph's inputs are believed. All others are claims that may be stale.
+    """
+
+    name: str
+    type: Type = UNKNOWN
+    source: bytes = b""
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """Nodes in an order that they can run in. `defaults` are the values of inputs that a caller may leave out."""
+
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    nodes: tuple[Node, ...]
+    constants: Mapping[str, Weight] = field(default_factory=dict)
+    defaults: Mapping[str, Weight] = field(default_factory=dict)
+    annotations: tuple[Port, ...] = ()
+    source: bytes = b""
+
+    @cached_property
+    def defined(self) -> tuple[str, ...]:
+        """The names that this graph itself gives a value."""
+        results = (name for node in self.nodes for name in node.outputs if name)
+        return (*(port.name for port in self.inputs), *self.constants, *results)
+
+    @cached_property
+    def captures(self) -> tuple[str, ...]:
+        """The values of enclosing graphs that this one uses."""
+        used = [*(name for node in self.nodes for name in node.reads), *(port.name for port in self.outputs)]
+        own = set(self.defined)
+        return tuple(dict.fromkeys(name for name in used if name not in own))
+
+    @cached_property
+    def producers(self) -> Mapping[str, Node]:
+        return {name: node for node in self.nodes for name in node.outputs if name}
+
+    def graphs(self) -> Iterator[Graph]:
+        """This graph and every graph inside it."""
+        yield self
+        for node in self.nodes:
+            for graph in node.subgraphs:
+                yield from graph.graphs()
+
+    def all_nodes(self) -> Iterator[Node]:
+        return (node for graph in self.graphs() for node in graph.nodes)
+
+    @property
+    def node_count(self) -> int:
+        return sum(len(graph.nodes) for graph in self.graphs())
+
+    def renamed(self, names: Mapping[str, str]) -> Graph:
+        def ports(old: tuple[Port, ...]) -> tuple[Port, ...]:
+            return tuple(replace(port, name=names[port.name]) if port.name in names else port for port in old)
+
+        def weights(old: Mapping[str, Weight]) -> Mapping[str, Weight]:
+            return {names.get(name, name): weight for name, weight in old.items()}
+
+        nodes = tuple(node.renamed(names) for node in self.nodes)
+        tables = weights(self.constants), weights(self.defaults)
+        return Graph(ports(self.inputs), ports(self.outputs), nodes, *tables, ports(self.annotations), self.source)
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """`source` is the serialized ModelProto without its graph: opset imports, producer, metadata."""
+
+    graph: Graph
+    opset: int
+    source: bytes
+    external_data: bool = False
+
+
+class Names:
+    """Hands out names that are not taken."""
+
+    def __init__(self, taken: set[str]) -> None:
+        self._taken = taken
+        self._counts: dict[str, int] = {}
+
+    @staticmethod
+    def of(graph: Graph) -> Names:
+        return Names({name for inner in graph.graphs() for name in inner.defined} | set(graph.captures))
+
+    def fresh(self, stem: str) -> str:
+        name = stem
+        while name in self._taken:
+            self._counts[stem] = self._counts.get(stem, 0) + 1
+            name = f"{stem}_{self._counts[stem]}"
+        self._taken.add(name)
+        return name
+
+
+def _describe(value: Any, captures: tuple[str, ...]) -> Hashable:
+    if isinstance(value, tuple):
+        return tuple(_describe(item, captures) for item in value)
+    if isinstance(value, Weight):
+        return value.digest
+    if isinstance(value, Graph):
+        index = {name: i for i, name in enumerate((*captures, *value.defined))}
+        nodes = tuple((node.form, *(index[name] for name in node.reads)) for node in value.nodes)
+        weights = tuple(weight.digest for weight in (*value.constants.values(), *value.defaults.values()))
+        return len(value.inputs), weights, nodes, tuple(index[port.name] for port in value.outputs)
+    plain: Hashable = value if isinstance(value, int | float | str) else value.SerializeToString(deterministic=True)
+    return plain

@@ -1,0 +1,243 @@
+"""ONNX files and protos to the IR."""
+
+import heapq
+import math
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+import onnx
+import onnx.inliner
+import onnx.parser
+from google.protobuf.message import DecodeError
+from onnx.external_data_helper import ExternalDataInfo, load_external_data_for_tensor, uses_external_data
+
+from graphcert.graph import dtypes
+from graphcert.graph.dims import Dim, symbol
+from graphcert.graph.errors import ModelError
+from graphcert.graph.ir import Graph, Model, Names, Node, Port, Weight, plain_attribute
+from graphcert.graph.limits import MAX_ELEMENTS, MAX_NESTING
+from graphcert.graph.types import UNKNOWN, TensorType
+
+Source: TypeAlias = str | os.PathLike[str] | onnx.ModelProto
+Proto = TypeVar("Proto", onnx.ModelProto, onnx.GraphProto, onnx.NodeProto, onnx.AttributeProto)
+
+TEXT_SUFFIXES = (".onnxtxt", ".onnxtext", ".txt")
+_MAPPED_BYTES = 1 << 16
+
+
+def read_model(source: Source) -> Model:
+    """Read a model. Local functions are inlined, and nodes are put in an order that they can run in."""
+    if isinstance(source, onnx.ModelProto):
+        return _from_proto(source, None)
+    path = Path(source)
+    try:
+        return _from_proto(_parse(path), path.parent)
+    except OSError as error:
+        raise ModelError(f"cannot read {path}: {error.strerror}") from None
+    except ModelError as error:
+        raise ModelError(f"{path}: {error}") from None
+
+
+def parse_text(text: str) -> onnx.ModelProto:
+    try:
+        return onnx.parser.parse_model(text)
+    except (onnx.parser.ParseError, ValueError, IndexError, RuntimeError) as error:
+        detail = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else str(error)
+        raise ModelError(f"not valid ONNX text: {' '.join(detail.split())[:300]}") from None
+
+
+def _parse(path: Path) -> onnx.ModelProto:
+    content = path.read_bytes()
+    if not content:
+        raise ModelError("the file is empty")
+    if content.startswith(b"version https://git-lfs"):
+        raise ModelError("this is a Git LFS pointer, not the model; run `git lfs pull`")
+    try:
+        if path.suffix.lower() in TEXT_SUFFIXES:
+            return parse_text(content.decode("utf-8-sig"))
+        return onnx.load_model_from_string(content)
+    except UnicodeDecodeError:
+        raise ModelError("ONNX text must be UTF-8") from None
+    except DecodeError:
+        raise ModelError("not an ONNX model, or truncated (ONNX text needs the suffix .onnxtxt)") from None
+
+
+def _from_proto(proto: onnx.ModelProto, folder: Path | None) -> Model:
+    if not proto.HasField("graph") or not proto.graph.output:
+        raise ModelError("the model has no graph with outputs")
+    if not proto.opset_import:
+        raise ModelError("the model imports no opset; the file may be truncated")
+    try:
+        if proto.functions:
+            proto = onnx.inliner.inline_local_functions(proto, convert_version=True)
+        reader = _Reader(proto, folder)
+        graph = reader.graph(proto.graph, {}, 0)
+    except (onnx.checker.ValidationError, ValueError, TypeError, RuntimeError) as error:
+        raise ModelError(f"not valid ONNX: {' '.join(str(error).split())[:300]}") from None
+    shell = _without(proto, "graph")
+    shell.ir_version = max(shell.ir_version, 4)  # Version 3 cannot hold a constant that is not an input.
+    opset = reader.opsets.get("", onnx.defs.onnx_opset_version())
+    return Model(graph, opset, shell.SerializeToString(), reader.external_data)
+
+
+def _without(proto: Proto, *fields: str) -> Proto:
+    return type(proto)(**{field.name: value for field, value in proto.ListFields() if field.name not in fields})
+
+
+class _Reader:
+    def __init__(self, model: onnx.ModelProto, folder: Path | None) -> None:
+        self.folder = folder
+        self.opsets = {("" if o.domain == "ai.onnx" else o.domain): o.version for o in model.opset_import}
+        self.has_defaults = model.ir_version >= 4  # Before that, every initializer had to be listed as an input.
+        self.external_data = False
+        self.maps: dict[Path, dtypes.Array] = {}
+        self.names = Names(set())
+        self.context = onnx.checker.C.CheckerContext()
+        self.context.ir_version = onnx.IR_VERSION
+        self.context.opset_imports = self.opsets
+
+    def graph(self, proto: onnx.GraphProto, outer: Mapping[str, str], depth: int) -> Graph:
+        if depth > MAX_NESTING:
+            raise ModelError(f"subgraphs nest more than {MAX_NESTING} deep")
+        weights = {tensor.name: self.weight(tensor) for tensor in proto.initializer}
+        weights |= {sparse.values.name: self.sparse_weight(sparse) for sparse in proto.sparse_initializer}
+        inputs = [info for info in proto.input if self.has_defaults or info.name not in weights]
+        listed = {info.name for info in inputs}
+        results = [name for node in proto.node for name in node.output if name]
+        scope = self.scope([*(info.name for info in inputs), *(n for n in weights if n not in listed), *results], outer)
+        for info in proto.output:
+            if info.name not in scope:
+                raise ModelError(f"nothing computes the output {info.name!r}")
+        fields = "node", "initializer", "sparse_initializer", "input", "output", "value_info"
+        return Graph(
+            tuple(_port(info, scope[info.name]) for info in inputs),
+            tuple(_port(info, scope[info.name]) for info in proto.output),
+            _in_order([self.node(node, scope, depth) for node in proto.node]),
+            {scope[name]: weight for name, weight in weights.items() if name not in listed},
+            {scope[name]: weight for name, weight in weights.items() if name in listed},
+            tuple(Port(scope[i.name], UNKNOWN, i.SerializeToString()) for i in proto.value_info if i.name in scope),
+            _without(proto, *fields).SerializeToString(),
+        )
+
+    def scope(self, defined: Iterable[str], outer: Mapping[str, str]) -> Mapping[str, str]:
+        """Each visible name's name in the IR. They differ only where a subgraph reuses a name."""
+        own: dict[str, str] = {}
+        for name in defined:
+            if name in own:
+                raise ModelError(f"the value {name!r} is defined twice")
+            if not isinstance(name, str):
+                raise ModelError(f"the name {name!r} is not UTF-8")
+            own[name] = self.names.fresh(name)
+        return {**outer, **own, "": ""}
+
+    def node(self, proto: onnx.NodeProto, scope: Mapping[str, str], depth: int) -> Node:
+        domain = "" if proto.domain == "ai.onnx" else proto.domain
+        if domain not in self.opsets:
+            raise ModelError(f"the op {proto.op_type!r} is in the domain {domain!r}, which the model does not import")
+        for name in proto.input:
+            if name not in scope:
+                raise ModelError(f"nothing computes {name!r}, an input of {proto.name or proto.op_type!r}")
+        attrs = {a.name: self.attribute(onnx.helper.get_attribute_value(a), scope, depth) for a in proto.attribute}
+        inputs, outputs = (tuple(scope[name] for name in side) for side in (proto.input, proto.output))
+        rest = _without(proto, "op_type", "input", "output", "name", "domain", "attribute")
+        rest.attribute.extend(a for a in proto.attribute if attrs[a.name] == ())
+        source = rest.SerializeToString()
+        node = Node(proto.op_type, inputs, outputs, self.opsets[domain], attrs, proto.name, domain, source)
+        # onnx's checker cannot see the scope around a subgraph, or the folder of external data.
+        external = any(uses_external_data(a.t) for a in proto.attribute if a.HasField("t"))
+        if not proto.domain and not node.subgraphs and not external and node.opset <= onnx.defs.onnx_opset_version():
+            onnx.checker.check_node(proto, self.context)
+        return node
+
+    def attribute(self, value: Any, scope: Mapping[str, str], depth: int) -> Any:
+        if isinstance(value, list):
+            return tuple(self.attribute(item, scope, depth) for item in value)
+        if isinstance(value, onnx.GraphProto):
+            return self.graph(value, scope, depth + 1)
+        if isinstance(value, onnx.TensorProto):
+            return self.weight(value)
+        return plain_attribute(value)
+
+    def weight(self, tensor: onnx.TensorProto) -> Weight:
+        dtypes.from_onnx(tensor.data_type)
+        if min(tensor.dims, default=0) < 0:
+            raise ModelError(f"the tensor {tensor.name!r} has a negative dim")
+        try:
+            return Weight(self.external(tensor) if uses_external_data(tensor) else onnx.numpy_helper.to_array(tensor))
+        except ValueError as error:
+            raise ModelError(f"the data of tensor {tensor.name!r} is damaged: {error}") from None
+
+    def external(self, tensor: onnx.TensorProto) -> dtypes.Array:
+        info = ExternalDataInfo(tensor)
+        if self.folder is None:
+            raise ModelError(f"the data of {tensor.name!r} is in {info.location!r}; pass the model's path, not a proto")
+        # Where the link is decides, not where it leads: model caches link each file to a shared store.
+        if os.path.isabs(info.location) or os.path.normpath(info.location).split(os.sep)[0] == os.pardir:
+            raise ModelError(f"the external data {info.location!r} is outside the model's folder")
+        path = self.folder / info.location
+        if not path.is_file():
+            raise ModelError(f"the external data file {path} is missing")
+        self.external_data = True
+        dtype, start = dtypes.from_onnx(tensor.data_type), info.offset or 0
+        size = math.prod(tensor.dims) * dtype.itemsize
+        if start + (info.length or 0) > path.stat().st_size:
+            raise ModelError(f"the external data file {path} is truncated")
+        if size >= _MAPPED_BYTES and info.length == size and start % dtype.itemsize == 0:
+            if path not in self.maps:
+                self.maps[path] = np.memmap(path, mode="r")
+            return self.maps[path][start : start + size].view(dtype).reshape(tuple(tensor.dims))
+        loaded = onnx.TensorProto()
+        loaded.CopyFrom(tensor)
+        next(entry for entry in loaded.external_data if entry.key == "location").value = path.resolve().name
+        load_external_data_for_tensor(loaded, str(path.resolve().parent))
+        return onnx.numpy_helper.to_array(loaded)
+
+    def sparse_weight(self, sparse: onnx.SparseTensorProto) -> Weight:
+        if math.prod(sparse.dims) > MAX_ELEMENTS:
+            raise ModelError(f"the sparse tensor {sparse.values.name!r} has over {MAX_ELEMENTS:,} elements")
+        onnx.checker.check_sparse_tensor(sparse)
+        values, indices = self.weight(sparse.values).array, self.weight(sparse.indices).array
+        dense = np.zeros(tuple(sparse.dims), values.dtype)
+        dense.reshape(-1)[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)] = (
+            values
+        )
+        return Weight(dense)
+
+
+def _port(info: onnx.ValueInfoProto, name: str) -> Port:
+    def dim(axis: int, proto: onnx.TensorShapeProto.Dimension) -> Dim:
+        if proto.HasField("dim_value") and proto.dim_value >= 0:
+            return int(proto.dim_value)
+        return symbol(f"{name}[{axis}]" if proto.dim_param in ("", "?", "-1") else proto.dim_param)
+
+    tensor = info.type.tensor_type
+    if not tensor.elem_type:
+        return Port(name, UNKNOWN, info.SerializeToString())
+    shape = tuple(dim(*item) for item in enumerate(tensor.shape.dim)) if tensor.HasField("shape") else None
+    return Port(name, TensorType(dtypes.from_onnx(tensor.elem_type), shape), info.SerializeToString())
+
+
+def _in_order(nodes: list[Node]) -> tuple[Node, ...]:
+    """A topological order that is the file's own wherever that is one."""
+    producer = {name: i for i, node in enumerate(nodes) for name in node.outputs if name}
+    waiting = [{producer[name] for name in node.reads if name in producer} for node in nodes]
+    users: list[list[int]] = [[] for _ in nodes]
+    for i, sources in enumerate(waiting):
+        for source in sources:
+            users[source].append(i)
+    ready = [i for i, sources in enumerate(waiting) if not sources]
+    order = []
+    while ready:
+        done = heapq.heappop(ready)
+        order.append(nodes[done])
+        for user in users[done]:
+            waiting[user].remove(done)
+            if not waiting[user]:
+                heapq.heappush(ready, user)
+    if len(order) < len(nodes):
+        stuck = next(node for node, sources in zip(nodes, waiting) if sources)
+        raise ModelError(f"the graph has a cycle, at or before the node {stuck.label!r}")
+    return tuple(order)

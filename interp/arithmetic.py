@@ -1,0 +1,95 @@
+"""The elementwise primitive as steps, and the rounding that each mode adds."""
+
+from collections.abc import Sequence
+
+from graphcert.graph import dtypes
+from graphcert.graph.dtypes import BOOL, FLOAT32, FLOAT64, UINT64, DType
+from graphcert.interp.compiled.codes import Step
+from graphcert.interp.tape import Assembler, Lazy, Term
+from graphcert.interp.values import Mode
+
+EXACT_FUNCTIONS = frozenset({"neg", "abs", "max", "min", "where", "floor", "ceil", "round", "cast"})
+"""Their results need no rounding."""
+
+_SIGN_BIT = 1 << 63
+_WRAPPING = frozenset({"add", "sub", "mul", "div", "pow", "shl"})
+
+
+class Arithmetic:
+    def __init__(self, assembler: Assembler, mode: Mode) -> None:
+        self._assembler = assembler
+        self._mode = mode
+
+    def apply(
+        self, function: str, args: Sequence[Term], source: DType, dtype: DType, shape: tuple[int, ...], node: int
+    ) -> Term:
+        """`source` is the type of the operands, and `node` is blamed for a fault."""
+        if function == "where":
+            return Lazy(Step.WHERE, args, shape)
+        if function in ("cast", "convert"):
+            return self._cast(args[0], source, dtype, rounds=function == "cast")
+        if dtypes.is_float(source):
+            result = Lazy(Step[f"F_{function.upper()}"], args, shape)
+            return result if function in EXACT_FUNCTIONS or dtype == BOOL else self.inside_node(result, dtype)
+        return self._integer(function, args, source, shape, node)
+
+    def inside_node(self, term: Term, dtype: DType) -> Term:
+        """Round or wrap an intermediate result."""
+        if not dtypes.is_float(dtype):
+            return self.wrap(term, dtype)
+        return self._round(term, FLOAT32) if self._mode is Mode.STRICT and dtype != FLOAT64 else term
+
+    def node_result(self, term: Term, dtype: DType) -> Term:
+        """Round or move a float that a node has computed."""
+        if self._mode is Mode.JITTER:
+            # Whether a float64 result was exact cannot be seen. One that fits in float32 almost surely was.
+            exact = FLOAT32 if dtype == FLOAT64 else dtype
+            return Lazy(Step.JITTER, [term], term.shape, self._format(exact), self._format(dtype))
+        return self._round(term, dtype) if self._mode is Mode.STRICT and dtype != FLOAT32 else term
+
+    def wrap(self, term: Term, dtype: DType) -> Term:
+        low, high = dtypes.integer_range(dtype)
+        bits = (high - low).bit_length()
+        return term if bits == 64 else Lazy(Step.WRAP, [term], term.shape, bits, low < 0)
+
+    def signed_order(self, term: Term, dtype: DType) -> Term:
+        """uint64 lanes changed so that they order as int64 does, or changed back."""
+        return self._with(Step.I_XOR, term, _SIGN_BIT) if dtype == UINT64 else term
+
+    def _with(self, step: Step, term: Term, number: float) -> Lazy:
+        return Lazy(step, [term, self._assembler.constant([number])], term.shape)
+
+    def _format(self, dtype: DType) -> int:
+        return self._assembler.words(dtypes.float_format(dtype))
+
+    def _round(self, term: Term, dtype: DType) -> Term:
+        if dtype == FLOAT64:
+            return term
+        if dtype == FLOAT32:
+            return Lazy(Step.TO_FLOAT32, [term], term.shape)
+        return Lazy(Step.TO_FORMAT, [term], term.shape, self._format(dtype))
+
+    def _cast(self, term: Term, source: DType, dtype: DType, rounds: bool) -> Term:
+        lossless = dtypes.holds_all(dtype, source)
+        if dtype == BOOL:
+            zero = self._with(Step.F_EQ, term, 0.0) if dtypes.is_float(source) else self._with(Step.I_EQ, term, 0)
+            return self._with(Step.I_XOR, zero, 1)
+        if not dtypes.is_float(dtype):
+            term = Lazy(Step.F_TO_INT, [term], term.shape) if dtypes.is_float(source) else term
+            return term if lossless else self.wrap(term, dtype)
+        if not dtypes.is_float(source):
+            term = Lazy(Step.U_TO_FLOAT if source == UINT64 else Step.I_TO_FLOAT, [term], term.shape)
+        return term if lossless else self._round(term, dtype) if rounds else self.inside_node(term, dtype)
+
+    def _integer(self, function: str, args: Sequence[Term], dtype: DType, shape: tuple[int, ...], node: int) -> Term:
+        if function == "neg":
+            return self.wrap(self._with(Step.I_MUL, args[0], -1), dtype)
+        if function == "abs":
+            flipped = Lazy(Step.I_MAX, [args[0], self._with(Step.I_MUL, args[0], -1)], shape)
+            return args[0] if dtype == UINT64 else self.wrap(flipped, dtype)
+        if function in ("lt", "le", "max", "min"):
+            ordered = Lazy(Step[f"I_{function.upper()}"], [self.signed_order(arg, dtype) for arg in args], shape)
+            return ordered if function in ("lt", "le") else self.signed_order(ordered, dtype)
+        prefix = "U" if dtype == UINT64 and function in ("div", "fmod", "shr") else "I"
+        result = Lazy(Step[f"{prefix}_{function.upper()}"], args, shape, node)
+        return self.wrap(result, dtype) if function in _WRAPPING else result

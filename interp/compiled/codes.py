@@ -1,0 +1,135 @@
+"""The tape's format.
+
+A tape is two int64 arrays: instructions, and a table of operand descriptors and small constants.
+
+    MAP   length, count, body, then steps of five words: code, register, a, b, c. The steps before `body` run once; the
+          others run for each block of BLOCK elements. A register holds float64 or int64 lanes.
+    GEMM  length, count, m, n, k, then for each of A, B and C: descriptor, whether transposed, leading dim.
+    SORT  length, rows, their size, the descriptor of the keys, and that of the indices.
+
+A descriptor is region, byte offset, storage, rank, then a size and a stride in elements for each axis, innermost first.
+"""
+
+from enum import IntEnum, auto
+
+BLOCK = 512
+REGISTER_BYTES = 8 * BLOCK + 64  # Registers a whole page apart would compete for the same cache sets.
+STEP_WORDS = 5
+
+
+class Instruction(IntEnum):
+    MAP = auto()
+    GEMM = auto()
+    SORT = auto()
+
+
+class Region(IntEnum):
+    """Indices into the addresses that a run is given. The tape's inputs and outputs follow."""
+
+    ABSOLUTE = 0
+    TABLE = 1
+    ARENA = 2
+    SGEMM = 3
+    DGEMM = 4
+    FIRST_VALUE = 5
+
+
+class Storage(IntEnum):
+    F32 = auto()
+    F64 = auto()
+    F16 = auto()
+    BF16 = auto()
+    I8 = auto()
+    U8 = auto()
+    I16 = auto()
+    U16 = auto()
+    I32 = auto()
+    U32 = auto()
+    I64 = auto()
+    IOTA = auto()  # Takes no memory: each element is its own offset.
+
+
+class Fault(IntEnum):
+    """A run that faults leaves the step's `c`, and the two numbers at fault, at the start of the arena."""
+
+    NONE = 0
+    INDEX = auto()
+    DIVISION = auto()
+
+
+class Step(IntEnum):
+    """`a`, `b` and `c` are registers unless a comment says otherwise. F_ steps take floats, and I_ steps integers."""
+
+    LOAD = auto()  # a: descriptor
+    STORE = auto()  # b: descriptor
+    FETCH = auto()  # a: offsets, b: descriptor
+    PUT = auto()  # a: offsets, b: descriptor, c: the combining step or 0; the register holds the updates
+    SCAN = auto()  # b: the length of a run, c: the combining step
+    REDUCE = auto()  # b: descriptor, whose one stride is the length of a run, c: the combining step
+    INDEX = auto()  # b: the size that the index must fit, c: node
+
+    F_ADD = auto()
+    F_SUB = auto()
+    F_MUL = auto()
+    F_DIV = auto()
+    F_MAX = auto()
+    F_MIN = auto()
+    F_EQ = auto()
+    F_LT = auto()
+    F_LE = auto()
+    F_NEG = auto()
+    F_ABS = auto()
+    F_SQRT = auto()
+    F_FLOOR = auto()
+    F_CEIL = auto()
+    F_ROUND = auto()
+    TO_FLOAT32 = auto()
+    TO_FORMAT = auto()  # b: the table position of a format: mantissa bits, least exponent, greatest value
+    JITTER = auto()  # b: the format in which a result counts as exact, c: the format whose ulp it moves by
+
+    F_POW = auto()
+    F_FMOD = auto()
+    F_EXP = auto()
+    F_EXPM1 = auto()
+    F_LOG = auto()
+    F_LOG1P = auto()
+    F_ERF = auto()
+    F_TANH = auto()
+    F_SIN = auto()
+    F_COS = auto()
+    F_TAN = auto()
+    F_ASIN = auto()
+    F_ACOS = auto()
+    F_ATAN = auto()
+    F_SINH = auto()
+    F_COSH = auto()
+    F_ASINH = auto()
+    F_ACOSH = auto()
+    F_ATANH = auto()
+
+    I_ADD = auto()
+    I_SUB = auto()
+    I_MUL = auto()
+    I_MAX = auto()
+    I_MIN = auto()
+    I_EQ = auto()
+    I_LT = auto()
+    I_LE = auto()
+    I_AND = auto()
+    I_OR = auto()
+    I_XOR = auto()
+    WHERE = auto()
+    WRAP = auto()  # b: bits, c: whether signed
+
+    I_DIV = auto()  # c: node, as for the next three
+    I_FMOD = auto()
+    U_DIV = auto()
+    U_FMOD = auto()
+    I_POW = auto()
+    I_SHL = auto()
+    I_SHR = auto()
+    U_SHR = auto()
+    I_TO_FLOAT = auto()
+    U_TO_FLOAT = auto()
+    F_TO_INT = auto()
+    SORT_KEY = auto()  # An integer that orders as the float does

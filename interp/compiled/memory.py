@@ -1,0 +1,87 @@
+"""Moving elements between strided memory and registers."""
+
+import numpy as np
+
+from graphcert.interp.compiled.codes import Storage
+from graphcert.interp.compiled.intrinsics import compiled, f32, f64, float32_of, i8, i16, i32, i64, u8, u16, u32
+
+
+@compiled
+def load(storage: int, base: int, at: int, stride: int, register: int, n: int) -> None:
+    """Widen `n` elements, from the one at offset `at`."""
+    floats, ints = f64(register), i64(register)
+    count = 1 if stride == 0 else n
+    if storage == Storage.F32:
+        for i in range(count):
+            floats[i] = f32(base)[at + i * stride]
+    elif storage == Storage.F64 or storage == Storage.I64:
+        for i in range(count):
+            ints[i] = i64(base)[at + i * stride]
+    elif storage == Storage.F16:
+        # By bits, so that it is exact and the same on processors with no half conversion.
+        for i in range(count):
+            half = np.int32(u16(base)[at + i * stride])
+            size = np.int32(half & 0x7FFF)
+            value = float32_of(np.uint32((size << 13) + (0x70000000 if size >= 0x7C00 else 0x38000000)))
+            value = np.float32(size) * np.float32(2.0**-24) if size < 0x400 else value
+            floats[i] = -value if half >= 0x8000 else value
+    elif storage == Storage.BF16:
+        for i in range(count):
+            floats[i] = float32_of(np.uint32(u16(base)[at + i * stride] << 16))
+    elif storage == Storage.U8:
+        for i in range(count):
+            ints[i] = u8(base)[at + i * stride]
+    elif storage == Storage.I8:
+        for i in range(count):
+            ints[i] = i8(base)[at + i * stride]
+    elif storage == Storage.I16:
+        for i in range(count):
+            ints[i] = i16(base)[at + i * stride]
+    elif storage == Storage.U16:
+        for i in range(count):
+            ints[i] = u16(base)[at + i * stride]
+    elif storage == Storage.I32:
+        for i in range(count):
+            ints[i] = i32(base)[at + i * stride]
+    elif storage == Storage.U32:
+        for i in range(count):
+            ints[i] = u32(base)[at + i * stride]
+    else:
+        for i in range(count):
+            ints[i] = base + at + i * stride
+    first = ints[0]
+    for i in range(count, n):
+        ints[i] = first
+
+
+@compiled
+def store(storage: int, base: int, at: int, stride: int, register: int, n: int) -> None:
+    """Narrow `n` lanes. Nothing is stored as F16 or BF16: rounded halves are kept in float32."""
+    floats, ints = f64(register), i64(register)
+    if storage == Storage.F32:
+        for i in range(n):
+            f32(base)[at + i * stride] = floats[i]
+    elif storage == Storage.F64 or storage == Storage.I64:
+        for i in range(n):
+            i64(base)[at + i * stride] = ints[i]
+    elif storage == Storage.I8 or storage == Storage.U8:
+        for i in range(n):
+            i8(base)[at + i * stride] = ints[i]
+    elif storage == Storage.I16 or storage == Storage.U16:
+        for i in range(n):
+            i16(base)[at + i * stride] = ints[i]
+    else:
+        for i in range(n):
+            i32(base)[at + i * stride] = ints[i]
+
+
+@compiled
+def offset_of(descriptor: int, position: int) -> int:
+    """The offset, in elements, of the element at a row-major position."""
+    words = i64(descriptor)
+    offset = 0
+    for axis in range(words[3]):
+        size = words[4 + 2 * axis]
+        offset += (position % size) * words[5 + 2 * axis]
+        position //= size
+    return offset

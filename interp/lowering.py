@@ -1,0 +1,302 @@
+"""The primitives, on a tape. Views become strides, and elementwise chains one blocked pass."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import cast
+
+from graphcert.graph import dtypes
+from graphcert.graph.dtypes import FLOAT64, DType
+from graphcert.graph.errors import UnsupportedError
+from graphcert.interp.arithmetic import EXACT_FUNCTIONS, Arithmetic
+from graphcert.interp.compiled.codes import Region, Step, Storage
+from graphcert.interp.layout import WIDTHS, Buffer, View
+from graphcert.interp.tape import Assembler, Lazy, Term
+from graphcert.interp.values import STORAGES, Held, Mode, hold
+from graphcert.ops.tensor import Tensor
+
+_MAX_FUSED_STEPS = 48
+_PANEL_ELEMENTS = 1 << 18
+
+
+def _shape(x: Tensor) -> tuple[int, ...]:
+    return cast(tuple[int, ...], x.shape)
+
+
+def is_folded(x: Tensor) -> bool:
+    """Integers that follow from shapes and constants need no tape."""
+    return x.known is not None and x.prim != "source" and not dtypes.is_float(x.dtype)
+
+
+class Lowering:
+    """Lowers what `wanted` needs. Besides the primitives of `graphcert.ops` it knows two of its own.
+
+    A `source` is a value that exists before the tape runs, and a `result` marks a node's output.
+    """
+
+    def __init__(self, mode: Mode, wanted: Iterable[Tensor]) -> None:
+        self.assembler = Assembler()
+        self.kept: list[Held] = []
+        self._mode = mode
+        self._arithmetic = Arithmetic(self.assembler, mode)
+        self._terms: dict[Tensor, Term] = {}
+        self._unrounded: set[Tensor] = set()
+        self._node = 0
+        self._uses: Counter[Tensor] = Counter()
+        stack = list(wanted)
+        while stack:
+            x = stack.pop()
+            self._uses[x] += 1
+            if self._uses[x] == 1 and not is_folded(x):
+                stack += x.args
+
+    def lower(self, result: Tensor, node: int) -> None:
+        self._node = node
+        stack = [result] if self._uses[result] else []
+        while stack:
+            x = stack[-1]
+            missing = [] if is_folded(x) else [arg for arg in x.args if arg not in self._terms]
+            if missing:
+                stack += reversed(missing)
+            elif stack.pop() not in self._terms:
+                self._lower_one(x)
+
+    def whole(self, x: Tensor) -> View:
+        """`x` as all of a buffer that can be handed to the caller."""
+        view = self._view(x)
+        fills = view.buffer.size == math.prod(view.shape) * WIDTHS[view.storage] and not view.offset
+        if (
+            fills
+            and view.is_contiguous
+            and view.buffer.region >= Region.ARENA
+            and (dtypes.is_float(x.dtype) or view.storage is self._storage(x.dtype))
+        ):
+            return view
+        return (
+            self._copy(view)
+            if view.storage in (Storage.F16, Storage.BF16)
+            else self._stored(view, self._storage(x.dtype))
+        )
+
+    def _lower_one(self, x: Tensor) -> None:
+        if is_folded(x):
+            self._terms[x] = self.assembler.constant(x.values(), _shape(x))
+            return
+        term = self._terms[x] = getattr(self, f"_{x.prim}")(x, *x.args)
+        if x.prim != "result" and dtypes.is_float(x.dtype):
+            computes = x.prim in ("matmul", "literal") or (x.prim == "map" and x.params not in EXACT_FUNCTIONS)
+            combiner = x.params if x.prim == "scatter" else x.params[0] if x.prim in ("reduce", "scan") else None
+            if computes or combiner in ("add", "mul") or any(arg in self._unrounded for arg in x.args):
+                self._unrounded.add(x)
+        if isinstance(term, Lazy) and (self._uses[x] > 1 or term.steps > _MAX_FUSED_STEPS):
+            self._view(x)
+
+    def _storage(self, dtype: DType) -> Storage:
+        if dtypes.is_float(dtype):
+            return Storage.F32 if self._mode is Mode.STRICT and dtype != FLOAT64 else Storage.F64
+        return STORAGES.get(dtype, Storage.I8)
+
+    def _stored(self, term: Term, storage: Storage) -> View:
+        target = self.assembler.allocate(storage, term.shape)
+        self.assembler.store(term, target)
+        return target
+
+    def _view(self, x: Tensor) -> View:
+        term = self._terms[x]
+        if isinstance(term, Lazy):
+            term = self._terms[x] = self._stored(term, self._storage(x.dtype))
+        return term
+
+    def _copy(self, view: View) -> View:
+        if view.storage in (Storage.F16, Storage.BF16):
+            return self._copy(view._replace(storage=Storage.U16))._replace(storage=view.storage)
+        return self._stored(view, Storage.I64 if view.storage is Storage.IOTA else view.storage)
+
+    def _operand(self, x: Tensor, shape: tuple[int, ...]) -> Term:
+        """Fused, unless broadcasting would compute its elements again and again."""
+        return self._terms[x] if math.prod(_shape(x)) == math.prod(shape) else self._view(x)
+
+    def _axes_last(self, x: Tensor, axes: Sequence[int]) -> Term:
+        order = [*(axis for axis in range(x.rank) if axis not in axes), *axes]
+        return self._terms[x] if order == sorted(order) else self._view(x).transposed(order)
+
+    def _held(self, held: Held, buffer: Buffer) -> View:
+        if held.array.dtype not in STORAGES:
+            raise UnsupportedError(f"tensors of type {held.dtype} are not implemented")
+        return View.whole(buffer, STORAGES[held.array.dtype], held.array.shape)
+
+    def _source(self, x: Tensor) -> Term:
+        held, buffer = x.params
+        if buffer.region == Region.ABSOLUTE:
+            self.kept.append(held)
+        return self._held(held, buffer)
+
+    def _constant(self, x: Tensor) -> Term:
+        self.kept.append(hold(x.params))
+        return self._held(self.kept[-1], Buffer(Region.ABSOLUTE, self.kept[-1].address))
+
+    def _literal(self, x: Tensor) -> Term:
+        return self.assembler.constant([float(x.params)])
+
+    def _iota(self, x: Tensor) -> Term:
+        return self.assembler.offsets(_shape(x), (1,))
+
+    def _result(self, x: Tensor, value: Tensor) -> Term:
+        term = self._terms[value]
+        if value not in self._unrounded:
+            return term
+        if isinstance(term, View) and term.storage is Storage.F64:
+            term = self._arithmetic.inside_node(term, x.dtype)
+        return self._arithmetic.node_result(term, x.dtype)
+
+    def _map(self, x: Tensor, *args: Tensor) -> Term:
+        function, shape = x.params, _shape(x)
+        if function == "pow" and args[1].prim == "source" and args[1].size == 1 and args[1].params[0].known == (2,):
+            base = self._view(args[0])  # Squares are common in norms, and `pow` is slow.
+            return self._arithmetic.apply("mul", [base, base], x.dtype, x.dtype, shape, self._node)
+        terms = [self._operand(arg, shape) for arg in args]
+        return self._arithmetic.apply(function, terms, args[-1].dtype, x.dtype, shape, self._node)
+
+    def _reshape(self, x: Tensor, source: Tensor) -> Term:
+        view = self._view(source)
+        return view.reshaped(_shape(x)) or cast(View, self._copy(view).reshaped(_shape(x)))
+
+    def _transpose(self, x: Tensor, source: Tensor) -> Term:
+        return self._view(source).transposed(x.params)
+
+    def _broadcast(self, x: Tensor, source: Tensor) -> Term:
+        return self._view(source).broadcast(_shape(x))
+
+    def _strided(self, x: Tensor, source: Tensor) -> Term:
+        axis, start, step = x.params
+        return self._view(source).sliced(axis, start, _shape(x)[axis], step)
+
+    def _windows(self, x: Tensor, source: Tensor) -> Term:
+        axis, step, dilation = x.params
+        view = self._view(source)
+        starts = view.sliced(axis, 0, _shape(x)[axis], step)
+        return view.laid_out(_shape(x), (*starts.strides, view.strides[axis] * (dilation if x.shape[-1] != 1 else 1)))
+
+    def _concat(self, x: Tensor, *parts: Tensor) -> Term:
+        target, start = self.assembler.allocate(self._storage(x.dtype), _shape(x)), 0
+        for part in parts:
+            self.assembler.store(self._terms[part], target.sliced(x.params, start, _shape(part)[x.params]))
+            start += _shape(part)[x.params]
+        return target
+
+    def _pad(self, x: Tensor, source: Tensor, fill: Tensor) -> Term:
+        target = inner = self.assembler.allocate(self._storage(x.dtype), _shape(x))
+        for axis, (before, size) in enumerate(zip(x.params, _shape(source))):
+            for start, end in ((0, before), (before + size, _shape(x)[axis])):
+                self.assembler.store(self._view(fill), inner.sliced(axis, start, end - start))
+            inner = inner.sliced(axis, before, size)
+        self.assembler.store(self._terms[source], inner)
+        return target
+
+    def _combiner(self, name: str, dtype: DType) -> Step:
+        return Step[f"{'F' if dtypes.is_float(dtype) else 'I'}_{name.upper()}"]
+
+    def _lanes(self, x: Tensor, shape: tuple[int, ...]) -> View:
+        return self.assembler.allocate(Storage.F64 if dtypes.is_float(x.dtype) else Storage.I64, shape)
+
+    def _reduce(self, x: Tensor, source: Tensor) -> Term:
+        combiner, axes = x.params
+        run = math.prod(_shape(source)[axis] for axis in axes)
+        if not run:
+            floats = dtypes.is_float(x.dtype)
+            low, high = (-math.inf, math.inf) if floats else dtypes.integer_range(x.dtype)
+            identity = {"add": 0, "mul": 1, "max": low, "min": high}[combiner]
+            return self.assembler.constant([float(identity) if floats else identity]).broadcast(_shape(x))
+        term, target = self._axes_last(source, axes), self._lanes(x, _shape(x))
+        orders = combiner in ("max", "min")
+        term = self._arithmetic.signed_order(term, x.dtype) if orders else term
+        runs = target.laid_out((2,), (run,))
+        self.assembler.map(Lazy(Step.REDUCE, [term], term.shape, runs, self._combiner(combiner, x.dtype)))
+        return self._arithmetic.inside_node(
+            self._arithmetic.signed_order(target, x.dtype) if orders else target, x.dtype
+        )
+
+    def _scan(self, x: Tensor, source: Tensor) -> Term:
+        combiner, axis = x.params
+        term, target = self._axes_last(source, [axis]), self.assembler.allocate(self._storage(x.dtype), _shape(x))
+        totals = Lazy(Step.SCAN, [term], term.shape, term.shape[-1], self._combiner(combiner, x.dtype))
+        self.assembler.store(totals, target.transposed([*(i for i in range(x.rank) if i != axis), axis]))
+        return target
+
+    def _argsort(self, x: Tensor, source: Tensor) -> Term:
+        term, shape = self._terms[source], _shape(x)
+        floats = dtypes.is_float(source.dtype)
+        keys = Lazy(Step.SORT_KEY, [term], shape) if floats else self._arithmetic.signed_order(term, source.dtype)
+        keys = Lazy(Step.I_XOR, [keys, self.assembler.constant([-1])], shape) if x.params else keys
+        stored, target = self._stored(keys, Storage.I64), self.assembler.allocate(Storage.I64, shape)
+        self.assembler.sort(stored, target)
+        return target
+
+    def _matmul(self, x: Tensor, left: Tensor, right: Tensor) -> Term:
+        shape, depth, floats = _shape(x), _shape(left)[-1], dtypes.is_float(x.dtype)
+        if not depth or not math.prod(shape):
+            return self.assembler.constant([0.0 if floats else 0]).broadcast(shape)
+        storage = self._storage(x.dtype)
+        if not floats:  # BLAS is exact on integers while their sums fit in its mantissa.
+            storage = Storage.F64 if _magnitude(left) * _magnitude(right) * depth < 2**53 else Storage.I64
+        through_floats = not floats and storage is Storage.F64
+
+        def readable(view: View) -> View:
+            if view.storage is storage and self.assembler.matrix_layout(view):
+                return view
+            swap = [*range(len(view.shape) - 2), -1, -2] if view.strides[-2] == 1 else range(len(view.shape))
+            turned = view.transposed(swap)  # Copied in the order in which it lies.
+            term = Lazy(Step.I_TO_FLOAT, [turned], turned.shape) if through_floats else turned
+            return self._stored(term, storage).transposed(swap)
+
+        a, b = readable(self._view(left)), self._view(right)
+        out = target = self.assembler.allocate(storage, shape)
+        rows = a.reshaped((math.prod(a.shape[:-1]), depth)) if math.prod(b.shape[:-2]) == 1 else None
+        if rows is not None and self.assembler.matrix_layout(rows):
+            a, b = rows, b.laid_out(b.shape[-2:], b.strides[-2:])
+            out = View.whole(target.buffer, storage, (rows.shape[0], shape[-1]))
+        # A weight of a narrower type is widened a panel at a time, and never held whole.
+        width = shape[-1] if b.storage is storage else max(64, _PANEL_ELEMENTS // math.prod(b.shape[:-1]))
+        for start in range(0, shape[-1], width):
+            columns = start, min(width, shape[-1] - start)
+            self.assembler.gemm(a, readable(b.sliced(-1, *columns)), out.sliced(-1, *columns))
+        if floats:
+            return target
+        return self._arithmetic.wrap(Lazy(Step.F_TO_INT, [target], shape) if through_floats else target, x.dtype)
+
+    def _offsets(self, data: View, indices: Sequence[Tensor], axis: int, shape: tuple[int, ...]) -> Term:
+        """Where in `data` each element of an indexed result lies."""
+        end = axis + len(indices)
+        picked = shape[axis : len(shape) - len(data.shape) + end]
+        total: Term = self.assembler.offsets(shape, (*data.strides[:axis], *(0,) * len(picked), *data.strides[end:]))
+        for index, size, stride in zip(indices, data.shape[axis:], data.strides[axis:]):
+            checked = Lazy(Step.INDEX, [self._terms[index]], _shape(index), size, self._node)
+            scaled = self._stored(
+                Lazy(Step.I_MUL, [checked, self.assembler.constant([stride])], checked.shape), Storage.I64
+            )
+            spread = View.whole(scaled.buffer, Storage.I64, scaled.shape + (1,) * (len(data.shape) - end))
+            total = Lazy(Step.I_ADD, [total, spread], shape)
+        return total
+
+    def _gather(self, x: Tensor, source: Tensor, *indices: Tensor) -> Term:
+        data = self._view(source)
+        return Lazy(Step.FETCH, [self._offsets(data, indices, x.params, _shape(x))], _shape(x), data)
+
+    def _scatter(self, x: Tensor, source: Tensor, updates: Tensor, *indices: Tensor) -> Term:
+        target, shape = self._stored(self._terms[source], self._storage(x.dtype)), _shape(updates)
+        combiner = self._combiner(x.params, x.dtype) if x.params else 0
+        operands = [self._offsets(target, indices, 0, shape), self._terms[updates]]
+        self.assembler.map(Lazy(Step.PUT, operands, shape, target, combiner))
+        return target
+
+
+def _magnitude(x: Tensor, depth: int = 8) -> int:
+    """A bound on the size of an integer tensor's elements."""
+    low, high = dtypes.integer_range(x.dtype)
+    function = x.params if x.prim == "map" else None
+    moves = x.prim in ("reshape", "transpose", "broadcast", "strided", "windows", "pad")
+    if x.prim == "literal":
+        return abs(int(x.params))
+    if depth and low < 0 and (moves or function in ("add", "sub", "cast")) and not dtypes.is_float(x.args[0].dtype):
+        return min(-low, sum(_magnitude(arg, depth - 1) for arg in x.args))
+    return max(-low, high)

@@ -1,0 +1,71 @@
+"""The values that the interpreter passes between tapes."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from enum import Enum
+from typing import TypeAlias
+
+import numpy as np
+
+from graphcert.graph import dtypes
+from graphcert.graph.dtypes import BFLOAT16, Array, DType
+from graphcert.graph.ir import Weight
+from graphcert.interp.compiled.codes import Storage
+
+
+class Mode(Enum):
+    STRICT = "strict"
+    """Every node's output is rounded to its declared type. Inside a node, narrower floats are computed as float32."""
+    EXACT = "exact"
+    """float64 throughout. Casts that lose precision still round, and integers still wrap."""
+    JITTER = "jitter"
+    """Exact, with each node's inexact results moved at random by about one ulp of the declared type."""
+
+
+STORAGES: dict[DType, Storage] = {
+    BFLOAT16: Storage.BF16,
+    **{np.dtype(f"{s.name[0].lower()}{int(s.name[1:]) // 8}"): s for s in Storage if s.name[1:].isdigit()},
+    np.dtype(np.uint64): Storage.I64,
+    np.dtype(np.bool_): Storage.U8,
+}
+
+
+class Held:
+    """A tensor of the declared type `dtype`, whose contiguous `array` may be of a wider one.
+
+    `known` holds the elements of a small tensor that follows from constants and shapes alone, as declared arithmetic
+    gives them. Tapes are specialized on it.
+    """
+
+    __slots__ = ("address", "array", "dtype", "known", "signature")
+
+    def __init__(self, array: Array, dtype: DType, known: tuple[float, ...] | None = None) -> None:
+        self.array = array
+        self.dtype = dtype
+        self.known = known
+        self.address: int = array.ctypes.data
+        self.signature: Hashable = (dtype, array.dtype, array.shape, known)
+
+    def declared(self) -> Array:
+        """A new array of the declared type."""
+        with np.errstate(all="ignore"):
+            return self.array.astype(self.dtype)
+
+
+Value: TypeAlias = Held | tuple[Held, ...]
+
+
+def hold(array: Array, known: tuple[float, ...] | None = None) -> Held:
+    dtype = array.dtype
+    narrow = dtype not in STORAGES and (dtypes.is_float(dtype) or dtypes.is_integer(dtype))
+    stored = (np.float32 if dtypes.is_float(dtype) else np.int8) if narrow else dtype
+    return Held(np.require(array, stored, "CA"), dtype, known)
+
+
+def hold_weight(weight: Weight) -> Held:
+    return hold(weight.array, weight.type.elements)  # type: ignore[arg-type]  # A weight's elements have no symbols.
+
+
+def tensors(value: Value) -> tuple[Held, ...]:
+    return value if isinstance(value, tuple) else (value,)

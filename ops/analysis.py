@@ -1,0 +1,218 @@
+"""Shape analysis: every value's type, from the types of the main graph's inputs alone.
+
+A type describes a value wherever the graph runs. What it takes to run is collected beside it, as requirements.
+"""
+
+from collections.abc import Hashable, Mapping, MutableMapping, Sequence
+from dataclasses import dataclass, replace
+
+import onnx
+
+from graphcert.graph import dims, dtypes
+from graphcert.graph.dims import Dim, Expr
+from graphcert.graph.dtypes import BOOL, INT32, INT64
+from graphcert.graph.errors import RunError, UnsupportedError
+from graphcert.graph.ir import Graph, Node, Port, schema
+from graphcert.graph.types import UNKNOWN, SequenceType, TensorType, Type, specialized
+from graphcert.graph.write import fill_node, value_info
+from graphcert.ops import joins, registry
+from graphcert.ops.tensor import Tensor, Traced, ValueNeeded, objects
+from graphcert.ops.tracing import Requirement, symbolic, unknown_dim
+
+_MAX_COMPLEXITY = 24
+_MAX_NAMED_ELEMENTS = 16
+
+
+@dataclass(frozen=True)
+class Inference:
+    """`failure` says why the node runs at no size. `bodies` holds the types of what each subgraph takes or captures."""
+
+    outputs: tuple[Type, ...]
+    requirements: tuple[Requirement, ...] = ()
+    failure: str | None = None
+    bodies: tuple[Mapping[str, Type], ...] = ()
+
+
+@dataclass(frozen=True)
+class Facts:
+    types: Mapping[str, Type]
+    requirements: tuple[Requirement, ...]
+    failure: str | None
+
+
+class Analyzer:
+    """Remembers each inference, so that identical layers and unchanged nodes cost one look-up."""
+
+    def __init__(self) -> None:
+        self._memo: dict[Hashable, Inference] = {}
+        self._named: dict[Hashable, Inference] = {}
+
+    def analyze(self, graph: Graph, given: Mapping[str, Type] | None = None, *, to_the_end: bool = True) -> Facts:
+        """`given` holds the types of the inputs and captures. A main graph's inputs carry their own."""
+        types = entry_types(graph, given)
+        requirements: dict[Requirement, None] = {}
+        failure = None
+        for node in graph.nodes:
+            found = self.infer(node, types)
+            types.update(zip(node.outputs, found.outputs))
+            requirements.update(dict.fromkeys(found.requirements))
+            if found.failure and not failure:
+                failure = f"{node.kind} {node.label!r}: {found.failure}"
+                if not to_the_end:
+                    break
+        return Facts(types, tuple(requirements), failure)
+
+    def infer(self, node: Node, types: Mapping[str, Type]) -> Inference:
+        read = tuple([types[name] for name in node.reads])
+        own_key = node if node.subgraphs else node.form, read, node.outputs
+        found = self._named.get(own_key)
+        if found is None:
+            found = None if node.subgraphs else self._memo.get((node.form, read))
+            if found is None:
+                with symbolic(next((name for name in node.outputs if name), "")) as trace:
+                    found = self._control(node, types) if node.subgraphs else _trace(node, types)
+                found = replace(found, requirements=tuple(trace.requirements))
+                if not trace.unknowns and not node.subgraphs:  # Each node's unknown dims are its own.
+                    self._memo[node.form, read] = found
+            outputs = found.outputs + (UNKNOWN,) * (len(node.outputs) - len(found.outputs))
+            found = self._named[own_key] = replace(found, outputs=tuple(map(_named, node.outputs, outputs)))
+        return found
+
+    def _control(self, node: Node, types: Mapping[str, Type]) -> Inference:
+        captured = {name: types[name] for name in node.captures}
+        operands = [types[name] if name else None for name in node.inputs]
+        if node.kind == "If":
+            return self._branches(node, operands[0], captured)
+        if node.kind == "Loop":
+            return self._loop(node, operands, captured)
+        return Inference((), bodies=tuple({**captured, **{p.name: UNKNOWN for p in g.inputs}} for g in node.subgraphs))
+
+    def _branches(self, node: Node, condition: Type | None, captured: Mapping[str, Type]) -> Inference:
+        known = condition.elements if isinstance(condition, TensorType) else None
+        flag = known[0] if known and len(known) == 1 and not isinstance(known[0], float) else None
+        bodies, taken = [], []
+        for wanted, graph in enumerate(node.subgraphs):  # `else_branch` comes first.
+            narrowed = joins.assuming(flag, bool(wanted))
+            bodies.append({name: specialized(type_, narrowed) for name, type_ in captured.items()})
+            facts = self.analyze(graph, bodies[-1])
+            if flag != 1 - wanted and not facts.failure:
+                taken.append(([facts.types[port.name] for port in graph.outputs], narrowed))
+        outer = joins.symbols_of([*captured.values(), condition or UNKNOWN])
+        outputs = (joins.either([(found[i], sizes) for found, sizes in taken], outer) for i in range(len(node.outputs)))
+        return Inference(tuple(outputs), bodies=tuple(bodies))
+
+    def _loop(self, node: Node, operands: Sequence[Type | None], captured: Mapping[str, Type]) -> Inference:
+        (body,) = node.subgraphs
+        carried = [joins.without_elements(type_ or UNKNOWN) for type_ in operands[2:]]
+        outer = joins.symbols_of([*captured.values(), *carried])
+        while True:  # Each round forgets something of a carried value's shape, so this ends.
+            inputs = [TensorType(INT64, ()), TensorType(BOOL, ()), *carried]
+            given = {**captured, **{port.name: _named(port.name, t) for port, t in zip(body.inputs, inputs)}}
+            facts = self.analyze(body, given)
+            results = [facts.types[port.name] for port in body.outputs[1:]]
+            widened = [joins.widen(old, new, outer) for old, new in zip(carried, results)]
+            if widened == carried:
+                break
+            carried = widened
+        trips = unknown_dim()
+        stacked = [joins.stacked(type_, trips) for type_ in results[len(carried) :]]
+        return Inference((*(joins.either([(type_, {})], outer) for type_ in carried), *stacked), bodies=(given,))
+
+
+def entry_types(graph: Graph, given: Mapping[str, Type] | None = None) -> MutableMapping[str, Type]:
+    """The types known before any node runs."""
+    inputs = {port.name: _named(port.name, port.type) for port in graph.inputs} if given is None else given
+    return {**inputs, **{name: weight.type for name, weight in graph.constants.items()}}
+
+
+def as_traced(type_: Type) -> Traced | None:
+    if isinstance(type_, SequenceType):
+        items = [as_traced(item) for item in type_.items]
+        tensors = tuple(item for item in items if isinstance(item, Tensor))
+        return tensors if len(tensors) == len(items) else None
+    if type_.dtype is None or type_.shape is None:
+        return None
+    sizes = dims.static(type_.shape)
+    known = None if type_.elements is None or sizes is None else objects(type_.elements, sizes)
+    return Tensor("opaque", (), None, type_.dtype, type_.shape, known)
+
+
+def _as_type(value: Traced) -> Type:
+    def tensor(x: Tensor) -> TensorType:
+        return TensorType(x.dtype, x.shape, None if x.known is None else tuple(x.known.ravel()))
+
+    return SequenceType(tuple(map(tensor, value))) if isinstance(value, tuple) else tensor(value)
+
+
+def _trace(node: Node, types: Mapping[str, Type]) -> Inference:
+    operands = [as_traced(types[name]) if name else None for name in node.inputs]
+    if all(operand is not None for name, operand in zip(node.inputs, operands) if name):
+        try:
+            found = registry.definition(node)
+            registry.check_types(node, operands)
+            rule = found.shapes if found.direct else found.function
+            if rule is not None:
+                return Inference(tuple(map(_as_type, registry.call(rule, node, operands))))
+        except RunError as error:
+            return Inference((), failure=str(error))
+        except (ValueNeeded, UnsupportedError):
+            pass
+    return Inference(_types_and_ranks(node, types))
+
+
+def _types_and_ranks(node: Node, types: Mapping[str, Type]) -> tuple[Type, ...]:
+    """What onnx's own inference says when it is shown no sizes. Its dims are not relied on."""
+    rules = schema(node.op, node.opset, node.domain)
+    if rules is None or node.op == "Squeeze":  # Without axes, its rank depends on the sizes.
+        first = types[node.inputs[0]] if node.kind == "Squeeze" else UNKNOWN
+        return (TensorType(first.dtype if isinstance(first, TensorType) else None),)
+    protos = {}
+    for name in node.reads:
+        type_ = types[name]
+        if not isinstance(type_, TensorType) or type_.dtype is None:
+            return ()
+        # Only the length of an operand that lists sizes or axes bears on a rank.
+        lists = type_.dtype == INT64 and type_.shape is not None and len(type_.shape) == 1
+        shape = type_.shape and tuple(d if lists else dims.symbol(f"{name}{i}") for i, d in enumerate(type_.shape))
+        protos[name] = value_info(Port(name, TensorType(type_.dtype, shape))).type
+    try:
+        imports = [onnx.helper.make_opsetid(node.domain, node.opset)]
+        found = onnx.shape_inference.infer_node_outputs(
+            rules, fill_node(onnx.NodeProto(), node), protos, None, None, imports
+        )
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, IndexError, RuntimeError):
+        return ()
+    tensors = [found.get(name, onnx.TypeProto()).tensor_type for name in node.outputs]
+    ranked = all(proto.tensor_type.HasField("shape") for proto in protos.values())
+    # With axes that it cannot see, onnx takes a reduction to be over all of them.
+    ranked &= not node.op.startswith("Reduce") or bool(node.attr("keepdims"))
+    return tuple(
+        TensorType(
+            dtypes.from_onnx(tensor.elem_type) if tensor.elem_type else None,
+            tuple(unknown_dim() for _ in tensor.shape.dim) if ranked and tensor.HasField("shape") else None,
+        )
+        for tensor in tensors
+    )
+
+
+def _named(name: str, type_: Type) -> Type:
+    """Give a symbol to each unknown element of a short integer vector, and to each expression that grew too long."""
+    if not isinstance(type_, TensorType) or type_.shape is None:
+        return type_
+
+    def plain(dim: Dim, label: str, floor: int | None = None) -> Dim:
+        if not isinstance(dim, Expr) or dims.complexity(dim) <= _MAX_COMPLEXITY:
+            return dim
+        return dims.symbol(
+            f"{name}#{label}", dim.bounds[0] if floor is None else max(dim.bounds[0], floor), dim.bounds[1]
+        )
+
+    shape = tuple(plain(dim, f"axis{i}", 0) for i, dim in enumerate(type_.shape))
+    elements = type_.elements and tuple(
+        plain(e, str(i)) if isinstance(e, Expr) else e for i, e in enumerate(type_.elements)
+    )
+    size = dims.product(shape)
+    listlike = type_.dtype in (INT64, INT32, BOOL) and len(shape) <= 1
+    if elements is None and listlike and isinstance(size, int) and size <= _MAX_NAMED_ELEMENTS:
+        elements = tuple(dims.symbol(f"{name}#{i}", *dtypes.integer_range(type_.dtype)) for i in range(size))
+    return type_ if (shape, elements) == (type_.shape, type_.elements) else TensorType(type_.dtype, shape, elements)

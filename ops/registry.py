@@ -1,0 +1,144 @@
+"""The table of op definitions, and how a node is applied to its operands."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from importlib import import_module
+from typing import Any, TypeVar
+
+import onnx
+
+from graphcert.graph import dtypes
+from graphcert.graph.dtypes import DType
+from graphcert.graph.errors import ModelError, UnsupportedError
+from graphcert.graph.ir import Node, schema
+from graphcert.ops.tensor import Tensor
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+NEWEST_OPSET = 29
+CONTROL_FLOW = ("If", "Loop")
+"""Ops that run subgraphs. Each consumer of the primitives implements these itself."""
+
+
+@dataclass(frozen=True)
+class Definition:
+    """A traced op is a function of tensors. A direct one is a function of arrays, and may have a shape rule."""
+
+    function: Callable[..., Any]
+    keywords: frozenset[str]
+    direct: bool
+    shapes: Callable[..., Any] | None
+
+    @property
+    def draws(self) -> bool:
+        return "rng" in self.keywords
+
+
+_DEFINITIONS: dict[str, dict[int, Definition]] = {}
+
+
+def op(
+    name: str, since: int = 1, *, direct: bool = False, shapes: Callable[..., Any] | None = None
+) -> Callable[[F], F]:
+    """Define an op from the opset `since` until its next definition.
+
+    Inputs arrive as positional arguments, None where left out, and attributes as keywords. An attribute that the
+    function does not take is refused by name. A sequence is a tuple. Several outputs are returned as a list. A function
+    that names the keyword `outputs` gets their number.
+
+    A `direct` function takes and returns NumPy arrays, and gets a seeded generator if it names `rng`. It is for ops
+    whose shapes depend on data. `shapes` takes tensors instead and returns `opaque` ones; without it, only types and
+    ranks are inferred.
+    """
+
+    def register(function: F) -> F:
+        parameters = inspect.signature(function).parameters.values()
+        keywords = frozenset(p.name for p in parameters if p.kind == p.KEYWORD_ONLY)
+        _DEFINITIONS.setdefault(name, {})[since] = Definition(function, keywords, direct, shapes)
+        return function
+
+    return register
+
+
+@cache
+def definitions() -> Mapping[str, Mapping[int, Definition]]:
+    import_module("graphcert.ops.standard")
+    return _DEFINITIONS
+
+
+@cache
+def _lookup(kind: str, opset: int) -> Definition | None:
+    versions = definitions().get(kind, {})
+    since = max((version for version in versions if version <= opset), default=None)
+    return None if since is None or opset > NEWEST_OPSET else versions[since]
+
+
+def definition(node: Node) -> Definition:
+    found = _lookup(node.kind, node.opset)
+    if found is None:
+        raise UnsupportedError(f"the op {node.kind} is not implemented at opset {node.opset}")
+    if not found.keywords.issuperset(node.attrs):
+        unknown = min(node.attrs.keys() - found.keywords)
+        raise UnsupportedError(f"the attribute {unknown!r} of {node.kind} is not implemented")
+    return found
+
+
+def is_implemented(node: Node) -> bool:
+    if node.kind in CONTROL_FLOW:
+        return True
+    found = _lookup(node.kind, node.opset)
+    return found is not None and found.keywords.issuperset(node.attrs)
+
+
+def is_pure(node: Node) -> bool:
+    """Whether equal inputs are sure to give equal outputs. Nothing is assumed of an op that has no definition."""
+    if node.kind in CONTROL_FLOW:
+        return all(is_pure(inner) for graph in node.subgraphs for inner in graph.nodes)
+    if node.kind == "Dropout" and any(node.inputs[2:]):  # It draws only if `training_mode` is true.
+        return False
+    return is_implemented(node) and not definition(node).draws
+
+
+def call(function: Callable[..., Any], node: Node, operands: Sequence[Any], **extras: Any) -> list[Any]:
+    """Call a node's definition or its shape rule. There is one result for each of the node's outputs."""
+    if "outputs" in definition(node).keywords:
+        extras["outputs"] = len(node.outputs)
+    try:
+        result = function(*operands, **node.attrs, **extras)
+    except (ArithmeticError, LookupError, ValueError, TypeError) as error:
+        # Not a RunError: analysis concludes from those that a graph cannot run, and this may be our own gap.
+        raise UnsupportedError(f"{node.kind} cannot be run with these operands and attributes: {error}") from error
+    results = result if isinstance(result, list) else [result]
+    if any(node.outputs[len(results) :]):
+        raise UnsupportedError(f"output {len(results) + 1} of {node.kind} is not implemented")
+    return results[: len(node.outputs)]
+
+
+def check_types(node: Node, operands: Sequence[Any]) -> None:
+    """Hold the operands' element types to the op's schema."""
+    found = tuple(x.dtype if isinstance(x, Tensor) else None if x is None else "seq" for x in operands)
+    problem = _type_problem(node.op, node.opset, node.domain, found)
+    if problem:
+        raise ModelError(f"not valid ONNX: {node.kind} {problem} (node {node.label!r})")
+
+
+@cache
+def _type_problem(name: str, opset: int, domain: str, found: tuple[DType | str | None, ...]) -> str | None:
+    rules = schema(name, opset, domain)
+    bound: dict[str, DType] = {}
+    for i, dtype in enumerate(found if rules and rules.inputs else ()):
+        assert rules is not None
+        formal = rules.inputs[min(i, len(rules.inputs) - 1)]
+        if isinstance(dtype, str):
+            if not any(allowed.startswith("seq") for allowed in formal.types):
+                return f"does not take a sequence as {formal.name}"
+        elif dtype is None:
+            if formal.option != onnx.defs.OpSchema.FormalParameterOption.Optional:
+                return f"needs its input {formal.name}"
+        elif f"tensor({onnx.TensorProto.DataType.Name(dtypes.to_onnx(dtype)).lower()})" not in formal.types:
+            return f"does not take {dtype} as {formal.name} at opset {opset}"
+        elif formal.is_homogeneous and bound.setdefault(formal.type_str, dtype) != dtype:
+            return f"takes operands of one type, not {bound[formal.type_str]} and {dtype}"
+    return None

@@ -1,0 +1,125 @@
+"""Elementwise arithmetic, comparisons and logic."""
+
+import math
+from functools import partial, reduce
+
+from graphcert.graph import dtypes
+from graphcert.graph.dtypes import BOOL, FLOAT64, INT64
+from graphcert.ops.registry import op
+from graphcert.ops.tensor import Tensor, cast, convert, elementwise, equal, maximum, minimum, where
+from graphcert.ops.views import full
+
+_FLOAT_FUNCTIONS = (
+    "Exp Expm1 Log Log1p Sqrt Sin Cos Tan Asin Acos Atan Sinh Cosh Tanh Asinh Acosh Atanh Floor Ceil Round"
+)
+_PRIMITIVES = {
+    **{name: name.lower() for name in f"{_FLOAT_FUNCTIONS} Add Sub Mul Div Neg Abs And Or Xor".split()},
+    **{"BitwiseAnd": "and", "BitwiseOr": "or", "BitwiseXor": "xor"},
+    **{"Equal": "eq", "Less": "lt", "LessOrEqual": "le"},
+}
+for _name, _function in _PRIMITIVES.items():
+    op(_name)(partial(elementwise, _function))
+
+
+@op("Greater")
+def greater(a: Tensor, b: Tensor) -> Tensor:
+    return a > b
+
+
+@op("GreaterOrEqual")
+def greater_or_equal(a: Tensor, b: Tensor) -> Tensor:
+    return a >= b
+
+
+@op("Not")
+@op("BitwiseNot")
+def invert(x: Tensor) -> Tensor:
+    return ~x
+
+
+@op("Where")
+def choose(condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    return where(condition, a, b)
+
+
+@op("Erf")
+def erf(x: Tensor) -> Tensor:
+    return elementwise("erf", x) if dtypes.is_float(x.dtype) else cast(elementwise("erf", cast(x, FLOAT64)), x.dtype)
+
+
+@op("Reciprocal")
+def reciprocal(x: Tensor) -> Tensor:
+    return 1 / x
+
+
+@op("Sign")
+def sign(x: Tensor) -> Tensor:
+    return where(x > 0, 1, where(x < 0, -1, x))
+
+
+@op("IsNaN")
+def is_nan(x: Tensor) -> Tensor:
+    return ~equal(x, x)
+
+
+@op("IsInf")
+def is_inf(x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> Tensor:
+    ends = [equal(x, end) for end, wanted in ((-math.inf, detect_negative), (math.inf, detect_positive)) if wanted]
+    return reduce(Tensor.__or__, ends) if ends else full(x.shape, 0, BOOL)
+
+
+@op("Pow", since=7)
+def power(base: Tensor, exponent: Tensor) -> Tensor:
+    if base.dtype == exponent.dtype:
+        return elementwise("pow", base, exponent)
+    if dtypes.is_float(base.dtype):
+        return elementwise("pow", base, convert(exponent, base.dtype))
+    wide = FLOAT64 if dtypes.is_float(exponent.dtype) else INT64
+    return cast(elementwise("pow", cast(base, wide), cast(exponent, wide)), base.dtype)
+
+
+@op("Mod")
+def mod(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
+    rest = elementwise("fmod", a, b)
+    if fmod:
+        return rest
+    floored = where(((rest < 0) & (b > 0)) | ((rest > 0) & (b < 0)), rest + b, rest)
+    if not dtypes.is_float(a.dtype):
+        return floored
+    return where(equal(rest, 0), where(b < 0, -0.0, full((), 0.0, a.dtype)), floored)
+
+
+@op("BitShift")
+def bit_shift(x: Tensor, amount: Tensor, *, direction: str) -> Tensor:
+    return elementwise({"LEFT": "shl", "RIGHT": "shr"}[direction], x, amount)
+
+
+@op("Max")
+def greatest(*xs: Tensor) -> Tensor:
+    return reduce(maximum, xs)
+
+
+@op("Min")
+def least(*xs: Tensor) -> Tensor:
+    return reduce(minimum, xs)
+
+
+@op("Sum")
+def total(*xs: Tensor) -> Tensor:
+    return reduce(Tensor.__add__, xs)
+
+
+@op("Mean")
+def mean(*xs: Tensor) -> Tensor:
+    return total(*xs) / len(xs)
+
+
+@op("Clip", since=11)
+def clip(x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
+    x = x if low is None else maximum(x, low)
+    return x if high is None else minimum(x, high)
+
+
+@op("Clip", since=6)
+def clip_by_attributes(x: Tensor, *, min: float = -math.inf, max: float = math.inf) -> Tensor:
+    return minimum(maximum(x, min), max)

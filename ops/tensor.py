@@ -1,0 +1,268 @@
+"""Traced tensors, and the elementwise primitive.
+
+Calling an op's function on tensors computes nothing: it builds a small graph of primitives. Shape analysis reads the
+shapes off that graph, and the interpreter lowers it to a tape.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from graphcert.graph import dims, dtypes
+from graphcert.graph.dims import Dim, Expr, Shape
+from graphcert.graph.dtypes import BOOL, INT64, Array, DType
+from graphcert.graph.errors import UnsupportedError
+from graphcert.graph.types import MAX_TRACKED
+from graphcert.ops import elements
+from graphcert.ops.tracing import broadcast_shape, require
+
+
+class ValueNeeded(Exception):
+    """An op's shape depends on the values of `tensor`, which are not known yet."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor = tensor
+
+
+class Tensor:
+    """The result of the primitive `prim`. `known` holds a small tensor's elements, as an array of objects.
+
+    Operators broadcast and take Python numbers or dims. `/` truncates on integers. There is no `==`: use `equal`.
+    """
+
+    __slots__ = ("args", "dtype", "known", "params", "prim", "shape")
+
+    def __init__(
+        self,
+        prim: str,
+        args: tuple[Tensor, ...],
+        params: Any,
+        dtype: DType,
+        shape: Shape,
+        known: Array | None = None,
+    ) -> None:
+        self.prim = prim
+        self.args = args
+        self.params = params
+        self.dtype = dtype
+        self.shape = shape
+        self.known = known
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> Dim:
+        return dims.product(self.shape)
+
+    def values(self) -> list[Any]:
+        """The elements, for an operand that decides a shape. Integers may be symbolic; floats never are."""
+        if self.size == 0:
+            return []
+        if self.known is None:
+            raise ValueNeeded(self)
+        return list(self.known.ravel())
+
+    def ints(self) -> list[int]:
+        """The elements, where a symbol would be of no use: axes, steps, flags."""
+        found = dims.static(self.values())
+        if found is None:
+            raise ValueNeeded(self)
+        return list(found)
+
+    def scalar(self) -> Any:
+        require(self.size == 1, "expected one element, not the shape {}", self.shape)
+        return self.values()[0]
+
+    def axis(self, axis: int, extra: int = 0) -> int:
+        """`axis` counted from the front, for a tensor with `extra` more axes."""
+        rank = self.rank + extra
+        require(-rank <= axis < rank, "axis {} is out of range for rank {}", axis, rank)
+        return axis % rank
+
+    def __bool__(self) -> bool:
+        raise TypeError("a traced tensor has no truth value")
+
+    def __add__(self, other: Operand) -> Tensor:
+        return elementwise("add", self, other)
+
+    def __radd__(self, other: Operand) -> Tensor:
+        return elementwise("add", other, self)
+
+    def __sub__(self, other: Operand) -> Tensor:
+        return elementwise("sub", self, other)
+
+    def __rsub__(self, other: Operand) -> Tensor:
+        return elementwise("sub", other, self)
+
+    def __mul__(self, other: Operand) -> Tensor:
+        return elementwise("mul", self, other)
+
+    def __rmul__(self, other: Operand) -> Tensor:
+        return elementwise("mul", other, self)
+
+    def __truediv__(self, other: Operand) -> Tensor:
+        return elementwise("div", self, other)
+
+    def __rtruediv__(self, other: Operand) -> Tensor:
+        return elementwise("div", other, self)
+
+    def __neg__(self) -> Tensor:
+        return elementwise("neg", self)
+
+    def __lt__(self, other: Operand) -> Tensor:
+        return elementwise("lt", self, other)
+
+    def __le__(self, other: Operand) -> Tensor:
+        return elementwise("le", self, other)
+
+    def __gt__(self, other: Operand) -> Tensor:
+        return elementwise("lt", other, self)
+
+    def __ge__(self, other: Operand) -> Tensor:
+        return elementwise("le", other, self)
+
+    def __and__(self, other: Operand) -> Tensor:
+        return elementwise("and", self, other)
+
+    def __or__(self, other: Operand) -> Tensor:
+        return elementwise("or", self, other)
+
+    def __xor__(self, other: Operand) -> Tensor:
+        return elementwise("xor", self, other)
+
+    def __invert__(self) -> Tensor:
+        """Logical not for bool, bitwise not for integers."""
+        low, high = dtypes.integer_range(self.dtype)
+        return self ^ (-1 if low else high)
+
+
+Operand: TypeAlias = Tensor | Dim | float
+Traced: TypeAlias = Tensor | tuple[Tensor, ...]
+"""A value in a graph: a tensor, or a sequence of them."""
+
+COMPARISONS = frozenset({"eq", "lt", "le"})
+
+
+def objects(values: Sequence[Any], shape: tuple[int, ...]) -> Array:
+    array = np.empty(len(values), object)
+    array[:] = [int(value) if isinstance(value, bool) else value for value in values]
+    return array.reshape(shape)
+
+
+def trackable(shape: Shape, *args: Tensor) -> tuple[int, ...] | None:
+    """The shape as integers, if the result is small and its operands are known."""
+    for arg in args:
+        if arg.known is None:
+            return None
+    sizes = dims.static(shape)
+    return sizes if sizes is not None and max((math.prod(sizes), *sizes)) <= MAX_TRACKED else None
+
+
+def constant(array: Array) -> Tensor:
+    small = array.size <= MAX_TRACKED and array.dtype.kind not in "Oc"
+    known = objects(array.ravel().tolist(), array.shape) if small else None
+    return Tensor("constant", (), array, array.dtype, array.shape, known)
+
+
+def vector(values: Sequence[Dim]) -> Tensor:
+    """An int64 tensor of dims."""
+    return Tensor("dims", (), None, INT64, (len(values),), objects(values, (len(values),)))
+
+
+def literal(value: Dim | float, dtype: DType) -> Tensor:
+    """A scalar inside an op's formula. A float is not rounded to `dtype`: 1/3 stays 1/3 in an fp16 op."""
+    if dtypes.is_float(dtype):
+        return Tensor("literal", (), value, dtype, (), None if isinstance(value, Expr) else objects([float(value)], ()))
+    whole = elements.compute("cast", INT64, dtype, value if isinstance(value, Expr) else int(value))
+    return Tensor("literal", (), value, dtype, (), None if whole is None else objects([whole], ()))
+
+
+def opaque(dtype: DType, shape: Shape) -> Tensor:
+    """Any tensor of this type. For shape rules only."""
+    return Tensor("opaque", (), None, dtype, shape)
+
+
+def elementwise(function: str, *operands: Operand) -> Tensor:
+    """One of the functions in `graphcert.interp.compiled.codes`, on operands of one type that broadcast."""
+    source = next(x.dtype for x in operands if isinstance(x, Tensor))
+    args = tuple(x if isinstance(x, Tensor) else literal(x, source) for x in operands)
+    return _map(function, args, source, BOOL if function in COMPARISONS else source)
+
+
+def where(condition: Tensor, chosen: Operand, otherwise: Operand) -> Tensor:
+    """At least one of the choices is a tensor."""
+    dtype = next(x.dtype for x in (chosen, otherwise) if isinstance(x, Tensor))
+    args = tuple(x if isinstance(x, Tensor) else literal(x, dtype) for x in (chosen, otherwise))
+    return _map("where", (condition, *args), dtype, dtype)
+
+
+def cast(x: Tensor, dtype: DType) -> Tensor:
+    """Rounds, wraps or truncates in every mode, unless `dtype` holds every value of the old type."""
+    return x if x.dtype == dtype else _map("cast", (x,), x.dtype, dtype)
+
+
+def convert(x: Tensor, dtype: DType) -> Tensor:
+    """`x` as an operand inside a formula of the float type `dtype`. Unlike a cast, it is not rounded."""
+    return x if x.dtype == dtype else _map("convert", (x,), x.dtype, dtype)
+
+
+def _map(function: str, args: tuple[Tensor, ...], source: DType, dtype: DType) -> Tensor:
+    if source.kind in "Oc" or dtype.kind in "Oc":
+        raise UnsupportedError("arithmetic on strings and complex numbers is not implemented")
+    assert args[-1].dtype == args[function == "where"].dtype, f"{function} of mixed types"
+    shape = broadcast_shape(*(arg.shape for arg in args))
+    known = None
+    sizes = trackable(shape, *args)
+    if sizes is not None:
+        columns = [arg.known.ravel() if arg.shape == shape else _spread(arg, sizes) for arg in args]  # type: ignore[union-attr]
+        found = [elements.compute(function, source, dtype, *row) for row in zip(*columns)]
+        known = None if None in found else objects(found, sizes)
+    return Tensor("map", args, function, dtype, shape, known)
+
+
+def _spread(x: Tensor, sizes: tuple[int, ...]) -> Array:
+    assert x.known is not None
+    return np.broadcast_to(x.known, sizes).ravel()
+
+
+def equal(a: Operand, b: Operand) -> Tensor:
+    return elementwise("eq", a, b)
+
+
+def maximum(a: Operand, b: Operand) -> Tensor:
+    """NaN if either is."""
+    return elementwise("max", a, b)
+
+
+def minimum(a: Operand, b: Operand) -> Tensor:
+    return elementwise("min", a, b)
+
+
+def exp(x: Tensor) -> Tensor:
+    return elementwise("exp", x)
+
+
+def log(x: Tensor) -> Tensor:
+    return elementwise("log", x)
+
+
+def sqrt(x: Tensor) -> Tensor:
+    return elementwise("sqrt", x)
+
+
+def tanh(x: Tensor) -> Tensor:
+    return elementwise("tanh", x)
+
+
+def absolute(x: Tensor) -> Tensor:
+    return elementwise("abs", x)
+
+
+def floor(x: Tensor) -> Tensor:
+    return elementwise("floor", x)

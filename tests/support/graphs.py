@@ -1,0 +1,45 @@
+"""Graphs from ONNX text, and ways to run them."""
+
+import os
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+import numpy as np
+import onnxruntime
+
+from graphcert.graph.read import parse_text, read_model
+from graphcert.interp.interpreter import Interpreter, Run
+from graphcert.interp.values import Mode, hold
+
+onnxruntime.set_default_logger_severity(4)
+
+
+def proto(text, opset=18):
+    """A model from a graph's text, without its header or name."""
+    return parse_text(f'<ir_version: 10, opset_import: ["" : {opset}, "custom" : 1]> g {text}')
+
+
+def graph(text, opset=18):
+    return read_model(proto(text, opset)).graph
+
+
+def run(subject, feeds, mode=Mode.STRICT, **settings):
+    """The outputs in the interpreter: of their declared types in strict mode, and as computed in the others."""
+
+    def held(value):
+        return tuple(map(held, value)) if isinstance(value, list) else hold(np.asarray(value))
+
+    def plain(value):
+        if isinstance(value, tuple):
+            return list(map(plain, value))
+        return value.declared() if mode is Mode.STRICT else value.array
+
+    inputs = {name: held(value) for name, value in feeds.items()}
+    return list(map(plain, Interpreter(mode).run(subject, inputs, Run(**settings))))
+
+
+def run_onnxruntime(model, feeds):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
