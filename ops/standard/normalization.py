@@ -1,0 +1,127 @@
+"""Normalizations. `stash_type` changes no arithmetic: inside a node, halves are computed as float32 anyway."""
+
+from collections.abc import Sequence
+
+from graphcert.graph import dims, dtypes
+from graphcert.graph.dims import Dim
+from graphcert.ops.primitives import broadcast, pad, reduce, reshape, strided, windows
+from graphcert.ops.registry import op
+from graphcert.ops.standard.reductions import l1_norm, l2_norm, mean
+from graphcert.ops.tensor import Tensor, convert, elementwise, equal, literal, sqrt, where
+from graphcert.ops.tracing import require, same_shape
+from graphcert.ops.views import along
+
+
+def _moments(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor, Tensor]:
+    """The mean, the deviations from it, and the variance."""
+    centre = mean(x, axes)
+    deviations = x - centre
+    return centre, deviations, mean(deviations * deviations, axes)
+
+
+def _standardized(x: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:
+    _, deviations, variance = _moments(x, axes)
+    return deviations / sqrt(variance + epsilon)
+
+
+def _channels(x: Tensor) -> Dim:
+    require(x.rank >= 2, "expected a batch and channels, not the shape {}", x.shape)
+    return x.shape[1]
+
+
+def _per_channel(values: Tensor, x: Tensor) -> Tensor:
+    shape = (1 if x.rank == 1 else _channels(x),)
+    same_shape(values.shape, shape)
+    return along(reshape(convert(values, x.dtype), shape), min(x.rank - 1, 1), x.rank)
+
+
+@op("LayerNormalization")
+def layer_normalization(
+    x: Tensor, scale: Tensor, bias: Tensor | None = None, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> list[Tensor]:
+    centre, deviations, variance = _moments(x, range(x.axis(axis), x.rank))
+    inverse = 1 / sqrt(variance + epsilon)
+    y = deviations * inverse * broadcast(scale, x.shape)
+    stash = dtypes.from_onnx(stash_type)
+    return [y if bias is None else y + broadcast(bias, x.shape), convert(centre, stash), convert(inverse, stash)]
+
+
+@op("RMSNormalization")
+def rms_normalization(
+    x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> Tensor:
+    normalized = x / sqrt(mean(x * x, range(x.axis(axis), x.rank)) + epsilon)
+    return convert(normalized, scale.dtype) * broadcast(scale, x.shape)
+
+
+@op("BatchNormalization", since=9)
+def batch_normalization(
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor,
+    input_mean: Tensor,
+    input_var: Tensor,
+    *,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    training_mode: int = 0,
+) -> list[Tensor]:
+    scale, bias, centre, variance = (_per_channel(values, x) for values in (scale, bias, input_mean, input_var))
+    if not training_mode:
+        return [(x - centre) * (scale / sqrt(variance + epsilon)) + bias]
+    centre, deviations, variance = _moments(x, [axis for axis in range(x.rank) if axis != 1])
+    running = [
+        old * momentum + convert(reshape(new, old.shape), old.dtype) * (1 - momentum)
+        for old, new in ((input_mean, centre), (input_var, variance))
+    ]
+    return [deviations / sqrt(variance + epsilon) * scale + bias, *running]
+
+
+@op("InstanceNormalization", since=6)
+def instance_normalization(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5) -> Tensor:
+    _channels(x)
+    return _standardized(x, range(2, x.rank), epsilon) * _per_channel(scale, x) + _per_channel(bias, x)
+
+
+def _grouped(x: Tensor, groups: int) -> Tensor:
+    channels = _channels(x)
+    require(groups > 0 and dims.is_zero(channels % groups), "{} channels do not make {} groups", channels, groups)
+    return reshape(x, (x.shape[0], groups, channels // groups, *x.shape[2:]))
+
+
+@op("GroupNormalization", since=18)
+def group_normalization_scaled_by_group(
+    x: Tensor, scale: Tensor, bias: Tensor, *, num_groups: int, epsilon: float = 1e-5
+) -> Tensor:
+    return reshape(instance_normalization(_grouped(x, num_groups), scale, bias, epsilon=epsilon), x.shape)
+
+
+@op("GroupNormalization", since=21)
+def group_normalization(
+    x: Tensor, scale: Tensor, bias: Tensor, *, num_groups: int, epsilon: float = 1e-5, stash_type: int = 1
+) -> Tensor:
+    normalized = reshape(_standardized(_grouped(x, num_groups), range(2, x.rank + 1), epsilon), x.shape)
+    return normalized * _per_channel(scale, x) + _per_channel(bias, x)
+
+
+@op("LpNormalization")
+def lp_normalization(x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
+    norm = {1: l1_norm, 2: l2_norm}[p](x, [x.axis(axis)])
+    return where(equal(norm, 0), 0, x / norm)
+
+
+@op("MeanVarianceNormalization")
+def mean_variance_normalization(x: Tensor, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9) -> Tensor:
+    _, deviations, variance = _moments(x, sorted({x.axis(axis) for axis in axes}) or range(x.rank))
+    return deviations / (sqrt(variance) + epsilon)
+
+
+@op("LRN")
+def local_response_normalization(
+    x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+) -> Tensor:
+    channels, rest = _channels(x), [0] * (x.rank - 2)
+    # One more at the end, so that a window fits even where there are no channels.
+    squares = pad(x * x, [0, (size - 1) // 2, *rest], [0, size // 2 + 1, *rest], literal(0, x.dtype))
+    near = reduce("add", strided(windows(squares, 1, size), 1, 0, channels), [x.rank])
+    return x / elementwise("pow", bias + alpha / size * near, beta)
