@@ -1,14 +1,17 @@
 """Convolutions, as matrix products."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from graphcert.graph import dims
 from graphcert.graph.dims import Dim, Shape
+from graphcert.graph.dtypes import INT32
 from graphcert.graph.errors import UnsupportedError
-from graphcert.ops.primitives import matmul, reshape, scatter, strided, transpose
+from graphcert.ops.primitives import broadcast, matmul, reshape, scatter, strided, transpose
 from graphcert.ops.registry import op
+from graphcert.ops.standard.quantization import requantized
 from graphcert.ops.standard.sliding import SAME, explicit_pads, leading_pad, patches, per_axis, slides
-from graphcert.ops.tensor import Tensor
+from graphcert.ops.tensor import Tensor, cast, convert
 from graphcert.ops.tracing import require, require_at_most, same, same_shape
 from graphcert.ops.views import along, full, move_axis, positions
 
@@ -97,3 +100,56 @@ def conv_transpose(
     for axis, crop in enumerate(crops):
         y = strided(y, axis, *crop)
     return _biased(transpose(y, [rank, rank + 1, *range(rank)]), bias)
+
+
+def _per_slice(parameter: Tensor, x: Tensor, axis: int) -> Tensor:
+    """A scale or a zero point: one for all of `x`, or one for each slice along an axis."""
+    require(parameter.rank <= 1 and x.rank > axis, "the shape {} does not fit {}", parameter.shape, x.shape)
+    return broadcast(along(parameter, axis, x.rank), x.shape)
+
+
+@op("ConvInteger", since=10)
+def integer_conv(
+    x: Tensor,
+    w: Tensor,
+    x_zero: Tensor | None = None,
+    w_zero: Tensor | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Sequence[int] = (),
+    group: int = 1,
+    kernel_shape: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    strides: Sequence[int] = (),
+) -> Tensor:
+    x, w = cast(x, INT32), cast(w, INT32)
+    x = x if x_zero is None else x - reshape(cast(x_zero, INT32), ())
+    w = w if w_zero is None else w - _per_slice(cast(w_zero, INT32), w, 0)
+    return conv(
+        x, w, auto_pad=auto_pad, dilations=dilations, group=group, kernel_shape=kernel_shape, pads=pads, strides=strides
+    )
+
+
+@op("QLinearConv", since=10)
+def quantized_conv(
+    x: Tensor,
+    x_scale: Tensor,
+    x_zero: Tensor,
+    w: Tensor,
+    w_scale: Tensor,
+    w_zero: Tensor,
+    y_scale: Tensor,
+    y_zero: Tensor,
+    bias: Tensor | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Sequence[int] = (),
+    group: int = 1,
+    kernel_shape: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    strides: Sequence[int] = (),
+) -> Tensor:
+    convolve = partial(integer_conv, auto_pad=auto_pad, dilations=dilations, pads=pads, strides=strides)
+    sums = _biased(convolve(x, w, x_zero, w_zero, group=group, kernel_shape=kernel_shape), bias)
+    scale = _per_slice(reshape(x_scale, ()) * w_scale / reshape(y_scale, ()), sums, 1)
+    return requantized(convert(sums, scale.dtype) * scale, reshape(y_zero, ()), y_zero.dtype)

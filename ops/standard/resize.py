@@ -104,8 +104,9 @@ def _coordinates(stretch: Stretch, mode: str, rounded: Callable[[Tensor], Tensor
     raise UnsupportedError(f"the coordinate transformation {mode!r} is not implemented")
 
 
-def _clamped(places: Tensor, size: Dim) -> Tensor:
-    return maximum(minimum(cast(places, INT64), size - 1), 0)
+def clamped(places: Tensor, size: Dim) -> Tensor:
+    """Whole floats as indices. NaN gives 0."""
+    return cast(where(places > 0, minimum(places, size - 1), 0), INT64)
 
 
 def nearest_indices(
@@ -117,7 +118,7 @@ def nearest_indices(
     at = _coordinates(stretch, coordinate_transformation_mode, _single)
     shift = {"floor": 0.0, "ceil": 0.0, "round_prefer_floor": -0.5, "round_prefer_ceil": 0.5}[nearest_mode]
     upwards = nearest_mode in ("ceil", "round_prefer_floor")
-    return _clamped(elementwise("ceil" if upwards else "floor", at + shift), stretch.size)
+    return clamped(elementwise("ceil" if upwards else "floor", at + shift), stretch.size)
 
 
 def cubic_weights(distance: Tensor, a: float) -> Tensor:
@@ -146,7 +147,7 @@ def _interpolate(
     if exclude_outside or antialias:
         weights = weights / reduce("add", weights, [1], keepdims=True)
     weights = reshape(convert(weights, x.dtype), weights.shape + (1,) * (x.rank - axis - 1))
-    return reduce("add", gather(x, [_clamped(places, stretch.size)], axis) * weights, [axis + 1])
+    return reduce("add", gather(x, [clamped(places, stretch.size)], axis) * weights, [axis + 1])
 
 
 def _by_sizes(old: Sequence[Dim], new: Sequence[Dim], policy: str) -> list[Stretch]:

@@ -1,0 +1,134 @@
+"""Attention and rotary position embeddings, as single ops."""
+
+import math
+from functools import partial
+
+from graphcert.graph import dims, dtypes
+from graphcert.graph.dtypes import BFLOAT16, BOOL, FLOAT16
+from graphcert.ops.primitives import broadcast, concat, gather, matmul, pad, reshape, strided, transpose
+from graphcert.ops.registry import op
+from graphcert.ops.standard.reductions import greatest, softmax
+from graphcert.ops.tensor import Tensor, cast, convert, equal, literal, sqrt, tanh, where
+from graphcert.ops.tracing import require, same, same_shape
+from graphcert.ops.views import along, full, move_axis, positions, unsqueeze
+
+
+def _split_heads(x: Tensor, heads: int) -> Tensor:
+    """[batch, heads, sequence, head size], from that layout or from [batch, sequence, hidden size]."""
+    if x.rank == 4:
+        return x
+    require(x.rank == 3 and heads > 0, "cannot split the shape {} into {} heads", x.shape, heads)
+    return move_axis(reshape(x, (*x.shape[:2], heads, x.shape[2] // heads)), 2, 1)
+
+
+def _merge_heads(x: Tensor) -> Tensor:
+    batch, heads, length, size = x.shape
+    return reshape(move_axis(x, 1, 2), (batch, length, heads * size))
+
+
+def _bias(mask: Tensor, scores: Tensor, one_column_repeats: bool) -> Tensor:
+    """Keys past the end of the mask are hidden."""
+    if mask.rank and one_column_repeats:
+        columns = dims.select(dims.is_zero(mask.shape[-1] - 1), scores.shape[3], mask.shape[-1])
+        mask = broadcast(mask, (*mask.shape[:-1], columns))
+    bias = where(mask, full((), 0, scores.dtype), -math.inf) if mask.dtype == BOOL else convert(mask, scores.dtype)
+    if mask.rank:
+        after = [0] * (mask.rank - 1) + [scores.shape[3] - mask.shape[-1]]
+        bias = pad(bias, [0] * mask.rank, after, literal(-math.inf, scores.dtype))
+    return broadcast(bias, scores.shape)
+
+
+def _probabilities(scores: Tensor, precision: int | None) -> Tensor:
+    dtype = scores.dtype if precision is None else dtypes.from_onnx(precision)
+    return cast(softmax(cast(scores, dtype)), scores.dtype) if dtype in (FLOAT16, BFLOAT16) else softmax(scores)
+
+
+@op("Attention", since=24)
+def attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None = None,
+    past_key: Tensor | None = None,
+    past_value: Tensor | None = None,
+    lengths: Tensor | None = None,
+    *,
+    is_causal: int = 0,
+    kv_num_heads: int = 0,
+    left_window_size: int = -1,
+    q_num_heads: int = 0,
+    qk_matmul_output_mode: int = 0,
+    right_window_size: int = -1,
+    scale: float | None = None,
+    softcap: float = 0.0,
+    softmax_precision: int | None = None,
+    one_column_repeats: bool = False,
+) -> list[Tensor]:
+    require((past_key is None) == (past_value is None), "past keys and past values go together")
+    q, k, v = _split_heads(query, q_num_heads), _split_heads(key, kv_num_heads), _split_heads(value, kv_num_heads)
+    if past_key is not None and past_value is not None:
+        k, v = concat([past_key, k], 2), concat([past_value, v], 2)
+    (batch, groups, _), (_, heads, queries, size) = same_shape(k.shape[:3], v.shape[:3]), q.shape
+    require(dims.is_zero(heads % groups), "{} heads cannot share {} heads of keys", heads, groups)
+    batch = same(batch, q.shape[0])
+
+    def product(a: Tensor, b: Tensor) -> Tensor:
+        """The heads that share a key or a value are stacked as rows, so that it is not repeated."""
+        rows = reshape(a, (batch, groups, heads // groups * queries, a.shape[3]))
+        return reshape(matmul(rows, reshape(b, (batch, groups, *b.shape[2:]))), (batch, heads, queries, b.shape[3]))
+
+    raw = product(q / sqrt(literal(size, q.dtype)) if scale is None else q * scale, transpose(k, (0, 1, 3, 2)))
+    capped = tanh(raw / softcap) * softcap if softcap else raw
+    bias = full((), 0, raw.dtype) if mask is None else _bias(mask, raw, one_column_repeats)
+    here, there = positions(raw.shape, 2), positions(raw.shape, 3)
+    if past_key is not None:
+        here = here + past_key.shape[2]
+    if lengths is not None:
+        filled = along(reshape(lengths, same_shape(lengths.shape, (batch,))), 0, 4)
+        here = here if past_key is not None else here + filled - queries
+        bias = where(there < filled, bias, -math.inf)
+    if is_causal or right_window_size >= 0:
+        bias = where(there - here <= (0 if is_causal else right_window_size), bias, -math.inf)
+    if left_window_size >= 0:
+        bias = where(here - there <= left_window_size, bias, -math.inf)
+    biased = capped + bias
+    blind = equal(greatest(broadcast(bias, raw.shape), [3]), -math.inf)
+    weights = where(blind, 0, _probabilities(biased, softmax_precision))
+    y = convert(product(convert(weights, v.dtype), v), q.dtype)
+    shown = {0: raw, 1: capped, 2: biased, 3: weights}[qk_matmul_output_mode]
+    return [y if query.rank == 4 else _merge_heads(y), k, v, shown]
+
+
+op("Attention", since=23)(partial(attention, one_column_repeats=True))
+
+
+@op("RotaryEmbedding", since=23)
+def rotary_embedding(
+    x: Tensor,
+    cos: Tensor,
+    sin: Tensor,
+    position_ids: Tensor | None = None,
+    *,
+    interleaved: int = 0,
+    num_heads: int = 0,
+    rotary_embedding_dim: int = 0,
+) -> Tensor:
+    heads = _split_heads(x, num_heads)
+    size = heads.shape[3]
+    turned = rotary_embedding_dim or size
+    half = turned // 2
+    require(dims.is_zero(turned % 2), "cannot turn {} elements in pairs", turned)
+    pairs = (*heads.shape[:3], half)
+
+    def angles(cache: Tensor) -> Tensor:
+        cache = cache if position_ids is None else gather(cache, [position_ids])
+        require(cache.rank == 3, "expected angles for each batch and position, not the shape {}", cache.shape)
+        same(cache.shape[2], half)
+        return broadcast(unsqueeze(cache, 1), pairs)
+
+    cos, sin = angles(cos), angles(sin)
+    a, b = (strided(heads, 3, i, half, 2) if interleaved else strided(heads, 3, i * half, half) for i in (0, 1))
+    axis = 4 if interleaved else 3
+    y = concat([unsqueeze(cos * a - sin * b, axis), unsqueeze(sin * a + cos * b, axis)], axis)
+    y = concat([reshape(y, (*pairs[:3], turned)), strided(heads, 3, turned, size - turned)], 3)
+    return y if x.rank == 4 else reshape(_merge_heads(y), x.shape)
