@@ -1,0 +1,43 @@
+"""graphcert: an ONNX optimizer whose every rewrite is checked."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from graphcert.certificate import Certificate
+    from graphcert.graph.errors import GraphcertError
+    from graphcert.optimizer import Optimized, list_passes, optimize
+    from graphcert.passes.rule import rule
+    from graphcert.passes.value import Value, build
+    from graphcert.session import Session
+
+__all__ = [
+    "Certificate",
+    "GraphcertError",
+    "Optimized",
+    "Session",
+    "Value",
+    "build",
+    "list_passes",
+    "optimize",
+    "rule",
+]
+
+# Imported on first use, so that `graphcert --help` does not wait for Numba.
+_HOMES = {
+    "Certificate": "certificate",
+    "GraphcertError": "graph.errors",
+    "Optimized": "optimizer",
+    "Session": "session",
+    "Value": "passes.value",
+    "build": "passes.value",
+    "list_passes": "optimizer",
+    "optimize": "optimizer",
+    "rule": "passes.rule",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'graphcert' has no attribute {name!r}")
+    return getattr(import_module(f"graphcert.{_HOMES[name]}"), name)

@@ -6,7 +6,7 @@ A value's name is unique across a graph and all of its subgraphs.
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from typing import Any
@@ -191,6 +191,16 @@ class Graph:
     @property
     def node_count(self) -> int:
         return sum(len(graph.nodes) for graph in self.graphs())
+
+    def computing(self, names: Sequence[str]) -> Graph:
+        """The part of the graph that these values need, with them as its outputs."""
+        needed, nodes = set(names), []
+        for node in reversed(self.nodes):
+            if not needed.isdisjoint(node.outputs):
+                needed.update(node.reads)
+                nodes.append(node)
+        constants = {name: weight for name, weight in self.constants.items() if name in needed}
+        return replace(self, outputs=tuple(map(Port, names)), nodes=tuple(reversed(nodes)), constants=constants)
 
     def renamed(self, names: Mapping[str, str]) -> Graph:
         def ports(old: tuple[Port, ...]) -> tuple[Port, ...]:

@@ -1,7 +1,10 @@
-"""The record of one rewrite, which is all that the rules and the checker exchange."""
+"""What the rules and the checker exchange: the record of a rewrite, and what was found of it."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
 
+from graphcert.graph.dtypes import Array
 from graphcert.graph.ir import Graph
 
 
@@ -17,3 +20,22 @@ class Window:
     node: str
     before: Graph
     after: Graph
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """`how` says in words what was shown, or for `unchecked` why nothing was. `sizes` are those of the trials."""
+
+    kind: Literal["proved", "tested", "unchecked"]
+    how: str
+    trials: int = 0
+    sizes: tuple[Mapping[str, int], ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Finding:
+    """A way in which `after` may not replace `before`, with the inputs that show it."""
+
+    kind: Literal["interface", "failure", "shape", "value", "overflow", "accuracy"]
+    message: str
+    inputs: Mapping[str, Array] = field(default_factory=dict)

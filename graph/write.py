@@ -24,7 +24,7 @@ _ALIGNMENT = 4096
 
 def to_proto(model: Model, store: Store = lambda tensor: None) -> onnx.ModelProto:
     """`store` may move each initializer's data elsewhere."""
-    proto = onnx.ModelProto.FromString(model.source)
+    proto: onnx.ModelProto = onnx.ModelProto.FromString(model.source)
     _fill_graph(proto.graph, model.graph, store)
     return proto
 
@@ -95,7 +95,7 @@ def fill_node(proto: onnx.NodeProto, node: Node, store: Store = lambda tensor: N
         if isinstance(value, Graph):
             _fill_graph(proto.attribute.add(name=name, type=onnx.AttributeProto.GRAPH).g, value, store)
         elif value == ():
-            proto.attribute.add(name=name, type=int(found.attributes[name].type) if found else empty[name])
+            proto.attribute.add(name=name, type=found.attributes[name].type.value if found else empty[name])
         else:
             proto.attribute.append(onnx.helper.make_attribute(name, _attribute(value, store)))
     return proto
@@ -114,7 +114,7 @@ def _attribute(value: Any, store: Store) -> Any:
 
 
 def value_info(port: Port) -> onnx.ValueInfoProto:
-    proto = onnx.ValueInfoProto.FromString(port.source)
+    proto: onnx.ValueInfoProto = onnx.ValueInfoProto.FromString(port.source)
     proto.name = port.name
     if not port.source and isinstance(port.type, TensorType) and port.type.dtype is not None:
         shape = None if port.type.shape is None else [d if isinstance(d, int) else str(d) for d in port.type.shape]

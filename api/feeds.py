@@ -1,0 +1,101 @@
+"""Users' input arrays: reading them, and holding them to a graph's inputs."""
+
+import os
+import zipfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from graphcert.graph import dims, dtypes
+from graphcert.graph.domain import Domain
+from graphcert.graph.dtypes import Array, DType
+from graphcert.graph.errors import InputError
+from graphcert.graph.files import replacing
+from graphcert.graph.ir import Graph, Port
+from graphcert.graph.types import TensorType
+
+Feeds: TypeAlias = Mapping[str, Any] | str | os.PathLike[str]
+"""Arrays by input name, or the path of an .npz file of them."""
+
+
+def read_arrays(path: Path) -> dict[str, Array]:
+    try:
+        with np.lib.npyio.NpzFile(path.open("rb"), own_fid=True, allow_pickle=False) as archive:
+            return {name: np.asarray(archive[name]) for name in archive.files}
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror or error}") from None
+    except (zipfile.BadZipFile, zlib.error, EOFError):
+        raise InputError(f"{path} is not an .npz file, or is truncated; save it with numpy.savez") from None
+    except (ValueError, MemoryError) as error:
+        raise InputError(f"cannot read {path}: {error}") from None
+
+
+def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
+    # Not `numpy.savez`, which takes the names as keywords and so cannot store an output called `file`.
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, _storable(array), allow_pickle=False)
+
+
+def _storable(array: Array) -> Array:
+    """The format has no bfloat16 or narrower types. They are widened, and are narrowed again when read as inputs."""
+    if array.dtype.isbuiltin == 1:
+        return array
+    return array.astype(np.float32 if dtypes.is_float(array.dtype) else np.int8)
+
+
+def fitted(graph: Graph, feeds: Feeds, domain: Domain) -> tuple[dict[str, Any], dict[str, int]]:
+    """The arrays in the graph's own types, and the size of each symbolic dim."""
+    given = feeds if isinstance(feeds, Mapping) else read_arrays(Path(feeds))
+    names = [port.name for port in graph.inputs]
+    for name in given:
+        if name not in names:
+            raise InputError(f"the model has no input {name!r}; it takes {', '.join(map(repr, names)) or 'none'}")
+    arrays: dict[str, Any] = {}
+    sizes: dict[str, int] = {}
+    for port in graph.inputs:
+        if port.name in given:
+            arrays[port.name] = _fitted(port, given[port.name], sizes)
+        elif port.name not in graph.defaults:
+            raise InputError(f"the input {port.name!r} is missing")
+    for name, (low, high) in domain.dims.items():
+        if not low <= sizes.get(name, low) <= high:
+            raise InputError(f"the inputs have {name}={sizes[name]}, outside the model's range {low}:{high}")
+    return arrays, sizes
+
+
+def _fitted(port: Port, value: Any, sizes: dict[str, int]) -> Array | list[Array]:
+    type_ = port.type
+    if not isinstance(type_, TensorType) or type_.dtype is None:
+        return list(map(np.asarray, value)) if isinstance(value, list | tuple) else np.asarray(value)
+    array = _converted(port.name, np.asarray(value), type_.dtype)
+    if type_.shape is None:
+        return array
+    fits = len(type_.shape) == array.ndim
+    for dim, size in zip(type_.shape, array.shape):
+        (name,) = [s.name for s in dims.symbols(dim)] or [None]
+        if fits and name is not None and sizes.setdefault(name, size) != size:
+            raise InputError(f"the input {port.name!r} has {name}={size}, but another axis has {name}={sizes[name]}")
+        fits &= name is not None or dim == size
+    if not fits:
+        raise InputError(f"the input {port.name!r} has the shape {list(array.shape)}, but the model takes {type_}")
+    return array
+
+
+def _converted(name: str, array: Array, dtype: DType) -> Array:
+    """NumPy's defaults are float64 and, on some systems, int32. Another width is taken if the values fit."""
+    if array.dtype == dtype:
+        return array
+    same_kind = any(kind(array.dtype) and kind(dtype) for kind in (dtypes.is_float, dtypes.is_integer))
+    if not same_kind:
+        raise InputError(f"the input {name!r} is {array.dtype}, but the model takes {dtype}")
+    with np.errstate(all="ignore"):
+        converted = array.astype(dtype)
+    kept = np.isfinite(converted) == np.isfinite(array) if dtypes.is_float(dtype) else converted == array
+    if not kept.all():
+        raise InputError(f"the input {name!r} is {array.dtype}, with values that do not fit the model's {dtype}")
+    return converted

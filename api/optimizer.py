@@ -1,0 +1,132 @@
+"""`optimize`: the rules and the checker, brought together."""
+
+import hashlib
+import os
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+import onnx
+
+from graphcert import certificate
+from graphcert.certificate import Certificate
+from graphcert.feeds import Feeds, fitted
+from graphcert.graph import dims as sizes
+from graphcert.graph.domain import input_symbols
+from graphcert.graph.errors import ModelError
+from graphcert.graph.ir import Graph, Model, Port
+from graphcert.graph.read import Source, read_model
+from graphcert.graph.types import TensorType, Type
+from graphcert.graph.write import to_proto, write_model
+from graphcert.ops.analysis import Analyzer
+from graphcert.ops.empty import with_sizes_that_run
+from graphcert.passes import catalog
+from graphcert.passes.manager import PassManager
+from graphcert.passes.rule import Pass, Rule
+from graphcert.session import checked_seed
+from graphcert.stamp import DimBounds, ValueBounds, stamped, stated_domain
+from graphcert.verify.checker import Checker
+from graphcert.verify.evaluation import Trial
+
+
+@dataclass(frozen=True)
+class Optimized:
+    certificate: Certificate
+    _result: Model = field(repr=False)
+
+    @cached_property
+    def model(self) -> onnx.ModelProto:
+        return to_proto(self._result)
+
+
+def optimize(
+    model: Source,
+    output: str | os.PathLike[str] | None = None,
+    *,
+    dims: DimBounds | None = None,
+    ranges: ValueBounds | None = None,
+    inputs: Sequence[Feeds] | Feeds = (),
+    passes: Collection[str] | None = None,
+    skip: Collection[str] = (),
+    enable: Collection[str] = (),
+    rules: Sequence[Rule] = (),
+    seed: int = 0,
+    progress: Callable[[str], None] = lambda step: None,
+) -> Optimized:
+    """Rewrite a model, checking every rewrite and every pass. With `output`, also write it there, atomically.
+
+    `dims` fixes or bounds symbolic dims, and the result then holds for those sizes only. `ranges` bounds the values of
+    generated inputs, and `inputs` adds samples to them. `passes`, `skip` and `enable` take names of passes or rules,
+    and `rules` adds your own. A pass that fails its check is rolled back, and listed in the certificate's `rejected`.
+    """
+    chosen = catalog.select(passes, skip, enable, rules)
+    progress("reading the model")
+    source, digest = read_model(model), _sha256(model)
+    domain = stated_domain(source, dims, ranges)
+    analyzer = Analyzer()
+    original = graph = with_sizes_that_run(source.graph, domain, analyzer)
+    failure = analyzer.analyze(original.computing([port.name for port in original.outputs])).failure
+    if failure:
+        raise ModelError(f"the model runs at no size{' within the given dims' * bool(domain.dims)}: {failure}")
+    given = [inputs] if isinstance(inputs, Mapping | str | os.PathLike) else inputs
+    samples = [Trial(*fitted(original, feeds, domain), checked_seed(seed), sample=True) for feeds in given]
+    checker = Checker(original, analyzer, domain, samples, checked_seed(seed), progress)
+    manager = PassManager(source.opset, analyzer, checker, progress)
+    graph = manager.run(graph, chosen)
+    whole_graph = checker.evidence
+    types = analyzer.analyze(graph).types
+    result = stamped(replace(source, graph=_annotated(graph, types)), domain)
+    progress("writing the model")
+    written = write_model(result, Path(output)) if output is not None else _sha256(to_proto(result))
+    record = manager.record
+    found = Certificate(
+        nodes_before=original.node_count,
+        nodes_after=graph.node_count,
+        sha256_before=digest,
+        sha256_after=written,
+        seed=seed,
+        dims=certificate.assumed_dims(original, domain),
+        ranges=domain.ranges,
+        rewrites=certificate.grouped(record.applied),
+        rejected=tuple(record.rejected),
+        declined=certificate.declined(record),
+        whole_graph=whole_graph,
+        not_run=checker.not_run,
+        output_shapes=certificate.output_shapes(graph, types),
+        warnings=tuple(dict.fromkeys(checker.warnings)),
+    )
+    return Optimized(found, result)
+
+
+def list_passes() -> tuple[Pass, ...]:
+    """The built-in passes in the order that they run, each with its `name`, `summary` and `rules`."""
+    return catalog.built_in()
+
+
+def _sha256(model: Source) -> str:
+    if isinstance(model, onnx.ModelProto):
+        return hashlib.sha256(model.SerializeToString(deterministic=True)).hexdigest()
+    with open(model, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _annotated(graph: Graph, types: Mapping[str, Type]) -> Graph:
+    """With `value_info` that is derived. The file's own is kept only for values of which nothing can be derived."""
+    stated = {port.name: port for port in graph.annotations}
+    outputs, own = {port.name for port in graph.outputs}, set(input_symbols(graph))
+    ports = []
+    for name in (name for name in graph.producers if name not in outputs):
+        type_ = types[name]
+        if isinstance(type_, TensorType) and type_.shape is not None and own.issuperset(sizes.symbols(*type_.shape)):
+            ports.append(Port(name, type_))
+        elif name in stated and isinstance(type_, TensorType) and type_.shape is None:
+            ports.append(stated[name])
+
+    def without_stale(body: Graph) -> Graph:
+        kept = tuple(
+            port for port in body.annotations if port.name in body.producers and body.producers[port.name].domain
+        )
+        return replace(body, nodes=tuple(node.map_subgraphs(without_stale) for node in body.nodes), annotations=kept)
+
+    return replace(without_stale(graph), annotations=tuple(ports))

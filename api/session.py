@@ -1,0 +1,49 @@
+"""Running a model."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from graphcert.feeds import Feeds, fitted
+from graphcert.graph.errors import InputError
+from graphcert.graph.read import Source, read_model
+from graphcert.interp.interpreter import Interpreter, Run
+from graphcert.interp.values import Mode, hold
+from graphcert.stamp import stamped_domain
+
+
+class Session:
+    """Runs a model in strict mode: every node's output is rounded to its declared type, so fp16 overflows show.
+
+    The same `seed` gives the same draws from random ops.
+    """
+
+    def __init__(self, model: Source, device: str = "cpu", *, seed: int = 0) -> None:
+        if device != "cpu":
+            raise InputError(f"there is no device {device!r}; this version runs on 'cpu'")
+        read = read_model(model)
+        self._graph = read.graph
+        self._domain = stamped_domain(read)
+        self._seed = checked_seed(seed)
+        self._interpreter = Interpreter(Mode.STRICT)
+
+    @property
+    def output_names(self) -> list[str]:
+        return [port.name for port in self._graph.outputs]
+
+    def run(self, output_names: Sequence[str] | None, input_feed: Feeds) -> list[Any]:
+        """The named outputs, or all of them: arrays, and lists of arrays for sequences."""
+        names = self.output_names
+        for name in output_names or ():
+            if name not in names:
+                raise InputError(f"the model has no output {name!r}; it has {', '.join(map(repr, names))}")
+        arrays, _ = fitted(self._graph, input_feed, self._domain)
+        feeds = {name: tuple(map(hold, x)) if isinstance(x, list) else hold(x) for name, x in arrays.items()}
+        values = dict(zip(names, self._interpreter.run(self._graph, feeds, Run(self._seed))))
+        wanted = [values[name] for name in output_names or names]
+        return [[x.declared() for x in value] if isinstance(value, tuple) else value.declared() for value in wanted]
+
+
+def checked_seed(seed: int) -> int:
+    if seed < 0:
+        raise InputError(f"the seed must be 0 or more, not {seed}")
+    return seed

@@ -1,0 +1,101 @@
+"""What people see: summaries, and progress on a terminal."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from rich.console import Console
+from rich.text import Text
+
+if TYPE_CHECKING:
+    from graphcert.certificate import Certificate
+    from graphcert.passes.rule import Pass
+
+_QUIET_SECONDS = 10
+_LISTED = 5
+
+
+def printable(text: str) -> str:
+    """Names come from files, so a control character is shown, not sent to the terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def say(lines: Iterable[str], *, error: bool = False) -> None:
+    console = Console(stderr=error, soft_wrap=True)
+    for line in lines:
+        console.print(Text(printable(line)))
+
+
+@contextmanager
+def progress() -> Iterator[Callable[[str], None]]:
+    """A spinner on a terminal. In a log, a line now and then once the work has turned out to be long."""
+    from numba.core import event
+
+    console = Console(stderr=True)
+    last = time.monotonic()
+
+    class Compiling(event.Listener):  # type: ignore[misc]
+        told = False
+
+        def on_start(self, _: object) -> None:
+            if not self.told:
+                self.told = True
+                say(["compiling the interpreter; this happens once after installing"], error=True)
+
+        def on_end(self, _: object) -> None:
+            pass
+
+    def log(step: str) -> None:
+        nonlocal last
+        if time.monotonic() - last > _QUIET_SECONDS:
+            last = time.monotonic()
+            say([step], error=True)
+
+    with event.install_listener("numba:compile", Compiling()):
+        if console.is_terminal:
+            with console.status("starting") as status:
+                yield lambda step: status.update(Text(printable(step)))
+        else:
+            yield log
+
+
+def columns(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows)]
+    return ["  " + "  ".join(cell.ljust(width) for cell, width in zip(row, widths)).rstrip() for row in rows]
+
+
+def sizes_text(sizes: Mapping[str, int]) -> str:
+    return ", ".join(f"{name}={size}" for name, size in sizes.items())
+
+
+def certificate_lines(certificate: "Certificate") -> Iterator[str]:
+    yield f"{certificate.nodes_before:,} -> {certificate.nodes_after:,} nodes"
+    rows = [
+        (r.pass_name, r.rule, f"{r.count:5}", r.evidence + (f" ({r.trials}+ trials each)" if r.trials else ""))
+        for r in sorted(certificate.rewrites, key=lambda r: r.pass_name)
+    ]
+    yield from columns(rows)
+    whole = certificate.whole_graph
+    if whole.kind == "tested":
+        at = "; ".join(filter(None, map(sizes_text, whole.sizes)))
+        part = "the part of the graph that can be run" if certificate.not_run else "whole graph"
+        yield f"{part}: {whole.trials} trials before and after each pass" + (f", at {at}" if at else "")
+    for node, reason in list(certificate.not_run.items())[:_LISTED]:
+        yield f"not run: {node!r} and what depends on it: {reason}"
+    if len(certificate.not_run) > _LISTED:
+        yield f"not run: {len(certificate.not_run) - _LISTED} more nodes"
+    for skipped in certificate.declined:
+        yield f"not applied: {skipped.rule} at {skipped.count} nodes, since it could not be checked: {skipped.how}"
+    for found in certificate.rejected:
+        where = f" at {found.node!r}" if found.node else ""
+        yield f"rolled back: pass {found.pass_name}, {', '.join(found.rules)}{where}: {found.message}"
+    yield from (f"warning: {warning}" for warning in certificate.warnings)
+
+
+def pass_lines(passes: Sequence["Pass"]) -> Iterator[str]:
+    for found in passes:
+        yield f"{found.name}: {found.summary}"
+        yield from columns(
+            [(rule.name, rule.summary + " (off by default)" * (not rule.default)) for rule in found.rules]
+        )

@@ -1,0 +1,47 @@
+"""The sizes and values that a model is promised to see."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from graphcert.graph import dims
+from graphcert.graph.dims import MAX_DIM, Dim, Symbol
+from graphcert.graph.errors import InputError
+from graphcert.graph.ir import Graph
+from graphcert.graph.types import dims_of, specialized
+
+
+@dataclass(frozen=True)
+class Domain:
+    """Inclusive bounds on symbolic dims, and on inputs' values. A dim that is not listed is 1 or more."""
+
+    dims: Mapping[str, tuple[int, int]] = field(default_factory=dict)
+    ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+
+    def sizes(self, name: str) -> tuple[int, int]:
+        return self.dims.get(name, (1, MAX_DIM))
+
+    def check_against(self, graph: Graph) -> None:
+        for kind, given, known in (
+            ("symbolic dim", self.dims, [s.name for s in input_symbols(graph)]),
+            ("input", self.ranges, [port.name for port in graph.inputs]),
+        ):
+            for name, (low, high) in given.items():
+                if name not in known:
+                    raise InputError(
+                        f"the model has no {kind} {name!r}; it has {', '.join(map(repr, known)) or 'none'}"
+                    )
+                if not low <= high:
+                    raise InputError(f"the range {low}:{high} of {name!r} is empty")
+        for name, (low, high) in self.dims.items():
+            if low < 0 or high > MAX_DIM:
+                raise InputError(f"the dim {name!r} must lie between 0 and {MAX_DIM}")
+
+
+def input_symbols(graph: Graph) -> tuple[Symbol, ...]:
+    return dims.symbols(*(dim for port in graph.inputs for dim in dims_of(port.type)))
+
+
+def with_sizes(graph: Graph, bounds: Mapping[str, tuple[int, int]]) -> Graph:
+    """The graph with these ranges on its inputs' symbols. What is written to a file does not change."""
+    values: dict[str, Dim] = {name: dims.symbol(name, *ends) for name, ends in bounds.items()}
+    return replace(graph, inputs=tuple(replace(port, type=specialized(port.type, values)) for port in graph.inputs))

@@ -1,0 +1,45 @@
+"""The built-in passes. Each is one module of `rules`, and has that module's rules in the order that they stand."""
+
+import inspect
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from functools import cache
+from importlib import import_module
+
+from graphcert.graph.errors import InputError
+from graphcert.passes.rule import Pass, Rule
+
+_ORDER = ("cleanup", "fold", "shapes", "products", "precision")
+
+
+@cache
+def built_in() -> tuple[Pass, ...]:
+    modules = {name: import_module(f"graphcert.passes.rules.{name}") for name in _ORDER}
+    return tuple(
+        Pass(name, inspect.getdoc(module) or "", tuple(r for r in vars(module).values() if isinstance(r, Rule)))
+        for name, module in modules.items()
+    )
+
+
+def select(
+    only: Collection[str] | None, skip: Collection[str], enable: Collection[str], own: Sequence[Rule]
+) -> list[Pass]:
+    """Each name is that of a pass or of a rule. The user's own rules form a last pass, `custom`."""
+    passes = [*built_in(), *([Pass("custom", "", tuple(own))] if own else [])]
+    names = [name for found in passes for name in (found.name, *(rule.name for rule in found.rules))]
+    for name in (*(only or ()), *skip, *enable):
+        if name not in names:
+            raise InputError(f"there is no pass or rule {name!r}; `graphcert passes` lists them")
+    for rule in own:
+        if names.count(rule.name) > 1:
+            raise InputError(f"the name of the rule {rule.name!r} is taken")
+
+    def wanted(found: Pass, rule: Rule) -> bool:
+        if found.name in skip or rule.name in skip:
+            return False
+        if rule.name in enable or found.name in enable or rule.name in (only or ()):
+            return True
+        return rule.default and (only is None or found.name in only or found.name == "custom")
+
+    chosen = (replace(found, rules=tuple(rule for rule in found.rules if wanted(found, rule))) for found in passes)
+    return [found for found in chosen if found.rules]

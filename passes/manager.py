@@ -1,0 +1,115 @@
+"""Running passes until nothing changes, with every window and every pass checked."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from graphcert.graph.ir import Graph, Names
+from graphcert.graph.window import Evidence, Finding, Window
+from graphcert.interp.interpreter import Interpreter
+from graphcert.interp.values import Mode
+from graphcert.ops.analysis import Analyzer
+from graphcert.passes.rule import Pass
+from graphcert.passes.scope import Workshop
+from graphcert.passes.sweep import RuleError, Sweep
+
+_MAX_ROUNDS = 50
+
+
+class Check(Protocol):
+    def window(self, window: Window) -> Evidence | Finding: ...
+
+    def graphs(self, before: Graph, after: Graph) -> Finding | None: ...
+
+
+@dataclass(frozen=True)
+class Rejection:
+    """A pass that was rolled back. `node` is empty where only the whole graph showed the fault."""
+
+    pass_name: str
+    rules: tuple[str, ...]
+    node: str
+    kind: str
+    message: str
+
+
+@dataclass
+class Record:
+    """`applied` holds the evidence for each rewrite by pass and rule; `declined`, what could not be checked."""
+
+    applied: dict[tuple[str, str], list[Evidence]] = field(default_factory=dict)
+    declined: dict[tuple[str, str], dict[str, Evidence]] = field(default_factory=dict)
+    rejected: list[Rejection] = field(default_factory=list)
+
+
+class _WrongWindow(Exception):
+    def __init__(self, window: Window, finding: Finding) -> None:
+        self.window = window
+        self.finding = finding
+
+
+class PassManager:
+    """A pass that fails its check is rolled back, and goes on without the rules at fault."""
+
+    def __init__(self, opset: int, analyzer: Analyzer, check: Check, progress: Callable[[str], None]) -> None:
+        self.record = Record()
+        self._opset = opset
+        self._analyzer = analyzer
+        self._interpreters = {mode: Interpreter(mode) for mode in (Mode.STRICT, Mode.EXACT)}
+        self._check = check
+        self._progress = progress
+        self._banned: set[str] = set()
+
+    def run(self, graph: Graph, passes: Sequence[Pass]) -> Graph:
+        settled = 0
+        for turn in range(_MAX_ROUNDS * len(passes)):
+            current = passes[turn % len(passes)]
+            self._progress(f"{current.name}, round {turn // len(passes) + 1}: {graph.node_count:,} nodes")
+            result = self.once(graph, current)
+            settled, graph = settled + 1 if result is graph else 0, result
+            if settled == len(passes):
+                break
+        return graph
+
+    def once(self, graph: Graph, current: Pass) -> Graph:
+        while True:
+            outcome = self._attempt(graph, current)
+            if isinstance(outcome, Graph):
+                return outcome
+            self.record.rejected.append(outcome)
+            self._banned.update(outcome.rules)
+
+    def _attempt(self, graph: Graph, current: Pass) -> Graph | Rejection:
+        applied: list[tuple[str, Evidence]] = []
+        declined: list[tuple[Window, Evidence]] = []
+
+        def admit(window: Window) -> bool:
+            found = self._check.window(window)
+            if isinstance(found, Finding):
+                raise _WrongWindow(window, found)
+            if found.kind == "unchecked":
+                declined.append((window, found))
+                return False
+            applied.append((window.rule, found))
+            return True
+
+        workshop = Workshop(self._opset, Names.of(graph), self._analyzer, self._interpreters)
+        try:
+            result = Sweep([rule for rule in current.rules if rule.name not in self._banned], workshop, admit).over(
+                graph
+            )
+        except RuleError as error:
+            return Rejection(current.name, (error.rule,), error.node, "crash", str(error))
+        except _WrongWindow as wrong:
+            window, found = wrong.window, wrong.finding
+            return Rejection(current.name, (window.rule,), window.node, found.kind, found.message)
+        if result is not graph:
+            finding = self._check.graphs(graph, result)
+            if finding:
+                rules = tuple(dict.fromkeys(name for name, _ in applied))
+                return Rejection(current.name, rules, "", finding.kind, finding.message)
+        for name, evidence in applied:
+            self.record.applied.setdefault((current.name, name), []).append(evidence)
+        for window, evidence in declined:
+            self.record.declined.setdefault((current.name, window.rule), {})[window.node] = evidence
+        return result

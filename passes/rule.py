@@ -1,0 +1,114 @@
+"""Rules, and the patterns that say where they apply."""
+
+import ast
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from graphcert.graph.dtypes import Array
+from graphcert.passes.value import Unknown, Value
+
+Replacement: TypeAlias = Value | Array | Sequence[Value | Array | None] | None
+Bindings: TypeAlias = dict[str, Value]
+
+COMMUTATIVE = frozenset({"Add", "Mul", "And", "Or", "Xor", "Equal", "Max", "Min"})
+
+
+@dataclass(frozen=True)
+class Rule:
+    """`ops` are those that its pattern can end in; None for any."""
+
+    name: str
+    summary: str
+    example: str
+    opset: int
+    default: bool
+    ops: frozenset[str] | None
+    pattern: ast.expr
+    function: Callable[..., Replacement]
+    parameters: tuple[str, ...]
+
+    def apply(self, root: Value) -> Replacement:
+        for bindings in _match(self.pattern, root, {"root": root}):
+            try:
+                result = self.function(**{name: bindings[name] for name in self.parameters if name in bindings})
+            except Unknown:
+                continue
+            if result is not None:
+                return result
+        return None
+
+
+@dataclass(frozen=True)
+class Pass:
+    name: str
+    summary: str
+    rules: tuple[Rule, ...]
+
+
+def rule(
+    pattern: str, *, example: str = "", opset: int = 18, default: bool = True
+) -> Callable[[Callable[..., Replacement]], Rule]:
+    """Make a rule of a function that returns what may replace the matched value, or None to leave it.
+
+    The pattern is an expression such as `Div(Mul(x, x) | Pow(x, 2), n)`. A name binds a value, and is passed to the
+    parameter of that name; so is `root`, the whole match. `_` is any value, a number is a constant whose elements all
+    equal it, `a | b` is either, `(m := Mul(a, b))` names an inner value, and a last `...` stands for any further
+    operands. Commutative ops match both ways round. To replace a node of several outputs, return a list.
+
+    `example` is a graph in ONNX text, at `opset`, on which the rule fires. A rule with `default=False` runs only when
+    it is enabled by name.
+    """
+    tree = ast.parse(pattern, mode="eval").body
+
+    def make(function: Callable[..., Replacement]) -> Rule:
+        summary = " ".join((inspect.getdoc(function) or "").split("\n\n")[0].split())
+        parameters = tuple(inspect.signature(function).parameters)
+        return Rule(function.__name__, summary, example, opset, default, _root_ops(tree), tree, function, parameters)
+
+    return make
+
+
+def _root_ops(tree: ast.expr) -> frozenset[str] | None:
+    match tree:
+        case ast.Call(func=ast.Name(id=op)):
+            return frozenset({op})
+        case ast.BinOp(left, ast.BitOr(), right):
+            first, second = _root_ops(left), _root_ops(right)
+            return None if first is None or second is None else first | second
+        case ast.Name():
+            return None
+    raise ValueError(f"a pattern must end in an op or a name, not {ast.unparse(tree)!r}")
+
+
+def _match(tree: ast.expr, value: Value, bound: Bindings) -> Iterator[Bindings]:
+    match tree:
+        case ast.Name(id=name):
+            if name == "_" or bound.get(name, value) == value:
+                yield bound if name == "_" else {**bound, name: value}
+        case ast.Call(func=ast.Name(id=op), args=patterns):
+            if value.op == op:
+                args = value.args
+                if patterns and isinstance(patterns[-1], ast.Constant) and patterns[-1].value is ...:
+                    patterns, args = patterns[:-1], args[: len(patterns) - 1]
+                if len(args) == len(patterns):
+                    yield from _match_all(patterns, args, bound)
+                    if op in COMMUTATIVE and len(args) == 2:
+                        yield from _match_all(patterns, args[::-1], bound)
+        case ast.BinOp(left, ast.BitOr(), right):
+            yield from _match(left, value, bound)
+            yield from _match(right, value, bound)
+        case ast.NamedExpr(target, inner):
+            yield from _match_all([target, inner], [value, value], bound)
+        case _:
+            if value.is_all(ast.literal_eval(tree)):
+                yield bound
+
+
+def _match_all(patterns: Sequence[ast.expr], values: Sequence[Value], bound: Bindings) -> Iterator[Bindings]:
+    if not patterns:
+        yield bound
+        return
+    for found in _match(patterns[0], values[0], bound):
+        yield from _match_all(patterns[1:], values[1:], found)

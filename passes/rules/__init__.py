@@ -1,0 +1,1 @@
+"""The built-in rules. Each module is a pass."""

@@ -1,0 +1,69 @@
+"""Compute ahead of time what depends on no input."""
+
+import numpy as np
+
+from graphcert.graph import dims, dtypes
+from graphcert.graph.errors import RunError, UnsupportedError
+from graphcert.interp.interpreter import Run
+from graphcert.interp.values import Held, Mode, hold_weight
+from graphcert.ops.registry import is_pure
+from graphcert.passes.rule import Replacement, rule
+from graphcert.passes.value import Value
+
+MAX_GROWTH = 256 << 10
+"""Bytes by which one fold may grow the file."""
+
+_MAX_TRIPS = 1_000
+_MAX_WORK = 1 << 31
+
+
+@rule(
+    "_",
+    example="(float[N,2] x) => (float[N,2] y) <float[2] a = {1, 4}> { r = Sqrt(a) y = Mul(x, r) }",
+)
+def fold_constants(root: Value) -> Replacement:
+    """A node of constants becomes its result. Random ops, quantization and overridable defaults stay."""
+    scope, node = root.scope, root.node
+    weights = [scope.weight(name) for name in node.reads]
+    if not all(weights) or node.op in ("Constant", "QuantizeLinear", "DequantizeLinear") or not is_pure(node):
+        return None
+    operands = [hold_weight(weight) for weight in weights if weight]
+    freed = {name for name in node.reads if scope.uses[name] == node.reads.count(name) and name not in scope.outer}
+    room = MAX_GROWTH + sum(Value(scope, name).array.nbytes for name in freed)
+    sizes = [dims.product(y.type.shape or ()) * y.dtype.itemsize for y in root.outputs]
+    if dims.at_most(sum(sizes), room) is False:
+        return None
+
+    def results(mode: Mode) -> list[Held]:
+        run = Run(max_elements=room, max_trips=_MAX_TRIPS, max_work=_MAX_WORK)
+        return [x for x in scope.workshop.interpreters[mode].step(node, operands, run) if isinstance(x, Held)]
+
+    try:
+        strict = results(Mode.STRICT)
+        if len(strict) < len(root.outputs) or not all(map(_faithful, strict, results(Mode.EXACT))):
+            return None
+    except (RunError, UnsupportedError):
+        return None
+    arrays = [x.declared() for x in strict]
+    return arrays if sum(array.nbytes for array in arrays) <= room else None
+
+
+def _faithful(strict: Held, exact: Held) -> bool:
+    """A runtime that computes more widely would not overflow, or round to another integer; a fold must not fix that."""
+    if not dtypes.is_float(strict.dtype):
+        return np.array_equal(strict.array, exact.array)
+    return strict.array is exact.array or np.array_equal(np.isfinite(strict.array), np.isfinite(exact.array))
+
+
+@rule(
+    "If(condition)",
+    example="""(float[N,4] x) => (float[N,4] y) <bool c = {1}> { y = If(c) <
+        then_branch = a () => (float[N,4] p) { p = Abs(x) }, else_branch = b () => (float[N,4] q) { q = Neg(x) }> }""",
+)
+def known_branch(root: Value, condition: Value) -> Replacement:
+    """An If whose condition is known becomes the branch that it takes."""
+    if condition.dims not in ((0,), (1,)):
+        return None
+    branch = root.node.attrs["then_branch" if condition.dims == (1,) else "else_branch"]
+    root.scope.draft_graph(branch)
+    return [Value(root.scope, port.name) for port, name in zip(branch.outputs, root.node.outputs) if name]

@@ -1,0 +1,150 @@
+"""The working copy of one graph during a sweep: what is defined so far, who uses it, and a rule's drafts."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from graphcert.graph.dims import Expr
+from graphcert.graph.ir import Graph, Names, Node, Weight
+from graphcert.graph.types import TensorType, Type
+from graphcert.interp.interpreter import Interpreter
+from graphcert.interp.values import Mode
+from graphcert.ops.analysis import Analyzer, entry_types
+from graphcert.ops.registry import is_pure
+from graphcert.ops.standard.creation import constant_node
+
+DRAFT = "\0"
+"""Starts the name of a value that a rule has built, until the rewrite is made."""
+
+_SYMMETRIC = frozenset({"Add", "Mul", "And", "Or", "Xor", "Equal"})
+
+
+@dataclass(frozen=True)
+class Workshop:
+    """What all sweeps over one model share."""
+
+    opset: int
+    names: Names
+    analyzer: Analyzer
+    interpreters: Mapping[Mode, Interpreter]
+
+
+class Scope:
+    """Nodes enter in order. `producers` holds only those that have entered and still live, and the drafts."""
+
+    def __init__(
+        self, graph: Graph, workshop: Workshop, given: Mapping[str, Type] | None, outer: Mapping[str, Weight]
+    ) -> None:
+        self.workshop = workshop
+        self.opset = workshop.opset
+        self.types = entry_types(graph, given)
+        self.constants = {**outer, **graph.constants}
+        self.outer = outer
+        self.producers: dict[str, Node] = {}
+        self.nodes: dict[Node, None] = {}
+        self.uses = Counter(name for node in graph.nodes for name in node.reads)
+        self.uses.update(port.name for port in graph.outputs)
+        self.seen: set[Node] = set()
+        self.drafts: dict[Node, None] = {}
+        self.draft_constants: dict[str, Weight] = {}
+        self._entered = set(self.types)
+        self._indexed = 0
+        self._order = [name for name in self.types if name not in self.constants]
+        self._index: defaultdict[Hashable, list[str]] = defaultdict(list)
+        self._twins: dict[Hashable, Node] = {}
+        self._by_content: dict[bytes, str] | None = None
+
+    def weight(self, name: str) -> Weight | None:
+        found = self.constants.get(name) or self.draft_constants.get(name)
+        node = None if found else self.producers.get(name)
+        if node is None or node.kind != "Constant" or "sparse_value" in node.attrs:
+            return found
+        self.seen.add(node)
+        return node.attrs.get("value") or Weight(constant_node(**node.attrs).params)
+
+    def first_with_content(self, weight: Weight) -> str | None:
+        """The first constant that equals `weight`."""
+        if self._by_content is None:
+            self._by_content = {found.digest: name for name, found in reversed(self.constants.items())}
+        return self._by_content.get(weight.digest)
+
+    def add_constant(self, name: str, weight: Weight) -> None:
+        self.constants[name] = weight
+        self.types[name] = weight.type
+        if self._by_content is not None:
+            self._by_content.setdefault(weight.digest, name)
+
+    def offer(self, node: Node) -> None:
+        """Make a node visible, so that rules can be tried on it."""
+        self.types.update(zip(node.outputs, self.workshop.analyzer.infer(node, self.types).outputs))
+        self.producers.update(dict.fromkeys(filter(None, node.outputs), node))
+
+    def keep(self, node: Node) -> None:
+        self.nodes[node] = None
+        self._order += filter(None, node.outputs)
+        self._twins[self._twin_key(node)] = node
+
+    def withdraw(self, node: Node) -> None:
+        for name in node.outputs:
+            self.producers.pop(name, None)
+
+    def release(self, names: Iterable[str]) -> None:
+        """Give up one use of each name, and remove the nodes that nothing uses any more."""
+        stack = list(names)
+        while stack:
+            name = stack.pop()
+            self.uses[name] -= 1
+            node = self.producers.get(name)
+            if node in self.nodes and not any(self.uses[output] for output in node.outputs):
+                del self.nodes[node]
+                self.withdraw(node)
+                stack += node.reads
+
+    def twin(self, node: Node) -> Node | None:
+        """An earlier node that computes the same."""
+        found = self._twins.get(self._twin_key(node))
+        return found if found in self.nodes and is_pure(node) else None
+
+    def _twin_key(self, node: Node) -> Hashable:
+        return node.form, frozenset(node.reads) if node.kind in _SYMMETRIC else node.reads
+
+    def earlier(self, key: Hashable) -> Iterator[str]:
+        """Live values, oldest first: those of a TensorType that has elements, or those with a symbolic dim."""
+        for name in self._order[self._indexed :]:
+            found = self.types[name]
+            if isinstance(found, TensorType) and found.shape is not None:
+                keys: set[Hashable] = {dim for dim in (*found.shape, *(found.elements or ())) if isinstance(dim, Expr)}
+                for entry in keys | {found} if found.elements else keys:
+                    self._index[entry].append(name)
+        self._indexed = len(self._order)
+        return (name for name in self._index[key] if name in self._entered or self.producers.get(name) in self.nodes)
+
+    def draft_constant(self, weight: Weight) -> str:
+        name = f"{DRAFT}c{len(self.draft_constants)}"
+        self.draft_constants[name] = weight
+        self.types[name] = weight.type
+        return name
+
+    def draft(self, op: str, inputs: tuple[str, ...], outputs: int, attrs: Mapping[str, Any]) -> Node:
+        node = Node(op, inputs, tuple(f"{DRAFT}{len(self.drafts)}.{i}" for i in range(outputs)), self.opset, attrs)
+        self.drafts[node] = None
+        self.offer(node)
+        return node
+
+    def draft_graph(self, graph: Graph) -> None:
+        """Draft a subgraph's nodes and constants under their own names."""
+        self.draft_constants.update(graph.constants)
+        self.types.update({name: weight.type for name, weight in graph.constants.items()})
+        for node in graph.nodes:
+            self.drafts[node] = None
+            self.offer(node)
+
+    def discard_drafts(self) -> None:
+        for node in self.drafts:
+            self.withdraw(node)
+        self.drafts.clear()
+        self.draft_constants.clear()
+        self.seen.clear()

@@ -1,0 +1,187 @@
+"""What a rule sees of a graph, and how it builds a replacement."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
+
+import numpy as np
+
+from graphcert.graph import dtypes
+from graphcert.graph.dims import Dim, Shape
+from graphcert.graph.dtypes import INT64, Array, DType
+from graphcert.graph.ir import Node, Weight, schema
+from graphcert.graph.types import UNKNOWN, TensorType
+
+if TYPE_CHECKING:
+    from graphcert.passes.scope import Scope
+
+
+class Unknown(Exception):
+    """A rule asked for something that is not known of a value. The rule then does not apply."""
+
+
+@dataclass(frozen=True)
+class Value:
+    """A value in the graph under rewrite.
+
+    `dtype`, `shape`, `array` and `dims` end the rule, with no rewrite, when they are not known. Each node that a rule
+    looks through with `args` becomes part of its window; all else is seen only by its type.
+    """
+
+    scope: Scope
+    name: str
+
+    @property
+    def type(self) -> TensorType:
+        found = self.scope.types[self.name]
+        return found if isinstance(found, TensorType) else UNKNOWN
+
+    @property
+    def dtype(self) -> DType:
+        if self.type.dtype is None:
+            raise Unknown
+        return self.type.dtype
+
+    @property
+    def shape(self) -> Shape:
+        if self.type.shape is None:
+            raise Unknown
+        return self.type.shape
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def is_constant(self) -> bool:
+        return self.scope.weight(self.name) is not None
+
+    @property
+    def array(self) -> Array:
+        weight = self.scope.weight(self.name)
+        if weight is None:
+            raise Unknown
+        return weight.array
+
+    @property
+    def dims(self) -> Shape:
+        """The elements of a small integer tensor, constant or computed from shapes."""
+        if self.type.elements is None or dtypes.is_float(self.dtype):
+            raise Unknown
+        return cast(Shape, self.type.elements)
+
+    @property
+    def node(self) -> Node:
+        if self.name not in self.scope.producers:
+            raise Unknown
+        return self.scope.producers[self.name]
+
+    @property
+    def op(self) -> str:
+        """The op that computes this value; empty for an input or a constant."""
+        node = self.scope.producers.get(self.name)
+        return node.kind if node else ""
+
+    @property
+    def args(self) -> list[Value]:
+        """The operands of the node that computes this value, without those left out."""
+        self.scope.seen.add(self.node)
+        return [Value(self.scope, name) for name in self.node.inputs if name]
+
+    @property
+    def outputs(self) -> list[Value]:
+        """All results of the node that computes this value, without those left out."""
+        return [Value(self.scope, name) for name in self.node.outputs if name]
+
+    @property
+    def uses(self) -> int:
+        return self.scope.uses[self.name]
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether it would still be needed if one of its uses went away."""
+        return self.uses > 1
+
+    def operand(self, name: str) -> Value | None:
+        """The node's input that the standard calls `name`, if it is given."""
+        slot = _input_slots(self.node.op, self.node.opset).get(name, len(self.node.inputs))
+        self.scope.seen.add(self.node)
+        return next((Value(self.scope, found) for found in self.node.inputs[slot : slot + 1] if found), None)
+
+    def attr(self, name: str) -> Any:
+        """An attribute or its default. In an opset where it has become an input, that input's constant elements."""
+        operand = self.operand(name)
+        if operand is None:
+            return self.node.attr(name)
+        return tuple(operand.array.tolist()) if operand.array.ndim else operand.array.item()
+
+    def is_all(self, number: float) -> bool:
+        """Whether this is a constant whose every element is exactly `number`."""
+        return self.is_constant and self.array.size > 0 and float(self.array.flat[0]) == number and _uniform(self.array)
+
+    def rebuilt(self, *operands: Operand, **attrs: Any) -> Value:
+        """The same op on other operands, with some attributes changed."""
+        return build(self.node.op, *operands, **{**self.node.attrs, **attrs})
+
+    def __add__(self, other: Operand) -> Value:
+        return build("Add", self, other)
+
+    def __sub__(self, other: Operand) -> Value:
+        return build("Sub", self, other)
+
+    def __mul__(self, other: Operand) -> Value:
+        return build("Mul", self, other)
+
+    def __truediv__(self, other: Operand) -> Value:
+        return build("Div", self, other)
+
+
+Operand: TypeAlias = Value | Array | Sequence[int] | float | None
+"""An array becomes a constant, a list an int64 vector, and a number a scalar of the first value's type."""
+
+
+def _uniform(array: Array) -> bool:
+    return bool((array == array.flat[0]).all())
+
+
+def _input_slots(op: str, opset: int) -> dict[str, int]:
+    found = schema(op, opset)
+    return {formal.name: slot for slot, formal in enumerate(found.inputs)} if found else {}
+
+
+def build(op: str, *operands: Operand, **attrs: Any) -> Value:
+    """A new node at the model's opset. A keyword such as `axes` becomes an input in the opsets where it is one."""
+    return build_many(op, 1, *operands, **attrs)[0]
+
+
+def build_many(op: str, outputs: int, *operands: Operand, **attrs: Any) -> list[Value]:
+    first = next(x for x in (*operands, *attrs.values()) if isinstance(x, Value))
+    scope, slots = first.scope, _input_slots(op, first.scope.opset)
+    placed = dict(enumerate(operands)) | {slots[name]: value for name, value in attrs.items() if name in slots}
+
+    def name_of(x: Operand) -> str:
+        if x is None or isinstance(x, Value):
+            return x.name if x else ""
+        dtype = x.dtype if isinstance(x, np.ndarray | np.generic) else INT64 if isinstance(x, Sequence) else first.dtype
+        return scope.draft_constant(Weight(np.asarray(x, dtype)))
+
+    inputs = [name_of(placed.get(slot)) for slot in range(max(placed, default=-1) + 1)]
+    while inputs and not inputs[-1]:
+        inputs.pop()
+    plain = {name: _attribute(value) for name, value in attrs.items() if name not in slots and value is not None}
+    return [Value(scope, name) for name in scope.draft(op, tuple(inputs), outputs, plain).outputs]
+
+
+def _attribute(value: Any) -> Any:
+    if isinstance(value, list | tuple | range):
+        return tuple(map(_attribute, value))
+    return Weight(value) if isinstance(value, np.ndarray) else value.item() if isinstance(value, np.generic) else value
+
+
+def integers(found: Sequence[Dim]) -> list[int]:
+    """The dims as plain integers. The rule does not apply if any is symbolic."""
+    if not all(isinstance(dim, int) for dim in found):
+        raise Unknown
+    return cast(list[int], list(found))

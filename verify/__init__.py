@@ -1,0 +1,1 @@
+"""The checker: inputs, the judge, and proofs. It shares no code with the rules."""

@@ -1,0 +1,181 @@
+"""Running graphs node by node, with results keyed by content, so that only what changed is computed again."""
+
+from __future__ import annotations
+
+import hashlib
+from collections import OrderedDict
+from collections.abc import Callable, Collection, Hashable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from weakref import WeakKeyDictionary
+
+from graphcert.graph.dtypes import Array
+from graphcert.graph.errors import UnsupportedError
+from graphcert.graph.ir import Graph, Node, Port, Weight, content_digest
+from graphcert.graph.limits import MAX_ELEMENTS, MAX_TRIPS
+from graphcert.interp.interpreter import Interpreter, Run
+from graphcert.interp.values import Held, Mode, Value, hold, hold_weight, tensors
+from graphcert.ops.registry import is_pure
+
+_STORE_BYTES = 384 << 20
+
+
+class Unrunnable(UnsupportedError):
+    def __init__(self, node: Node, cause: UnsupportedError) -> None:
+        super().__init__(str(cause))
+        self.node = node
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """One set of inputs. `fixed` are those whose elements follow from the sizes; `sample` marks the user's own."""
+
+    inputs: Mapping[str, Array]
+    sizes: Mapping[str, int] = field(default_factory=dict)
+    seed: int = 0
+    fixed: Collection[str] = ()
+    sample: bool = False
+    max_elements: int = MAX_ELEMENTS
+    max_trips: int = MAX_TRIPS
+
+    @cached_property
+    def held(self) -> Mapping[str, Held]:
+        return {name: hold_weight(Weight(x)) if name in self.fixed else hold(x) for name, x in self.inputs.items()}
+
+    @cached_property
+    def digests(self) -> Mapping[str, bytes]:
+        return {name: _digest(value) for name, value in self.held.items()}
+
+    def run(self, shake: int = 0, amplitude: float = 1.0) -> Run:
+        return Run(self.seed, shake, amplitude, max_elements=self.max_elements, max_trips=self.max_trips)
+
+
+def _digest(value: Value) -> bytes:
+    if isinstance(value, tuple):
+        return hashlib.sha256(b"sequence" + b"".join(map(_digest, value))).digest()
+    return content_digest(value.array) + repr((value.dtype.num, value.known)).encode()
+
+
+def _size(value: Value) -> int:
+    return sum(held.array.nbytes + 400 for held in tensors(value))
+
+
+class Evaluator:
+    """Keeps the digest of every result, and as many of the results themselves as fit in a fixed amount of memory."""
+
+    def __init__(self) -> None:
+        self.interpreters = {mode: Interpreter(mode) for mode in Mode}
+        self.results: dict[Hashable, list[bytes]] = {}
+        self._store: OrderedDict[bytes, Value] = OrderedDict()
+        self._stored_bytes = 0
+        self._weights: WeakKeyDictionary[Weight, Held] = WeakKeyDictionary()
+
+    def held(self, weight: Weight) -> Held:
+        return self._weights.get(weight) or self._weights.setdefault(weight, hold_weight(weight))
+
+    def recall(self, digest: bytes) -> Value | None:
+        if digest not in self._store:
+            return None
+        self._store.move_to_end(digest)
+        return self._store[digest]
+
+    def remember(self, digest: bytes, value: Value) -> None:
+        if digest not in self._store:
+            self._store[digest] = value
+            self._stored_bytes += _size(value)
+        while self._stored_bytes > _STORE_BYTES:
+            self._stored_bytes -= _size(self._store.popitem(last=False)[1])
+
+    def start(self, graph: Graph, trial: Trial) -> dict[str, Value]:
+        defaults = {name: hold(weight.array) for name, weight in graph.defaults.items()}
+        return {**defaults, **trial.held, **{name: self.held(weight) for name, weight in graph.constants.items()}}
+
+
+def walk(graph: Graph, env: dict[str, Value], step: Callable[[Node, list[Value]], list[Value]]) -> list[Value]:
+    """Take `step` for each node, dropping each value after its last use."""
+    last_use = {name: node for node in graph.nodes for name in node.reads}
+    outputs = [port.name for port in graph.outputs]
+    for node in graph.nodes:
+        env.update(zip(node.outputs, step(node, [env[name] for name in node.reads])))
+        for name in node.reads:
+            if last_use[name] is node and name not in outputs:
+                env.pop(name, None)
+    return [env[name] for name in outputs]
+
+
+class Evaluation:
+    """All values of a graph on one trial, in strict or exact mode. Making one raises if the graph does not run."""
+
+    def __init__(self, evaluator: Evaluator, graph: Graph, trial: Trial, mode: Mode) -> None:
+        self.graph = graph
+        self._evaluator = evaluator
+        self._trial = trial
+        self._mode = mode
+        self._run = trial.run()
+        digests = self.digests = {name: weight.digest + b"default" for name, weight in graph.defaults.items()}
+        digests.update(trial.digests)
+        digests.update({name: weight.digest for name, weight in graph.constants.items()})
+        results, tag = evaluator.results, mode.value
+        for node in graph.nodes:
+            key = (node.form, tag, *[digests[name] for name in node.reads])
+            found = results.get(key)
+            if found is None:
+                stream = () if is_pure(node) else (node.outputs, trial.seed)
+                found = results.get((*key, *stream))
+                if found is None:
+                    values = self._step(node, [self[name] for name in node.reads])
+                    found = results[(*key, *stream)] = list(map(_digest, values))
+                    for digest, value in zip(found, values):
+                        evaluator.remember(digest, value)
+            digests.update(zip(node.outputs, found))
+
+    @cached_property
+    def outputs(self) -> list[Value]:
+        return [self[port.name] for port in self.graph.outputs]
+
+    @property
+    def output_digests(self) -> list[bytes]:
+        return [self.digests[port.name] for port in self.graph.outputs]
+
+    def __getitem__(self, name: str) -> Value:
+        found = self._at_hand(name)
+        return self._recompute(name) if found is None else found
+
+    def _at_hand(self, name: str) -> Value | None:
+        if name in self.graph.constants:
+            return self._evaluator.held(self.graph.constants[name])
+        if name in self._trial.held:
+            return self._trial.held[name]
+        if name in self.graph.defaults:
+            return hold(self.graph.defaults[name].array)
+        return self._evaluator.recall(self.digests[name])
+
+    def _step(self, node: Node, operands: list[Value]) -> list[Value]:
+        self._run.draws.clear()
+        try:
+            return self._evaluator.interpreters[self._mode].step(node, operands, self._run)
+        except UnsupportedError as error:
+            raise Unrunnable(node, error) from None
+
+    def _recompute(self, name: str) -> Value:
+        """Run again as much as it takes to get back a value that was dropped."""
+        env: dict[str, Value] = {}
+        missing, stack = set(), [name]
+        while stack:
+            wanted = stack.pop()
+            found = self._at_hand(wanted)
+            if found is not None:
+                env[wanted] = found
+            elif self.graph.producers[wanted] not in missing:
+                missing.add(self.graph.producers[wanted])
+                stack += self.graph.producers[wanted].reads
+
+        def step(node: Node, operands: list[Value]) -> list[Value]:
+            values = self._step(node, operands)
+            for output, value in zip(node.outputs, values):
+                if output:
+                    self._evaluator.remember(self.digests[output], value)
+            return values
+
+        part = Graph((), (Port(name),), tuple(n for n in self.graph.nodes if n in missing))
+        return walk(part, env, step)[0]

@@ -1,0 +1,121 @@
+"""Valid inputs for a graph, with no help from the user."""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from graphcert.graph import dims, dtypes
+from graphcert.graph.domain import Domain
+from graphcert.graph.dtypes import BOOL, Array, DType
+from graphcert.graph.errors import UnsupportedError
+from graphcert.graph.ir import Graph
+from graphcert.graph.types import TensorType
+from graphcert.ops.analysis import Analyzer
+from graphcert.verify import roles
+from graphcert.verify.evaluation import Trial
+from graphcert.verify.sizes import SizePlan, Sizes
+from graphcert.verify.structure import constants_of
+from graphcert.verify.styles import Style
+
+SPARE_ELEMENTS = 1 << 22
+"""A generated input may size a tensor up to this, or up to four times the largest whose shape is known."""
+
+MAX_GENERATED_TRIPS = 10_000
+_MAX_INPUT_ELEMENTS = 1 << 27
+_MAX_SPECIALS = 256
+
+
+class Inputs:
+    """Makes trials for `graph`. The constants of `others` also count as special values."""
+
+    def __init__(
+        self, graph: Graph, analyzer: Analyzer, domain: Domain, seed: int, others: Sequence[Graph] = ()
+    ) -> None:
+        self._graph = graph
+        self._others = others
+        self._domain = domain
+        self._seed = seed
+        self._made = 0
+        self.facts = analyzer.analyze(graph)
+        self.sizes = SizePlan(graph, self.facts)
+        self._indices = roles.index_bounds(graph, self.facts.types, analyzer)
+        self._masks = roles.masks(graph)
+
+    def largest(self, sizes: Sizes) -> int:
+        return self.sizes.largest(sizes, self.facts)
+
+    def trial(self, sizes: Sizes, style: Style, *, override: bool = True) -> Trial:
+        """With `override`, inputs that have defaults get values too."""
+        self._made += 1
+        rng = np.random.default_rng([self._seed, self._made])
+        inputs, fixed = {}, set()
+        for port in self._graph.inputs:
+            type_ = self.facts.types[port.name]
+            if port.name in self._graph.defaults and not override:
+                continue
+            if not isinstance(type_, TensorType) or type_.dtype is None or type_.shape is None:
+                raise UnsupportedError(f"no input can be made for {port.name!r}, whose type or rank is unknown")
+            shape = dims.static(dims.substitute(dim, sizes) for dim in type_.shape)
+            if shape is None or math.prod(shape) > _MAX_INPUT_ELEMENTS or type_.dtype.kind in "Oc":
+                raise UnsupportedError(f"no input of type {type_} can be made for {port.name!r}")
+            array = self._values(port.name, type_.dtype, shape, sizes, style, rng)
+            elements = [x if isinstance(x, float) else dims.substitute(x, sizes) for x in type_.elements or ()]
+            for i, element in enumerate(elements):
+                if not isinstance(element, dims.Expr):
+                    array.reshape(-1)[i] = np.array(element).astype(array.dtype)
+            if isinstance(port.type, TensorType) and port.type.elements is not None:
+                fixed.add(port.name)
+            inputs[port.name] = array
+        limit = max(SPARE_ELEMENTS, 4 * self.largest(sizes))
+        return Trial(inputs, sizes, int(rng.integers(1 << 31)), fixed, False, limit, MAX_GENERATED_TRIPS)
+
+    def _values(
+        self, name: str, dtype: DType, shape: tuple[int, ...], sizes: Sizes, style: Style, rng: np.random.Generator
+    ) -> Array:
+        stated = self._domain.ranges.get(name)
+        specials = self._specials if style.uses_specials else ()
+        if dtypes.is_float(dtype):
+            values = style.floats(rng, shape, dtype, specials)
+            return np.array(_within(values, *stated, dtype, rng) if stated else values, dtype)
+        if dtype == BOOL or (name in self._masks and not stated):
+            low, high = stated or (0, 1)
+            return np.array(np.clip(rng.random(shape) < style.ones, math.ceil(low), math.floor(high)), dtype)
+        low, high = dtypes.integer_range(dtype)
+        if stated:
+            low, high = math.ceil(max(low, stated[0])), math.floor(min(high, stated[1]))
+        if name in self._indices:
+            first, last = (dims.bounds(dims.substitute(end, sizes)) for end in self._indices[name])
+            low, high = max(low, first[1], 0 if not style.signed and last[0] >= 0 else low), min(high, last[0])
+            high = max(low, high)
+        if (stated or name in self._indices) and style.bits > 1 and not style.uses_specials:
+            return np.array(rng.integers(low, high, shape, np.int64 if low < 0 else np.uint64, endpoint=True), dtype)
+        return np.array(style.integers(rng, shape, low, high, specials), dtype)
+
+    @cached_property
+    def _specials(self) -> list[float]:
+        found = dict.fromkeys([0.0, 1.0, -1.0])
+        for number in _numbers([self._graph, *self._others]):
+            if math.isfinite(number) and len(found) < _MAX_SPECIALS:
+                found.update(dict.fromkeys([number, -number, number + 1, number - 1]))
+        return list(found)
+
+
+def _numbers(graphs: Sequence[Graph]) -> Iterator[float]:
+    for inner in (inner for graph in graphs for inner in graph.graphs()):
+        for weight in constants_of(inner).values():
+            yield from (x for x in (weight.type.elements or ())[:8] if isinstance(x, int | float))
+        for node in inner.nodes:
+            yield from (value for value in node.attrs.values() if isinstance(value, float))
+
+
+def _within(values: Array, low: float, high: float, dtype: DType, rng: np.random.Generator) -> Array:
+    """What lies outside a range moves to its ends, or to anywhere between them."""
+    greatest = dtypes.float_format(dtype)[2]
+    low, high = max(low, -greatest), min(high, greatest)
+    share = rng.random(values.shape)
+    inside = np.where(rng.random(values.shape) < 0.3, np.clip(values, low, high), low * share + high * (1 - share))
+    rounded = np.asarray(np.where((values >= low) & (values <= high), values, inside)).astype(dtype)
+    wide = rounded.astype(np.float64)
+    return np.where((wide < low) | (wide > high), np.nextafter(rounded, dtype.type(low / 2 + high / 2)), rounded)

@@ -1,0 +1,123 @@
+"""How far rounding alone moves a graph's outputs. This sets the judge's allowance, element by element."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from graphcert.graph import dtypes
+from graphcert.graph.dtypes import FLOAT64, Array
+from graphcert.graph.errors import RunError
+from graphcert.graph.ir import Graph, Node, Weight
+from graphcert.interp.values import Held, Mode, Value, tensors
+from graphcert.verify.evaluation import Evaluator, Trial, walk
+from graphcert.verify.structure import constants_of
+
+_UNDERFLOWING = frozenset({"Exp", "Softmax", "Sigmoid", "Softplus"})
+_SATURATING = frozenset({"Softmax", "Sigmoid", "Tanh", "Erf"})
+_OVERFLOWING = frozenset({"Exp", "Sinh", "Cosh"})
+
+
+def flat(values: Iterable[Value]) -> list[Held]:
+    return [held for value in values for held in tensors(value)]
+
+
+def distance(a: Held, b: Held) -> Array:
+    """Element by element. Equal infinities and two NaNs are at 0; unequal integers are infinitely far apart."""
+    if not dtypes.is_float(a.dtype):
+        return np.where(a.array == b.array, 0.0, np.inf)
+    x, y = a.array.astype(FLOAT64, copy=False), b.array.astype(FLOAT64, copy=False)
+    gap = np.asarray(np.abs(x - y))
+    odd = np.isnan(gap)
+    if odd.any():
+        gap[odd] = np.where((x == y) | (np.isnan(x) & np.isnan(y)), 0.0, np.inf)[odd]
+    return gap
+
+
+def ulp(array: Array, dtype: dtypes.DType) -> Array:
+    bits, least, _ = dtypes.float_format(dtype)
+    exponent = np.where(array == 0, least, np.maximum(np.frexp(array)[1] - 1, least))
+    return np.asarray(np.ldexp(1.0, exponent - bits))
+
+
+def rounded_constants(graph: Graph, other: Graph) -> list[str]:
+    """The constants that may be rounded results: `other` lacks them, and they use their last bits."""
+    theirs = {weight.digest for weight in constants_of(other).values()}
+    return [
+        name for name, found in constants_of(graph).items() if found.digest not in theirs and _uses_last_bits(found)
+    ]
+
+
+def _uses_last_bits(weight: Weight) -> bool:
+    dtype = weight.array.dtype
+    if not dtypes.is_float(dtype) or dtype.itemsize < 2:
+        return False
+    lower_half = (1 << dtypes.float_format(dtype)[0] // 2) - 1
+    return bool((weight.array.reshape(-1).view(f"u{dtype.itemsize}") & lower_half).any())
+
+
+class Shaker:
+    """Runs graphs on one trial with rounding errors drawn at random."""
+
+    def __init__(self, evaluator: Evaluator, trial: Trial) -> None:
+        self._evaluator = evaluator
+        self._trial = trial
+        self._rng = np.random.default_rng(trial.seed)
+
+    def outputs(self, graph: Graph, mode: Mode, results: float, moved: frozenset[str], by: float) -> list[Held] | None:
+        """With inexact results moved by about `results` ulps, and the values in `moved` by `by`. None if it fails."""
+        run = self._trial.run(int(self._rng.integers(1 << 62)), results)
+        interpreter = self._evaluator.interpreters[mode]
+
+        def read(name: str, value: Value) -> Value:
+            # Moved as they are read, so that no second copy of all the weights is held.
+            return _moved(value, by, mode, run.shake) if name in moved and isinstance(value, Held) else value
+
+        def step(node: Node, operands: list[Value]) -> list[Value]:
+            first, *rest = interpreter.step(node, list(map(read, node.reads, operands)), run)
+            return [self._unsaturated(node, first) if mode is Mode.JITTER else first, *rest]
+
+        try:
+            values = walk(graph, self._evaluator.start(graph, self._trial), step)
+        except RunError:
+            return None
+        return flat(map(read, (port.name for port in graph.outputs), values))
+
+    def _unsaturated(self, node: Node, value: Value) -> Value:
+        """Where float64 itself has run out, the result only looks exact. Move it to where the true one may lie."""
+        if node.kind not in _UNDERFLOWING | _SATURATING | _OVERFLOWING or not isinstance(value, Held):
+            return value
+        array = value.array
+        for kinds, end, low, high in (
+            (_UNDERFLOWING, 0.0, 1e-300, 1e-290),
+            (_SATURATING, 1.0, 1 - 2.0**-40, 1.0),
+            (_OVERFLOWING, np.inf, 1e290, 1e300),
+        ):
+            stuck = np.abs(array) == end if node.kind in kinds else np.False_
+            if stuck.any():
+                array = np.where(stuck, np.copysign(self._rng.uniform(low, high, array.shape), array), array)
+        return value if array is value.array else Held(np.require(array, FLOAT64, ["C"]), value.dtype, value.known)
+
+
+def _moved(value: Held, by: float, mode: Mode, shake: int) -> Held:
+    """Zeros and infinities stay. What decides a shape stays too, since that is read from `known`."""
+    if not dtypes.is_float(value.dtype):
+        return value
+    array = value.array.astype(FLOAT64)
+    rng = np.random.default_rng([shake, array.size])
+    step = np.minimum(by * ulp(array, value.dtype), np.abs(array))
+    array = np.where(np.isfinite(array), array + step * rng.uniform(-1, 1, array.shape), array)
+    return Held(np.asarray(array.astype(value.dtype) if mode is Mode.STRICT else array), value.dtype, value.known)
+
+
+class Spread:
+    """For each element of each output, the allowance that the samples so far have earned."""
+
+    def __init__(self, center: Sequence[Held]) -> None:
+        self.allowance = [np.zeros(held.array.shape) for held in center]
+        self.samples = 0
+
+    def add(self, sample: Sequence[Held] | None, center: Sequence[Held], factor: float) -> None:
+        """A sample that failed, or whose shapes moved, says nothing of any element."""
+        if sample is not None and [x.array.shape for x in sample] == [x.shape for x in self.allowance]:
+            for allowance, x, y in zip(self.allowance, sample, center):
+                np.maximum(allowance, factor * distance(x, y), out=allowance)

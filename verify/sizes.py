@@ -1,0 +1,137 @@
+"""The sizes at which a graph is tried."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import lru_cache
+from itertools import cycle
+
+from graphcert.graph import dims, dtypes
+from graphcert.graph.dims import Call, Dim, Symbol
+from graphcert.graph.ir import Graph
+from graphcert.graph.types import TensorType, dims_of
+from graphcert.ops.analysis import Facts
+from graphcert.verify.structure import constants_of
+
+Sizes = Mapping[str, int]
+
+_PRIMES = (2, 3, 5, 7, 11, 13)
+_LARGEST_HINT = 1 << 17
+_LARGEST_STRIDE = 64
+
+
+class SizePlan:
+    """Its symbols are the inputs' dims, and those of their elements that decide a shape."""
+
+    def __init__(self, graph: Graph, facts: Facts) -> None:
+        edge = [facts.types[port.name] for port in graph.inputs]
+        shapes = {dim for t in facts.types.values() if isinstance(t, TensorType) for dim in t.shape or ()}
+        deciding = set(dims.symbols(*shapes, *(found.holds for found in facts.requirements)))
+        listed = [dim for type_ in edge for dim in dims_of(type_)]
+        free = {dim.atom for dim in listed if isinstance(dim, dims.Expr) and listed.count(dim) == 1} - deciding
+        shared = {s for dim in listed if isinstance(dim, dims.Expr) and not dim.atom for s in dim.symbols}
+        self.symbols = tuple(s for s in dims.symbols(*listed) if s not in free or s in shared or _is_size(s))
+        real = [dims.is_positive(dim + 1) for t in edge if isinstance(t, TensorType) for dim in t.shape or ()]
+        known = [found for found in facts.requirements if set(dims.symbols(found.holds)) <= set(self.symbols)]
+        self._usual = tuple(dict.fromkeys([*(found.usual for found in known), *real]))
+        self._holds = tuple(dict.fromkeys([*(found.holds for found in known), *real]))
+        self._strides = dict.fromkeys(self.symbols, 1)
+        for call in _calls(shapes):
+            if call.kind == "//" and isinstance(call.args[1], int) and call.args[1] <= _LARGEST_STRIDE:
+                for s in set(dims.symbols(call.args[0])) & self._strides.keys():
+                    self._strides[s] = max(self._strides[s], call.args[1])
+
+    def solve(self, wish: Sizes, pinned: Collection[str] = (), *, usual: bool = True) -> Sizes | None:
+        """The sizes nearest to `wish` at which the graph can run; None if there are none with these pinned."""
+        clamped = tuple((s.name, min(max(wish[s.name], s.low), s.high)) for s in self.symbols)
+        if any(wish[name] != size for name, size in clamped if name in pinned):
+            return None
+        for conditions in (self._usual, self._holds) if usual else (self._holds,):
+            found = _solve(self.symbols, conditions, clamped, tuple(pinned))
+            if found is not None:
+                return found
+        return None
+
+    def primes(self, turn: int = 0, *, strided: bool = False) -> dict[str, int]:
+        """Distinct small primes. With `strided`, a dim that the graph divides is large enough to survive that."""
+        count = min(max(len(self.symbols), 2), len(_PRIMES))
+        primes = cycle(_PRIMES[turn % count : count] + _PRIMES[: turn % count] if turn < count else _PRIMES[::-1][2:])
+        strides = self._strides if strided else dict.fromkeys(self.symbols, 1)
+        return {s.name: prime + (strides[s] if strides[s] > 1 else 0) for s, prime in zip(self.symbols, primes)}
+
+    def ordinary(self) -> list[Sizes]:
+        """The few sizes that are worth a run of a whole model."""
+        wishes = [self.primes(strided=True), dict.fromkeys(self.primes(), 1), self.primes(1)]
+        return distinct(map(self.solve, wishes))
+
+    def empty(self) -> list[Sizes]:
+        """Each dim that may be 0 at 0, one at a time."""
+        names = [s.name for s in self.symbols if s.low <= 0]
+        return distinct(self.solve({**self.primes(), name: 0}, [name]) for name in names)
+
+    def edges(self) -> list[Sizes]:
+        """Each dim alone at 1, and alone above 1; equal dims; negative elements; and the ends of narrow ranges."""
+        found = [self.solve(dict.fromkeys(self.primes(), size)) for size in (2, 4, 8)]
+        found.append(self.solve(self.primes(len(_PRIMES))))
+        for s in self.symbols:
+            found.append(self.solve({**dict.fromkeys(self.primes(), 1), s.name: 3}, [s.name], usual=False))
+            for size in (1, -1, -3, *([s.low, s.high] if s.high < _LARGEST_HINT else [])):
+                found.append(self.solve({**self.primes(), s.name: size}, [s.name], usual=False))
+        return distinct(found)
+
+    def around(self, hints: Iterable[int]) -> Iterator[Sizes]:
+        """Each dim on either side of each hint, while the others stay small."""
+        for hint in hints:
+            for s in self.symbols:
+                wishes = ({**dict.fromkeys(self.primes(), 2), s.name: size} for size in (hint + 1, hint, hint - 1))
+                yield from distinct(self.solve(wish, [s.name]) for wish in wishes)
+
+    def largest(self, sizes: Sizes, facts: Facts) -> int:
+        """The elements in the largest tensor, among those whose shapes follow from the sizes."""
+        shapes = {t.shape for t in facts.types.values() if isinstance(t, TensorType) and t.shape}
+        counts = (dims.product(dims.substitute(dim, sizes) for dim in shape) for shape in shapes)
+        return max((count for count in counts if isinstance(count, int)), default=1)
+
+
+def hints(*graphs: Graph) -> list[int]:
+    """The sizes at which these graphs may change their ways: their integers, and where a cast's type runs out."""
+    found: set[int] = set()
+    for inner in (inner for graph in graphs for inner in graph.graphs()):
+        for weight in constants_of(inner).values():
+            found.update(abs(int(x)) for x in weight.type.elements or () if isinstance(x, int) or float(x).is_integer())  # type: ignore[arg-type]
+        for node in inner.nodes:
+            found.update(abs(x) for name in ("starts", "ends") for x in node.attrs.get(name, ()) if node.op == "Slice")
+            target = dtypes.from_onnx(node.attrs["to"]) if node.kind == "Cast" else dtypes.BOOL
+            if dtypes.is_integer(target):
+                found.add(dtypes.integer_range(target)[1] + 1)
+            elif dtypes.is_float(target):
+                found.add((2 << dtypes.float_format(target)[0]) + 1)
+    return sorted(hint for hint in found if 3 < hint <= _LARGEST_HINT)
+
+
+def distinct(found: Iterable[Sizes | None]) -> list[Sizes]:
+    return list({tuple(sizes.items()): sizes for sizes in found if sizes is not None}.values())
+
+
+def _is_size(s: Symbol) -> bool:
+    return s.low >= 0 and s.high > 1
+
+
+def _calls(found: Iterable[Dim]) -> Iterator[Call]:
+    for dim in found:
+        for atom in dim.atoms if isinstance(dim, dims.Expr) else ():
+            if isinstance(atom, Call):
+                yield atom
+                yield from _calls(atom.args)
+
+
+@lru_cache(1 << 12)
+def _solve(
+    symbols: tuple[Symbol, ...], conditions: tuple[Dim, ...], wish: tuple[tuple[str, int], ...], pinned: tuple[str, ...]
+) -> Sizes | None:
+    sizes = dict(wish)
+    if all(dims.substitute(condition, sizes) != 0 for condition in conditions):
+        return sizes
+    if any(dims.substitute(condition, {name: sizes[name] for name in pinned}) == 0 for condition in conditions):
+        return None
+    from graphcert.verify.solver import nearest  # Most graphs never need Z3, which is slow to import.
+
+    return nearest(symbols, conditions, sizes, pinned)

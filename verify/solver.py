@@ -1,0 +1,59 @@
+"""Sizes that meet a graph's requirements, found with Z3."""
+
+from collections.abc import Collection, Mapping, Sequence
+from functools import reduce
+from typing import Any
+
+import z3
+
+from graphcert.graph import dims
+from graphcert.graph.dims import Atom, Dim, Symbol
+
+# A limit on Z3's own count of work, not on the clock, so that results repeat.
+_RESOURCE_LIMIT = 300_000
+_LARGEST = 1 << 17
+
+
+def as_z3(dim: Dim, context: z3.Context) -> Any:
+    def atom(found: Atom) -> Any:
+        if isinstance(found, Symbol):
+            return z3.Int(found.name, context)
+        args = [as_z3(arg, context) for arg in found.args]
+        if found.kind == "zero":
+            return z3.If(args[0] == 0, 1, 0, context)
+        if found.kind == "//":  # Z3's division floors only where the divisor is positive.
+            return z3.If(args[1] > 0, args[0] / args[1], z3.If(args[1] < 0, -args[0] / -args[1], 0, context))
+        return reduce(lambda a, b: z3.If(a < b if found.kind == "min" else a > b, a, b), args)
+
+    total = z3.IntVal(0, context)
+    for monomial, coefficient in dims.terms(dim).items():
+        total += reduce(lambda a, b: a * b, map(atom, monomial), z3.IntVal(coefficient, context))
+    return total
+
+
+def nearest(
+    symbols: Sequence[Symbol], conditions: Collection[Dim], wish: Mapping[str, int], pinned: Collection[str]
+) -> dict[str, int] | None:
+    """Sizes at which no condition is 0. The pinned ones are as wished; each other is as near as the earlier allow."""
+    context = z3.Context()
+    solver = z3.SimpleSolver(context)
+    solver.set("rlimit", _RESOURCE_LIMIT)
+    unknowns = {s.name: z3.Int(s.name, context) for s in symbols}
+    solver.add([as_z3(condition, context) != 0 for condition in conditions])
+    for s in symbols:
+        low, high = max(s.low, min(wish[s.name], 1)), min(s.high, max(_LARGEST, wish[s.name]))
+        low, high = (wish[s.name], wish[s.name]) if s.name in pinned else (low, high)
+        solver.add(unknowns[s.name] >= low, unknowns[s.name] <= high)
+    if solver.check() != z3.sat:
+        return None
+    model = solver.model()
+    for name, unknown in unknowns.items():
+        for reach in (0, *(1 << power for power in range(18))):
+            low, high = wish[name] - reach // 4, wish[name] + reach  # Sizes that only shrink end at the trivial 1.
+            if low <= model.eval(unknown, True).as_long() <= high:
+                break
+            if solver.check(unknown >= low, unknown <= high) == z3.sat:
+                model = solver.model()
+                break
+        solver.add(unknown == model.eval(unknown, True))
+    return {name: model.eval(unknown, True).as_long() for name, unknown in unknowns.items()}

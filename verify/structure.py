@@ -1,0 +1,58 @@
+"""Structural hashing: values with the same hash are computed in the same way, whatever their names."""
+
+import hashlib
+from collections.abc import Callable, Mapping
+
+from graphcert.graph.ir import Graph, Node, Weight
+from graphcert.ops.registry import is_pure
+from graphcert.ops.standard.creation import constant_node
+
+_SYMMETRIC = frozenset({"Add", "Mul", "And", "Or", "Xor", "Equal"})
+
+
+def stated_constant(node: Node) -> Weight | None:
+    """The value of a Constant node."""
+    if node.kind != "Constant" or "sparse_value" in node.attrs:
+        return None
+    return node.attrs.get("value") or Weight(constant_node(**node.attrs).params)
+
+
+def constants_of(graph: Graph) -> dict[str, Weight]:
+    """The graph's initializers and Constant nodes."""
+    stated = {node.outputs[0]: weight for node in graph.nodes if (weight := stated_constant(node))}
+    return {**graph.constants, **stated}
+
+
+def hashes(
+    graph: Graph, inputs: Mapping[str, bytes], weight: Callable[[Weight], bytes] = lambda found: found.digest
+) -> dict[str, bytes]:
+    """A hash for every value, given one for each input."""
+    found = {**inputs, **{name: weight(value) for name, value in graph.constants.items()}}
+    for node in graph.nodes:
+        operands = [found[name] for name in node.reads]
+        stated = stated_constant(node)
+        if stated or node.kind == "Identity":
+            found[node.outputs[0]] = weight(stated) if stated else operands[0]
+            continue
+        # Two draws differ, so an op that may draw is also known by the name of its stream.
+        stream = b"" if is_pure(node) else repr(node.outputs).encode()
+        whole = hashlib.sha256(
+            node.form + stream + b"|".join(sorted(operands) if node.kind in _SYMMETRIC else operands)
+        )
+        found.update({name: whole.digest() + i.to_bytes(4) for i, name in enumerate(node.outputs)})
+    return found
+
+
+def by_name(graph: Graph) -> dict[str, bytes]:
+    return {port.name: hashlib.sha256(port.name.encode()).digest() for port in graph.inputs}
+
+
+def same_outputs(before: Graph, after: Graph) -> bool:
+    old, new = hashes(before, by_name(before)), hashes(after, by_name(after))
+    return [old[port.name] for port in before.outputs] == [new[port.name] for port in after.outputs]
+
+
+def nodes_only_in(graph: Graph, other: Graph) -> list[Node]:
+    """The nodes whose results `other` does not compute in the same way."""
+    own, theirs = hashes(graph, by_name(graph)), set(hashes(other, by_name(other)).values())
+    return [node for node in graph.nodes if any(own[name] not in theirs for name in node.outputs if name)]

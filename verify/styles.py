@@ -1,0 +1,105 @@
+"""The kinds of values that trials are filled with. Inputs decide what is caught, so each kind has its target."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from graphcert.graph import dtypes
+from graphcert.graph.dtypes import Array, DType
+
+Draw = Callable[[np.random.Generator, tuple[int, ...], Sequence[float]], Array]
+"""Real numbers of a shape, given the numbers that are special to the graph."""
+
+
+@dataclass(frozen=True)
+class Style:
+    """`bits` is about how large a free integer is, and `signed` whether indices may count from the end.
+
+    A share `ones` of each mask is 1.
+    """
+
+    name: str
+    draw: Draw
+    bits: int = 4
+    signed: bool = True
+    ones: float = 0.5
+    uses_specials: bool = False
+
+    def integers(
+        self, rng: np.random.Generator, shape: tuple[int, ...], low: int, high: int, specials: Sequence[float]
+    ) -> Array:
+        """As Python integers, between `low` and `high`."""
+        reach = 1 << self.bits
+        least = max(low, -reach if self.signed else int(self.bits == 0))
+        least = min(least, high)
+        greatest = min(high, max(least, 0) + reach - 1)
+        values = rng.integers(least, greatest, shape, np.uint64 if greatest >= 1 << 63 else np.int64, endpoint=True)
+        whole = [int(x) for x in specials if float(x).is_integer() and low <= int(x) <= high]
+        if self.uses_specials and whole:
+            values = np.where(rng.random(shape) < 0.8, rng.choice(np.array(whole, values.dtype), shape), values)
+        return np.asarray(values)
+
+    def floats(
+        self, rng: np.random.Generator, shape: tuple[int, ...], dtype: DType, specials: Sequence[float]
+    ) -> Array:
+        greatest = dtypes.float_format(dtype)[2]
+        values = np.asarray(self.draw(rng, shape, specials), np.float64)
+        return np.where(np.isfinite(values), np.clip(values, -greatest, greatest), values)
+
+
+def _scaled(scale: float) -> Draw:
+    return lambda rng, shape, _: scale * rng.standard_normal(shape, np.float32)
+
+
+def _between(low: float, high: float) -> Draw:
+    return lambda rng, shape, _: rng.uniform(low, high, shape)
+
+
+def _among(*values: float) -> Draw:
+    return lambda rng, shape, _: rng.choice(np.array(values, np.float64), shape)
+
+
+def _spread(rng: np.random.Generator, shape: tuple[int, ...], _: Sequence[float]) -> Array:
+    return np.asarray(rng.choice([-1, 1], shape) * 10 ** rng.uniform(-7, 3.5, shape))
+
+
+def _specials(rng: np.random.Generator, shape: tuple[int, ...], specials: Sequence[float]) -> Array:
+    return np.where(
+        rng.random(shape) < 0.8, rng.choice(np.array(specials, np.float64), shape), rng.standard_normal(shape)
+    )
+
+
+def _nonfinite(rng: np.random.Generator, shape: tuple[int, ...], _: Sequence[float]) -> Array:
+    return np.where(rng.random(shape) < 0.4, rng.choice([np.nan, np.inf, -np.inf], shape), rng.standard_normal(shape))
+
+
+NORMAL = Style("normal", _scaled(1), signed=False, ones=0.8)
+TAME = (
+    Style("positive", _between(0.5, 1), bits=1, signed=False, ones=1),
+    Style("ones", _among(1), bits=0, signed=False, ones=1),
+    Style("zeros", _among(0), bits=1, signed=False, ones=1),
+)
+"""What to fall back on where a graph does not run on anything wilder."""
+
+SPECIALS = Style("the graph's constants", _specials, uses_specials=True)
+NONFINITE = Style("infinities and NaNs", _nonfinite)
+ALL = (
+    NORMAL,
+    Style("ties and halves", _among(*np.arange(-6, 7) / 2, 0, 0, 1), bits=2),
+    SPECIALS,
+    Style("thousands", _between(-4000, 4000), bits=12),
+    Style("small", _scaled(1e-3), bits=7),
+    Style("tens", _scaled(40), bits=8),
+    Style("many magnitudes", _spread, bits=26),
+    Style("zeros and ones", _among(0, 0, 1), bits=1, signed=False, ones=0.1),
+    Style("hundreds, positive", _between(100, 1000), bits=16, signed=False),
+    Style("huge", _between(-9e14, 9e14), bits=63),
+    Style("tiny", _scaled(1e-9), bits=31),
+    Style("thousands, positive", _between(2000, 4000), bits=64, signed=False),
+    Style("zeros", _among(0), bits=1, ones=0),
+    Style("tens, positive", _between(1, 60), bits=5, signed=False, ones=1),
+    Style("millions", _scaled(1e6), bits=20),
+    Style("negative", _between(-3, 0), bits=3),
+    Style("below one", _between(0, 1), bits=3, signed=False),
+)
