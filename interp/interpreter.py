@@ -130,7 +130,8 @@ class Interpreter:
 
     def _loop(self, node: Node, inputs: Sequence[Value | None], env: Mapping[str, Value], run: Run) -> list[Value]:
         body = node.attrs["body"]
-        count, condition, *state = *inputs, *[None] * (2 - len(inputs))
+        operands: list[Value | None] = [*inputs, *[None] * (2 - len(inputs))]
+        count, condition, *state = operands
         if len(body.inputs) != len(state) + 2 or len(body.outputs) <= len(state):
             raise ModelError(f"not valid ONNX: the body of the Loop {node.label!r} does not fit its inputs")
         limit = None if count is None else _scalar(count)
@@ -143,7 +144,7 @@ class Interpreter:
             return {**env, **{port.name: value for port, value in zip(body.inputs, values)}}
 
         carried = [_as_data(value) for value in carried]
-        while (limit is None or len(history) < limit) and _scalar(going):
+        while (limit is None or len(history) < limit) and (condition is None or _scalar(going)):
             run.trips += 1
             if run.trips > run.max_trips:
                 raise LimitError(f"loops pass the limit of {run.max_trips:,} trips")

@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import cast
 
+import numpy as np
+
 from graphcert.graph import dtypes
 from graphcert.graph.dtypes import FLOAT64, DType
 from graphcert.graph.errors import UnsupportedError
@@ -84,7 +86,8 @@ class Lowering:
             return
         term = self._terms[x] = getattr(self, f"_{x.prim}")(x, *x.args)
         if x.prim != "result" and dtypes.is_float(x.dtype):
-            computes = x.prim in ("matmul", "literal") or (x.prim == "map" and x.params not in EXACT_FUNCTIONS)
+            computes = x.prim == "matmul" or (x.prim == "map" and x.params not in EXACT_FUNCTIONS)
+            computes |= x.prim == "literal" and not _is_representable(x.params, x.dtype)
             combiner = x.params if x.prim == "scatter" else x.params[0] if x.prim in ("reduce", "scan") else None
             if computes or combiner in ("add", "mul") or any(arg in self._unrounded for arg in x.args):
                 self._unrounded.add(x)
@@ -145,7 +148,7 @@ class Lowering:
         term = self._terms[value]
         if value not in self._unrounded:
             return term
-        if isinstance(term, View) and term.storage is Storage.F64:
+        if (term.storage is Storage.F64) if isinstance(term, View) else (term.step is not Step.TO_FLOAT32):
             term = self._arithmetic.inside_node(term, x.dtype)
         return self._arithmetic.node_result(term, x.dtype)
 
@@ -283,11 +286,19 @@ class Lowering:
         return Lazy(Step.FETCH, [self._offsets(data, indices, x.params, _shape(x))], _shape(x), data)
 
     def _scatter(self, x: Tensor, source: Tensor, updates: Tensor, *indices: Tensor) -> Term:
-        target, shape = self._stored(self._terms[source], self._storage(x.dtype)), _shape(updates)
+        def ordered(term: Term) -> Term:
+            return self._arithmetic.signed_order(term, x.dtype) if x.params in ("max", "min") else term
+
+        target, shape = self._stored(ordered(self._terms[source]), self._storage(x.dtype)), _shape(updates)
         combiner = self._combiner(x.params, x.dtype) if x.params else 0
-        operands = [self._offsets(target, indices, 0, shape), self._terms[updates]]
+        operands = [self._offsets(target, indices, 0, shape), ordered(self._terms[updates])]
         self.assembler.map(Lazy(Step.PUT, operands, shape, target, combiner))
-        return target
+        return ordered(target)
+
+
+def _is_representable(value: float, dtype: DType) -> bool:
+    with np.errstate(all="ignore"):
+        return float(dtype.type(float(value))) == value
 
 
 def _magnitude(x: Tensor, depth: int = 8) -> int:

@@ -55,7 +55,10 @@ class Segment:
             whole = held[output.slot]
             if whole.signature == (output.dtype, whole.array.dtype, output.shape, output.known):
                 return whole
-            return Held(whole.array.reshape(output.shape), output.dtype, output.known)
+            array = whole.array.reshape(output.shape)
+            # A cast that changes no bits, as from int64 to uint64, leaves the buffer of the old type.
+            alike = STORAGES.get(output.dtype) is STORAGES[array.dtype]
+            return Held(array.view(output.dtype) if alike else array, output.dtype, output.known)
 
         for name, output in self.outputs.items():
             env[name] = tuple(map(built, output)) if isinstance(output, list) else built(output)

@@ -18,6 +18,7 @@ from graphcert.interp.compiled.machine import blas_addresses, machine
 from graphcert.interp.layout import WIDTHS, Buffer, View, place
 
 _PRODUCTS_PER_STEP = 32  # About how many multiply-adds BLAS does in the time of one step on one element.
+_MAX_EMPTY_EXTENT = 1 << 40  # The strides of an empty tensor must still fit in int64.
 
 
 class Lazy:
@@ -66,7 +67,7 @@ class Tape:
 
 def check_size(shape: Sequence[int]) -> int:
     count = math.prod(shape)
-    if count > MAX_ELEMENTS or max(shape, default=0) > 1 << 40:
+    if count > MAX_ELEMENTS or (not count and math.prod(filter(None, shape)) > _MAX_EMPTY_EXTENT):
         raise LimitError(f"a tensor of shape {list(shape)} passes the limit of {MAX_ELEMENTS:,} elements")
     return count
 

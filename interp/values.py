@@ -60,7 +60,7 @@ def hold(array: Array, known: tuple[float, ...] | None = None) -> Held:
     dtype = array.dtype
     narrow = dtype not in STORAGES and (dtypes.is_float(dtype) or dtypes.is_integer(dtype))
     stored = (np.float32 if dtypes.is_float(dtype) else np.int8) if narrow else dtype
-    return Held(np.require(array, stored, "CA"), dtype, known)
+    return Held(np.require(array, stored, ("C", "A")), dtype, known)
 
 
 def hold_weight(weight: Weight) -> Held:

@@ -36,6 +36,7 @@ from graphcert.ops.views import along, unsqueeze
 
 _CROP = "tf_crop_and_resize"
 _MAX_SHORT_NUMERATOR = 1 << 10
+_HALF = 0.5 + 1e-6  # A tie that float32 has missed by a rounding is still a tie.
 
 
 @dataclass(frozen=True)
@@ -116,7 +117,7 @@ def nearest_indices(
     if stretch.is_identity:
         return iota(stretch.size)
     at = _coordinates(stretch, coordinate_transformation_mode, _single)
-    shift = {"floor": 0.0, "ceil": 0.0, "round_prefer_floor": -0.5, "round_prefer_ceil": 0.5}[nearest_mode]
+    shift = {"floor": 0.0, "ceil": 0.0, "round_prefer_floor": -_HALF, "round_prefer_ceil": _HALF}[nearest_mode]
     upwards = nearest_mode in ("ceil", "round_prefer_floor")
     return clamped(elementwise("ceil" if upwards else "floor", at + shift), stretch.size)
 

@@ -46,7 +46,7 @@ def space_to_depth(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
 def _reflected(at: Tensor, size: Dim, align_corners: int) -> Tensor:
     low, period = (0.0, dims.maximum(2 * size - 2, 1)) if align_corners else (-0.5, 2 * size)
     phase = elementwise("fmod", absolute(at - low), period)
-    return minimum(phase, period - phase) + low
+    return minimum(phase, -phase + period) + low
 
 
 @op("GridSample", since=16)
