@@ -47,7 +47,8 @@ def optimize(
 ) -> None:
     """Rewrite a model, checking every rewrite and every pass."""
     dims, ranges = _bounds("--dim", dim, int), _bounds("--range", value_range, float)
-    _check_targets([output, report], [] if output.resolve() == source.resolve() else [source], inputs or [])
+    _check_targets([output, report], inputs or [])
+    _check_targets([report], [source])
     with terminal.progress() as progress:
         from graphcert import optimizer
 
@@ -76,7 +77,7 @@ def run(
     seed: Seed = 0,
 ) -> None:
     """Run a model in strict mode: every node's output is rounded to its declared type."""
-    _check_targets([output], [model], [inputs] if inputs else [])
+    _check_targets([output], [model, *filter(None, [inputs])])
     with terminal.progress() as progress:
         from graphcert.feeds import write_arrays
         from graphcert.session import Session
@@ -119,9 +120,9 @@ def _bounds(flag: str, options: Names, number: Callable[[str], N]) -> dict[str, 
     return found
 
 
-def _check_targets(targets: list[Path | None], *sources: list[Path]) -> None:
+def _check_targets(targets: list[Path | None], sources: list[Path]) -> None:
     """Refuse, before any work, a file that cannot be written or that would overwrite another of this command."""
-    taken = {path.resolve() for group in sources for path in group}
+    taken = {path.resolve() for path in sources}
     for path in filter(None, targets):
         if path.is_dir() or not path.parent.is_dir():
             cause = "it is a folder" if path.is_dir() else f"there is no folder {path.parent}"

@@ -12,14 +12,12 @@ import onnx
 from graphcert import certificate
 from graphcert.certificate import Certificate
 from graphcert.feeds import Feeds, fitted
-from graphcert.graph import dims as sizes
-from graphcert.graph.domain import input_symbols
 from graphcert.graph.errors import ModelError
-from graphcert.graph.ir import Graph, Model, Port
+from graphcert.graph.ir import Model
 from graphcert.graph.read import Source, read_model
-from graphcert.graph.types import TensorType, Type
 from graphcert.graph.write import to_proto, write_model
 from graphcert.ops.analysis import Analyzer
+from graphcert.ops.annotation import annotated
 from graphcert.ops.empty import with_sizes_that_run
 from graphcert.passes import catalog
 from graphcert.passes.manager import PassManager
@@ -76,7 +74,9 @@ def optimize(
     graph = manager.run(graph, chosen)
     whole_graph = checker.evidence
     types = analyzer.analyze(graph).types
-    result = stamped(replace(source, graph=_annotated(graph, types)), domain)
+    # Annotated from what the result itself shows, so that optimizing it again writes the same file.
+    final = annotated(with_sizes_that_run(graph, domain, analyzer), analyzer)
+    result = stamped(replace(source, graph=final), domain)
     progress("writing the model")
     written = write_model(result, Path(output)) if output is not None else _sha256(to_proto(result))
     record = manager.record
@@ -109,24 +109,3 @@ def _sha256(model: Source) -> str:
         return hashlib.sha256(model.SerializeToString(deterministic=True)).hexdigest()
     with open(model, "rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _annotated(graph: Graph, types: Mapping[str, Type]) -> Graph:
-    """With `value_info` that is derived. The file's own is kept only for values of which nothing can be derived."""
-    stated = {port.name: port for port in graph.annotations}
-    outputs, own = {port.name for port in graph.outputs}, set(input_symbols(graph))
-    ports = []
-    for name in (name for name in graph.producers if name not in outputs):
-        type_ = types[name]
-        if isinstance(type_, TensorType) and type_.shape is not None and own.issuperset(sizes.symbols(*type_.shape)):
-            ports.append(Port(name, type_))
-        elif name in stated and isinstance(type_, TensorType) and type_.shape is None:
-            ports.append(stated[name])
-
-    def without_stale(body: Graph) -> Graph:
-        kept = tuple(
-            port for port in body.annotations if port.name in body.producers and body.producers[port.name].domain
-        )
-        return replace(body, nodes=tuple(node.map_subgraphs(without_stale) for node in body.nodes), annotations=kept)
-
-    return replace(without_stale(graph), annotations=tuple(ports))

@@ -39,8 +39,8 @@ class Inputs:
         self._seed = seed
         self._made = 0
         self.facts = analyzer.analyze(graph)
-        self.sizes = SizePlan(graph, self.facts)
         self._indices = roles.index_bounds(graph, self.facts.types, analyzer)
+        self.sizes = SizePlan(graph, self.facts, roles.slack(graph, self.facts.types))
         self._masks = roles.masks(graph)
 
     def largest(self, sizes: Sizes) -> int:

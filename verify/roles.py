@@ -1,11 +1,11 @@
-"""Which values a graph's integer inputs may take, judging by what they reach."""
+"""Which values a graph's integers may take, judging by the tables that they reach."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from graphcert.graph import dims, dtypes
 from graphcert.graph.dims import Dim
 from graphcert.graph.ir import Graph, Node
-from graphcert.graph.types import TensorType, Type
+from graphcert.graph.types import UNKNOWN, TensorType, Type
 from graphcert.ops.analysis import Analyzer
 
 Bounds = tuple[Dim, Dim]
@@ -16,7 +16,10 @@ _PASSES_ON = frozenset(f"{_MOVES_FIRST} {_SELECTS_FIRST}".split())
 
 
 def index_bounds(graph: Graph, types: Mapping[str, Type], analyzer: Analyzer) -> dict[str, Bounds]:
-    """For each value that ends up as an index, the least and greatest that the tables it reaches allow."""
+    """For each value that ends up as an index, the least and greatest that its tables allow.
+
+    These guide the choice of inputs. Nothing is concluded from them, so they may be too narrow.
+    """
     found: dict[str, Bounds] = {}
 
     def narrow(name: str, low: Dim, high: Dim) -> None:
@@ -27,8 +30,8 @@ def index_bounds(graph: Graph, types: Mapping[str, Type], analyzer: Analyzer) ->
         for body, given in zip(node.subgraphs, analyzer.infer(node, types).bodies if node.subgraphs else ()):
             for name, inner in index_bounds(body, analyzer.analyze(body, given).types, analyzer).items():
                 narrow(name, *inner)
-        for size in _indexed_dims(node, types):
-            narrow(node.inputs[1], -size, size - 1)
+        for name, size in _indexed_dims(graph, node, types):
+            narrow(name, -size, size - 1)
         for low, high in [found[name] for name in node.outputs if name in found]:
             if node.kind in _PASSES_ON:
                 narrow(node.inputs[0], low, high)
@@ -37,31 +40,60 @@ def index_bounds(graph: Graph, types: Mapping[str, Type], analyzer: Analyzer) ->
                     narrow(name, low, high)
             elif node.kind in ("Add", "Sub"):
                 for name, other in [node.inputs, node.inputs[::-1]][: 1 + (node.kind == "Add")]:
-                    shifts = _integers(types[other]) if node.kind == "Add" else [-n for n in _integers(types[other])]
+                    shifts = [n if node.kind == "Add" else -n for n in _integers(types[other])]
                     if shifts:
-                        narrow(name, low - min(shifts), high - max(shifts))
+                        narrow(name, low - dims.minimum(*shifts), high - dims.maximum(*shifts))
     return found
 
 
-def _integers(type_: Type) -> list[int]:
-    return [x for x in (type_.elements if isinstance(type_, TensorType) else None) or () if isinstance(x, int)]
+def slack(graph: Graph, types: Mapping[str, Type]) -> list[Dim]:
+    """How much room each counted-up index leaves in its table. This links a mask's length to `past + seq`."""
+    greatest: dict[str, Dim] = {}
 
+    def top(name: str) -> Dim | None:
+        elements = _integers(types[name])
+        return dims.maximum(*elements) if elements else greatest.get(name)
 
-def _indexed_dims(node: Node, types: Mapping[str, Type]) -> list[Dim]:
-    by_axis, by_tuple = (
-        node.kind in ("Gather", "GatherElements", "ScatterElements"),
-        node.kind in ("GatherND", "ScatterND"),
-    )
-    data, indices = (types[name] for name in node.inputs[:2]) if by_axis or by_tuple else (None, None)
-    if not isinstance(data, TensorType) or not isinstance(indices, TensorType) or not data.shape:
-        return []
-    if by_axis:
-        return [data.shape[node.attr("axis") % len(data.shape)]]
-    count = indices.shape[-1] if indices.shape else None
-    return list(data.shape[node.attr("batch_dims") or 0 :][:count]) if isinstance(count, int) else []
+    found = []
+    for node in graph.nodes:
+        tops = [size for name in node.inputs if name and (size := top(name)) is not None]
+        if node.kind == "Range" and len(tops) == 3 and tops[2] == 1:
+            greatest[node.outputs[0]] = tops[1] - 1
+        elif node.kind in ("Add", "Mul") and len(tops) == 2:
+            greatest[node.outputs[0]] = tops[0] + tops[1] if node.kind == "Add" else tops[0] * tops[1]
+        elif node.kind in _PASSES_ON and node.inputs[0] in greatest:
+            greatest[node.outputs[0]] = greatest[node.inputs[0]]
+        found += [size - 1 - greatest[name] for name, size in _indexed_dims(graph, node, types) if name in greatest]
+    return found
 
 
 def masks(graph: Graph) -> set[str]:
     """The integer inputs that are called masks. By convention they hold only 0 and 1."""
-    named = (port for port in graph.inputs if "mask" in port.name.lower() and isinstance(port.type, TensorType))
-    return {port.name for port in named if port.type.dtype is not None and dtypes.is_integer(port.type.dtype)}  # type: ignore[union-attr]
+    types = {port.name: _tensor(port.type).dtype for port in graph.inputs if "mask" in port.name.lower()}
+    return {name for name, dtype in types.items() if dtype is not None and dtypes.is_integer(dtype)}
+
+
+def _tensor(type_: Type) -> TensorType:
+    return type_ if isinstance(type_, TensorType) else UNKNOWN
+
+
+def _integers(type_: Type) -> list[Dim]:
+    """The elements of a constant, or of a value that follows from shapes."""
+    found = [x for x in _tensor(type_).elements or () if not isinstance(x, float)]
+    return found if all(s.low >= 0 for s in dims.symbols(*found)) else []
+
+
+def _indexed_dims(graph: Graph, node: Node, types: Mapping[str, Type]) -> Iterator[tuple[str, Dim]]:
+    if node.kind not in ("Gather", "GatherElements", "ScatterElements", "GatherND", "ScatterND"):
+        return
+    name = node.inputs[1]
+    table, indices = (_tensor(types[operand]).shape for operand in node.inputs[:2])
+    if table and not node.kind.endswith("ND"):
+        yield name, table[node.attr("axis") % len(table)]
+    elif table and indices and isinstance(indices[-1], int):
+        sizes = table[node.attr("batch_dims") or 0 :][: indices[-1]]
+        maker = graph.producers.get(name)
+        stacked = maker and maker.kind == "Concat" and maker.attr("axis") in (-1, len(indices) - 1)
+        yield from zip(
+            maker.inputs if maker and stacked and len(maker.inputs) == len(sizes) else [name] * len(sizes), sizes
+        )

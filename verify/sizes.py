@@ -19,9 +19,12 @@ _LARGEST_STRIDE = 64
 
 
 class SizePlan:
-    """Its symbols are the inputs' dims, and those of their elements that decide a shape."""
+    """Its symbols are the inputs' dims, and those of their elements that decide a shape.
 
-    def __init__(self, graph: Graph, facts: Facts) -> None:
+    `slack` are expressions that had better not be negative, and that are usually 0 if they link several dims.
+    """
+
+    def __init__(self, graph: Graph, facts: Facts, slack: Iterable[Dim]) -> None:
         edge = [facts.types[port.name] for port in graph.inputs]
         shapes = {dim for t in facts.types.values() if isinstance(t, TensorType) for dim in t.shape or ()}
         deciding = set(dims.symbols(*shapes, *(found.holds for found in facts.requirements)))
@@ -31,8 +34,12 @@ class SizePlan:
         self.symbols = tuple(s for s in dims.symbols(*listed) if s not in free or s in shared or _is_size(s))
         real = [dims.is_positive(dim + 1) for t in edge if isinstance(t, TensorType) for dim in t.shape or ()]
         known = [found for found in facts.requirements if set(dims.symbols(found.holds)) <= set(self.symbols)]
-        self._usual = tuple(dict.fromkeys([*(found.usual for found in known), *real]))
-        self._holds = tuple(dict.fromkeys([*(found.holds for found in known), *real]))
+        usual, holds = [found.usual for found in known], [found.holds for found in known]
+        slack = [room for room in slack if set(dims.symbols(room)) <= set(self.symbols)]
+        within = [dims.is_positive(room + 1) for room in slack]
+        linked = [dims.is_zero(room) for room in slack if len(dims.symbols(room)) > 1]
+        tiers = (usual + within + linked, usual + within, holds + within, holds)
+        self._tiers = [tuple(dict.fromkeys(tier + real)) for tier in tiers]
         self._strides = dict.fromkeys(self.symbols, 1)
         for call in _calls(shapes):
             if call.kind == "//" and isinstance(call.args[1], int) and call.args[1] <= _LARGEST_STRIDE:
@@ -44,7 +51,7 @@ class SizePlan:
         clamped = tuple((s.name, min(max(wish[s.name], s.low), s.high)) for s in self.symbols)
         if any(wish[name] != size for name, size in clamped if name in pinned):
             return None
-        for conditions in (self._usual, self._holds) if usual else (self._holds,):
+        for conditions in dict.fromkeys(self._tiers if usual else self._tiers[2:]):
             found = _solve(self.symbols, conditions, clamped, tuple(pinned))
             if found is not None:
                 return found

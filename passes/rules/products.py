@@ -2,10 +2,7 @@
 
 from collections.abc import Callable
 
-from graphcert.graph import dims
-from graphcert.graph.dims import Shape
 from graphcert.passes.rule import Replacement, rule
-from graphcert.passes.targets import constant_target
 from graphcert.passes.value import Value, build
 
 _POINTWISE = frozenset({"Cast", "Add", "Sub", "Mul", "Div", "Relu", "Gelu", "Tanh", "Sigmoid"})

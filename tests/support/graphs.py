@@ -5,8 +5,10 @@ import os
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import numpy as np
+import onnx
 import onnxruntime
 
+import graphcert
 from graphcert.graph.read import parse_text, read_model
 from graphcert.interp.interpreter import Interpreter, Run
 from graphcert.interp.values import Mode, hold
@@ -43,3 +45,24 @@ def run_onnxruntime(model, feeds):
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
     return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
+
+
+def ops(model):
+    """The op types of a model's main graph, in order."""
+    return [node.op_type for node in model.graph.node]
+
+
+def optimized(text, opset=18, **options):
+    """The result of `optimize`, which must be valid ONNX, and must have had nothing rolled back or declined."""
+    result = graphcert.optimize(proto(text, opset), **options)
+    assert (result.certificate.rejected, result.certificate.declined) == ((), ())
+    onnx.checker.check_model(result.model)
+    return result
+
+
+def fired(result):
+    return {rewrites.rule for rewrites in result.certificate.rewrites}
+
+
+def constant(model, name):
+    return next(onnx.numpy_helper.to_array(t) for t in model.graph.initializer if t.name == name)

@@ -1,0 +1,31 @@
+PYTHON ?= python3
+BIN := .venv/bin
+SOURCES := $(shell find api graph ops interp passes verify -name '*.py' | sort)
+# The editable install links each file, so it is made again whenever the list of files changes.
+INSTALLED := .venv/installed-$(firstword $(shell echo $(SOURCES) | cksum))
+
+export ORT_DISABLE_TELEMETRY := 1
+
+.PHONY: install demo test lint
+
+install: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]' \
+		--config-settings editable_mode=strict
+	rm -f .venv/installed-*
+	touch $@
+
+demo: install
+	$(BIN)/graphcert optimize examples/transformer.onnxtxt build/transformer.onnx --json build/certificate.json
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy -p graphcert
+	$(BIN)/lint-imports
+
+test: lint
+	$(BIN)/python -c 'from graphcert.interp.compiled.machine import machine; machine()'
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto

@@ -1,0 +1,46 @@
+"""Writing what analysis derived into a graph's `value_info`, in place of claims that may be stale."""
+
+from collections.abc import Mapping, Set
+from dataclasses import replace
+
+import onnx
+
+from graphcert.graph import dims, dtypes
+from graphcert.graph.dims import Dim
+from graphcert.graph.domain import input_symbols
+from graphcert.graph.ir import Graph, Node, Port
+from graphcert.graph.types import TensorType, Type
+from graphcert.ops.analysis import Analyzer
+
+
+def annotated(graph: Graph, analyzer: Analyzer) -> Graph:
+    """The main graph's inputs and outputs stay as they are. The file's own claims stay where nothing is derived."""
+    return _annotated(graph, analyzer, None, {s.name for s in input_symbols(graph)})
+
+
+def _annotated(graph: Graph, analyzer: Analyzer, given: Mapping[str, Type] | None, names: Set[str]) -> Graph:
+    types = analyzer.analyze(graph, given).types
+
+    def inside(node: Node) -> Node:
+        bodies = dict(zip(node.subgraphs, analyzer.infer(node, types).bodies)) if node.subgraphs else {}
+        return node.map_subgraphs(lambda body: _annotated(body, analyzer, bodies[body], names))
+
+    stated = {port.name: port for port in graph.annotations}
+    outputs = {port.name for port in graph.outputs}
+    ports = (_derived(name, types[name], names) or stated.get(name) for name in graph.producers if name not in outputs)
+    graph = replace(graph, nodes=tuple(map(inside, graph.nodes)), annotations=tuple(filter(None, ports)))
+    if given is None:
+        return graph
+    return replace(graph, outputs=tuple(_derived(p.name, types[p.name], names) or p for p in graph.outputs))
+
+
+def _derived(name: str, type_: Type, names: Set[str]) -> Port | None:
+    def written(dim: Dim) -> int | str | None:
+        if isinstance(dim, int):
+            return dim
+        return str(dim) if isinstance(dim.atom, dims.Symbol) and dim.atom.name in names else None
+
+    if not isinstance(type_, TensorType) or type_.dtype is None or type_.shape is None:
+        return None
+    info = onnx.helper.make_tensor_value_info(name, dtypes.to_onnx(type_.dtype), list(map(written, type_.shape)))
+    return Port(name, type_, info.SerializeToString())

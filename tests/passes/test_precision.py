@@ -1,0 +1,35 @@
+import numpy as np
+import pytest
+from graphs import fired, ops, optimized, proto
+
+import graphcert
+
+
+def squared_over(n, square="Mul(x, x)", type_="float16", inputs=""):
+    return f"""({type_}[N] x {inputs}) => ({type_}[N] y) <float wide = {{{n}}}, float exponent = {{2}}>
+        {{ n = CastLike(wide, x) s = {square} y = Div(s, n) }}""".replace(
+        "CastLike(wide, x)", f"Cast<to={ {'float16': 10, 'float': 1, 'int32': 6}[type_] }>(wide)"
+    )
+
+
+@pytest.mark.parametrize("square", ["Mul(x, x)", "Pow(x, exponent)"])
+def test_the_square_overflows_in_strict_fp16_until_it_is_divided_first(square):
+    text, feeds = squared_over(4096, square), {"x": np.float16([1000])}
+    result = optimized(text)
+    assert ops(result.model) == ["Div", "Mul"]
+    assert graphcert.Session(proto(text)).run(None, feeds)[0] == np.inf
+    assert graphcert.Session(result.model).run(None, feeds)[0] == np.float16(1000 * 1000 / 4096)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        squared_over(0.75),
+        squared_over(4096, type_="float"),
+        squared_over(4096, type_="int32"),
+        squared_over(4096, "Mul(x, z)", inputs=", float16[N] z"),
+        "(float16[N] x, float16 n) => (float16[N] y) { s = Mul(x, x) y = Div(s, n) }",
+    ],
+)
+def test_near_misses(text):
+    assert "divide_before_squaring" not in fired(optimized(text))
