@@ -3,22 +3,43 @@
 import math
 from functools import partial, reduce
 
-from graphcert.graph import dtypes
+from graphcert.graph import dims, dtypes
 from graphcert.graph.dtypes import BOOL, FLOAT64, INT64
+from graphcert.ops.primitives import reshape
 from graphcert.ops.registry import op
 from graphcert.ops.tensor import Tensor, cast, convert, elementwise, equal, maximum, minimum, where
+from graphcert.ops.tracing import require
 from graphcert.ops.views import full
 
 _FLOAT_FUNCTIONS = (
     "Exp Expm1 Log Log1p Sqrt Sin Cos Tan Asin Acos Atan Sinh Cosh Tanh Asinh Acosh Atanh Floor Ceil Round"
 )
 _PRIMITIVES = {
-    **{name: name.lower() for name in f"{_FLOAT_FUNCTIONS} Add Sub Mul Div Neg Abs And Or Xor".split()},
-    **{"BitwiseAnd": "and", "BitwiseOr": "or", "BitwiseXor": "xor"},
-    **{"Equal": "eq", "Less": "lt", "LessOrEqual": "le"},
+    **{name: name.lower() for name in f"{_FLOAT_FUNCTIONS} Add Sub Mul Neg Abs And Or Xor".split()},
+    "BitwiseAnd": "and",
+    "BitwiseOr": "or",
+    "BitwiseXor": "xor",
+    "Equal": "eq",
+    "Less": "lt",
+    "LessOrEqual": "le",
 }
 for _name, _function in _PRIMITIVES.items():
     op(_name)(partial(elementwise, _function))
+
+
+def _divided(function: str, a: Tensor, b: Tensor) -> Tensor:
+    """An integer division by 0 fails the run. Where the divisors are known, analysis learns that too."""
+    result = elementwise(function, a, b)
+    if b.known is not None and dtypes.is_integer(b.dtype):
+        for divisor in dict.fromkeys(b.values()):
+            usual = 1 - dims.is_zero(divisor)
+            require(dims.maximum(usual, dims.is_zero(result.size)), "an integer is divided by 0", usual=usual)
+    return result
+
+
+@op("Div")
+def divide(a: Tensor, b: Tensor) -> Tensor:
+    return _divided("div", a, b)
 
 
 @op("Greater")
@@ -80,7 +101,7 @@ def power(base: Tensor, exponent: Tensor) -> Tensor:
 
 @op("Mod")
 def mod(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
-    rest = elementwise("fmod", a, b)
+    rest = _divided("fmod", a, b)
     if fmod:
         return rest
     floored = where(((rest < 0) & (b > 0)) | ((rest > 0) & (b < 0)), rest + b, rest)
@@ -116,8 +137,8 @@ def mean(*xs: Tensor) -> Tensor:
 
 @op("Clip", since=11)
 def clip(x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
-    x = x if low is None else maximum(x, low)
-    return x if high is None else minimum(x, high)
+    x = x if low is None else maximum(x, reshape(low, ()))
+    return x if high is None else minimum(x, reshape(high, ()))
 
 
 @op("Clip", since=6)

@@ -30,7 +30,8 @@ def constant_node(
     if value is not None:
         return constant(value.array)
     given = [(value_float, FLOAT32), (value_floats, FLOAT32), (value_int, INT64), (value_ints, INT64)]
-    (array,) = (np.array(v, t) for v, t in [*given, (value_string, object), (value_strings, object)] if v is not None)
+    texts = [(value_string, np.dtype(object)), (value_strings, np.dtype(object))]
+    (array,) = (np.array(v, t) for v, t in [*given, *texts] if v is not None)
     return constant(array)
 
 

@@ -8,7 +8,7 @@ from graphcert.ops.primitives import Combiner, broadcast, gather, iota, reshape,
 from graphcert.ops.registry import op
 from graphcert.ops.standard.arithmetic import mod
 from graphcert.ops.tensor import Tensor, ValueNeeded, cast, convert, equal, literal, where
-from graphcert.ops.tracing import require, require_at_most, same, same_shape
+from graphcert.ops.tracing import require, require_at_most, same_shape
 from graphcert.ops.views import along, full, move_axis, pick, positions, squeeze, unsqueeze
 
 _COMBINERS: dict[str, Combiner | None] = {"none": None, "add": "add", "mul": "mul", "max": "max", "min": "min"}
@@ -104,10 +104,8 @@ def write_cache(
     starts = full((batch,), 0, INT64) if starts is None else starts
     same_shape(starts.shape, (batch,))
     slots = unsqueeze(starts, 1) + iota(length)
-    if mode == "circular":
-        slots = mod(slots, literal(dims.maximum(room, 1), INT64))
-    else:  # A negative slot is sent out of range, since `scatter` would count it from the end.
-        slots = where(slots < 0, room, slots)
+    # A negative slot is sent out of range, since `scatter` would count it from the end.
+    slots = mod(slots, literal(dims.maximum(room, 1), INT64)) if mode == "circular" else where(slots < 0, room, slots)
     written = scatter(move_axis(cache, axis, 1), [along(iota(batch), 0, 2), slots], move_axis(update, axis, 1))
     return move_axis(written, 1, axis)
 
@@ -115,8 +113,7 @@ def write_cache(
 @op("ReverseSequence", since=10)
 def reverse_sequence(x: Tensor, lengths: Tensor, *, batch_axis: int = 1, time_axis: int = 0) -> Tensor:
     require(x.rank >= 2 and {batch_axis, time_axis} == {0, 1}, "batch and time must be the first two axes")
-    require(lengths.rank == 1, "expected a vector, not the shape {}", lengths.shape)
-    same(lengths.shape[0], x.shape[batch_axis])
+    same_shape(lengths.shape, (x.shape[batch_axis],))
     batch, time = positions(x.shape[:2], batch_axis), positions(x.shape[:2], time_axis)
     length = along(broadcast(lengths, (x.shape[batch_axis],)), batch_axis, 2)
     # A length that is negative or too great leads out of range, and so fails the run.

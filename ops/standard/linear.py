@@ -32,8 +32,8 @@ def gemm(
     y = matrix_product(a, move_axis(b, 1, 0) if transB else b)
     dtype = a.dtype if dtypes.is_float(a.dtype) or (alpha.is_integer() and beta.is_integer()) else FLOAT64
     y = cast(y, dtype) if alpha == 1 else cast(y, dtype) * alpha
+    c = None if c is None else cast(broadcast(c, y.shape), dtype)
     if c is not None and beta != 0:
-        c = cast(broadcast(c, y.shape), dtype)
         y = y + (c if beta == 1 else c * beta)
     return cast(y, a.dtype)
 

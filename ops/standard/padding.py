@@ -34,8 +34,8 @@ def _extended(x: Tensor, axis: int, before: Dim, after: Dim, mode: str) -> Tenso
     """A negative amount crops first, and the border repeats what is left."""
     first, size = dims.maximum(-before, 0), x.shape[axis] + before + after
     kept = x.shape[axis] - first - dims.maximum(-after, 0)
-    only_crops = 1 - dims.is_positive(dims.maximum(before, after))
-    require(dims.maximum(dims.is_positive(kept), only_crops), "an empty axis has no elements to repeat")
+    usual = dims.is_positive(kept)
+    require(dims.maximum(usual, dims.is_zero(size)), "an empty axis has no elements to repeat", usual=usual)
     return gather(x, [first + _SOURCES[mode](iota(size) - dims.maximum(before, 0), kept)], axis)
 
 

@@ -9,8 +9,8 @@ from graphcert.graph.dtypes import FLOAT64
 from graphcert.ops.primitives import Combiner, argsort, gather, pad, reduce, reshape, scan, strided
 from graphcert.ops.registry import op
 from graphcert.ops.standard.shapes import flatten
-from graphcert.ops.tensor import Tensor, absolute, cast, equal, exp, literal, log, sqrt, where
-from graphcert.ops.tracing import require_at_most
+from graphcert.ops.tensor import Tensor, absolute, cast, elementwise, equal, exp, literal, log, sqrt, where
+from graphcert.ops.tracing import require, require_at_most
 from graphcert.ops.views import flip, move_axis, positions
 
 Reduction: TypeAlias = Callable[[Tensor, Sequence[int]], Tensor]
@@ -100,12 +100,17 @@ def log_sum_exp(x: Tensor, axes: Sequence[int]) -> Tensor:
     return _in_floats(stable, x)
 
 
-def _arg_extreme(combiner: Combiner, x: Tensor, axis: int, keepdims: int, last: int) -> Tensor:
-    axis = x.axis(axis)
-    require_at_most(1, x.shape[axis], "an empty axis has no extreme element")
+def _extreme_position(combiner: Combiner, x: Tensor, axis: int, keepdims: int, last: int) -> Tensor:
     hit = equal(x, reduce(combiner, x, [axis], keepdims=True)) | ~equal(x, x)
     candidates = where(hit, positions(x.shape, axis), -1 if last else x.shape[axis])
     return reduce("max" if last else "min", candidates, [axis], bool(keepdims))
+
+
+def _arg_extreme(combiner: Combiner, x: Tensor, axis: int, keepdims: int, last: int) -> Tensor:
+    found = _extreme_position(combiner, x, x.axis(axis), keepdims, last)
+    usual = dims.is_positive(x.shape[x.axis(axis)])
+    require(dims.maximum(usual, dims.is_zero(found.size)), "an empty axis has no extreme element", usual=usual)
+    return found
 
 
 @op("ArgMax")
@@ -126,13 +131,17 @@ def softmax(x: Tensor, *, axis: int = -1) -> Tensor:
 
 @op("LogSoftmax", since=13)
 def log_softmax(x: Tensor, *, axis: int = -1) -> Tensor:
-    shifted = x - greatest(x, [x.axis(axis)])
-    return shifted - log(total(exp(shifted), [x.axis(axis)]))
+    """The 1 that a greatest element adds to the sum is kept out of it, where it would swallow the small terms."""
+    axes = [x.axis(axis)]
+    shifted = x - greatest(x, axes)
+    top = cast(equal(shifted, 0), x.dtype)
+    return shifted - elementwise("log1p", total(exp(shifted) - top, axes) + (total(top, axes) - 1))
 
 
 @op("Hardmax", since=13)
 def hardmax(x: Tensor, *, axis: int = -1) -> Tensor:
-    return cast(equal(positions(x.shape, x.axis(axis)), arg_max(x, axis=axis)), x.dtype)
+    axis = x.axis(axis)
+    return cast(equal(positions(x.shape, axis), _extreme_position("max", x, axis, keepdims=1, last=0)), x.dtype)
 
 
 def _over_flattened(name: str, function: Callable[[Tensor], Tensor]) -> None:

@@ -1,6 +1,7 @@
 """Ops that read or change a shape, and leave the elements as they are."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 
 from graphcert.graph import dims
 from graphcert.graph.dims import Dim
@@ -83,7 +84,9 @@ def squeeze_by_attribute(x: Tensor, *, axes: Sequence[int] = ()) -> Tensor:
 
 @op("Squeeze", since=13)
 def squeeze(x: Tensor, axes: Tensor | None = None) -> Tensor:
-    return squeeze_by_attribute(x, axes=() if axes is None else axes.ints())
+    if axes is None:
+        return squeeze_by_attribute(x)
+    return squeeze_by_attribute(x, axes=axes.ints()) if axes.ints() else x
 
 
 @op("Unsqueeze")
@@ -127,7 +130,7 @@ def split_into(x: Tensor, axis: int, lengths: Sequence[Dim]) -> list[Tensor]:
     same(sum(lengths), x.shape[axis])
     for length in lengths:
         require_at_most(0, length, "a part cannot have {} elements", length)
-    return [strided(x, axis, sum(lengths[:i]), length) for i, length in enumerate(lengths)]
+    return [strided(x, axis, start, length) for start, length in zip(accumulate([0, *lengths]), lengths)]
 
 
 @op("Split", since=2)

@@ -1,5 +1,6 @@
 """Every definition against ONNX's own node tests, from the installed package."""
 
+import re
 import warnings
 
 import numpy as np
@@ -9,6 +10,7 @@ from graphs import run
 from onnx.backend.test.loader import load_model_tests
 
 from graphcert.graph import dims, dtypes
+from graphcert.graph.errors import UnsupportedError
 from graphcert.graph.ir import Weight
 from graphcert.graph.read import read_model
 from graphcert.graph.types import SequenceType, TensorType
@@ -38,6 +40,29 @@ with warnings.catch_warnings():
     CASES = {case.name: case for case in load_model_tests(kind="node") if in_scope(case)}
 
 
+EXPECTED_FAILURES = {
+    r"test_logsoftmax_small_log_probability_.*_expanded(_ver18)?": (
+        AssertionError,
+        "the expansion's ReduceSum rounds 1 + tiny to 1 before its Log sees it",
+    ),
+    r"test_cast_e8m0_.*_to_FLOAT8E8M0": (UnsupportedError, "casts to float8e8m0 are refused"),
+    r"test_training_dropout(_default)?(_mask)?": (UnsupportedError, "Dropout that really drops is refused"),
+}
+
+
+def marked(name):
+    found = (entry for pattern, entry in EXPECTED_FAILURES.items() if re.fullmatch(pattern, name))
+    return pytest.param(name, marks=[pytest.mark.xfail(raises=error, reason=why, strict=True) for error, why in found])
+
+
+def defined_part(name, source, result):
+    """ONNX leaves a float's cast to an integer undefined out of range, but its cases for narrow integers go there."""
+    if not re.match(r"test_cast(like)?_FLOAT(16)?_to_U?INT[24]", name):
+        return result
+    low, high = dtypes.integer_range(result[0].dtype)
+    return [result[0][(low <= plain(source[0])) & (plain(source[0]) <= high)]]
+
+
 def assert_close(got, want, case):
     if isinstance(want, list):
         assert len(got) == len(want)
@@ -53,7 +78,7 @@ def assert_close(got, want, case):
     np.testing.assert_allclose(got.astype(float), want.astype(float), rtol=rtol, atol=case.atol)
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", [marked(name) for name in CASES])
 def test_outputs(name):
     case = CASES[name]
     graph = read_model(case.model).graph
@@ -64,7 +89,7 @@ def test_outputs(name):
         if draws:  # ONNX leaves the random stream open.
             assert [(x.dtype, x.shape) for x in got] == [(x.dtype, x.shape) for x in want]
         else:
-            assert_close(got, want, case)
+            assert_close(defined_part(name, inputs, got), defined_part(name, inputs, want), case)
         assert len(run(graph, feeds, Mode.JITTER)) == len(want)
 
 
@@ -100,5 +125,12 @@ def test_symbolic_shapes_agree_with_the_outputs(name):
 
 def test_every_op_with_a_node_test_is_covered():
     tested = {node.kind for case in CASES.values() for node in read_model(case.model).graph.all_nodes()}
-    without_cases = {"RandomNormal", "RandomNormalLike", "RandomUniform"}
+    without_cases = {
+        "ConcatFromSequence",
+        "Multinomial",
+        "SequenceErase",
+        "RandomNormal",
+        "RandomNormalLike",
+        "RandomUniform",
+    }
     assert set(registry.definitions()) - tested <= without_cases

@@ -1,0 +1,97 @@
+"""What neither ONNX's node tests nor onnxruntime can vouch for."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+from graphs import graph, run
+
+from graphcert.graph.errors import LimitError, RunError
+from graphcert.interp.values import Mode
+from graphcert.ops.analysis import Analyzer
+
+
+def scattered(reduction, dtype, data, updates):
+    text = f"""({dtype}[2] x, {dtype}[2] u) => ({dtype}[2] y) <int64[2] i = {{0, 0}}>
+        {{ y = ScatterElements<reduction = "{reduction}">(x, i, u) }}"""
+    return run(graph(text, 29), {"x": np.array(data, dtype), "u": np.array(updates, dtype)})[0].tolist()
+
+
+def test_scatter_orders_uint64_as_unsigned():
+    assert scattered("max", "uint64", [1, 2], [2**63, 5]) == [2**63, 2]
+    assert scattered("min", "uint64", [2**63, 2], [2**64 - 1, 5]) == [5, 2]
+
+
+def test_scatter_mean_of_integers_floors_and_does_not_overflow():
+    assert scattered("mean", "int64", [2**63 - 1, 7], [2**63 - 1, 2**63 - 2]) == [2**63 - 2, 7]
+    assert scattered("mean", "int8", [-128, -7], [-128, -127]) == [-128, -7]
+
+
+def test_scatter_adds_bools_as_or():
+    assert scattered("add", "bool", [True, False], [True, True]) == [True, False]
+
+
+def test_squeeze_with_an_empty_list_of_axes_removes_none():
+    subject = graph("(float[1,2] x) => (float[1,2] y) <int64[0] axes = {}> { y = Squeeze(x, axes) }")
+    assert run(subject, {"x": np.zeros((1, 2), np.float32)})[0].shape == (1, 2)
+
+
+def test_relu_adds_no_jitter():
+    subject = graph("(float[N] x) => (float[N] a, float[N] b) { a = Exp(x) b = Relu(a) }")
+    a, b = run(subject, {"x": np.linspace(-1, 1, 9, dtype=np.float32)}, Mode.JITTER)
+    np.testing.assert_array_equal(a, b)
+
+
+@pytest.mark.parametrize(("opset", "expected"), [(23, [np.nan, 240]), (24, [240, 240])])
+def test_saturating_an_infinity_depends_on_the_opset(opset, expected):
+    subject = graph("(float[2] x) => (float8e4m3fnuz[2] y) { y = Cast<to = 18>(x) }", opset)
+    (y,) = run(subject, {"x": np.array([np.inf, 1e9], np.float32)})
+    assert y.dtype == ml_dtypes.float8_e4m3fnuz
+    np.testing.assert_array_equal(y.astype(float), expected)
+
+
+@pytest.mark.parametrize("mode", ["reflect", "wrap", "edge"])
+@pytest.mark.parametrize("size", [1, 2, 3])
+def test_pads_wider_than_the_data_follow_numpy(mode, size):
+    subject = graph(f'(float[N] x) => (float[M] y) <int64[2] p = {{7, 5}}> {{ y = Pad<mode = "{mode}">(x, p) }}', 19)
+    x = np.arange(size, dtype=np.float32)
+    np.testing.assert_array_equal(run(subject, {"x": x})[0], np.pad(x, (7, 5), mode))
+
+
+@pytest.mark.parametrize("length", [-1, 4])
+def test_a_sequence_length_out_of_range_fails(length):
+    subject = graph("(float[3,1] x, int64[1] n) => (float[3,1] y) { y = ReverseSequence(x, n) }")
+    with pytest.raises(RunError):
+        run(subject, {"x": np.zeros((3, 1), np.float32), "n": np.array([length])})
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        "RandomNormal<shape = [99999, 99999]>()",
+        "RandomUniform<shape = [99999, 99999]>()",
+        "Multinomial<sample_size = 9999999999>(x)",
+    ],
+)
+def test_a_huge_draw_is_refused_before_it_is_made(node):
+    subject = graph(f"(float[1,2] x) => (float[A,B] y) {{ y = {node} }}")
+    assert Analyzer().analyze(subject).failure is None
+    with pytest.raises(LimitError):
+        run(subject, {"x": np.zeros((1, 2), np.float32)})
+
+
+@pytest.mark.parametrize(
+    ("node", "x", "mean", "deviation"),
+    [
+        ("RandomNormalLike<mean = 2.0, scale = 3.0>(x)", np.zeros((1, 9999)), 2, 3),
+        ("RandomNormal<shape = [1, 9999], seed = 1.0>()", np.zeros((1, 1)), 0, 1),
+        ("RandomUniformLike<low = -1.0, high = 5.0>(x)", np.zeros((1, 9999)), 2, 3**0.5),
+        ("Bernoulli(x)", np.full((1, 9999), 0.2), 0.2, 0.4),
+        ("Multinomial<sample_size = 9999>(x)", np.array([[np.log(4), -np.inf, 0]]), 0.4, 0.8),
+    ],
+)
+def test_draws_are_seeded_and_have_their_distribution(node, x, mean, deviation):
+    subject, feeds = graph(f"(double[1,N] x) => (double[1,M] y) {{ y = {node} }}"), {"x": x}
+    (y,) = run(subject, feeds)
+    np.testing.assert_allclose([y.mean(), y.std()], [mean, deviation], atol=deviation / 20)
+    assert np.array_equal(y, run(subject, feeds)[0])
+    assert not np.array_equal(y, run(subject, feeds, seed=1)[0])
