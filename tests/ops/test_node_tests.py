@@ -45,6 +45,10 @@ EXPECTED_FAILURES = {
         AssertionError,
         "the expansion's ReduceSum rounds 1 + tiny to 1 before its Log sees it",
     ),
+    r"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
+        AssertionError,
+        "the case counts what ceil_mode reaches past the padding, which onnxruntime does not count either",
+    ),
     r"test_cast_e8m0_.*_to_FLOAT8E8M0": (UnsupportedError, "casts to float8e8m0 are refused"),
     r"test_training_dropout(_default)?(_mask)?": (UnsupportedError, "Dropout that really drops is refused"),
 }
