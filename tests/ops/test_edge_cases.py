@@ -1,11 +1,15 @@
 """What neither ONNX's node tests nor onnxruntime can vouch for."""
 
+import time
+
 import ml_dtypes
 import numpy as np
 import pytest
 from graphs import graph, run
 
+from graphcert.graph import dims
 from graphcert.graph.errors import LimitError, RunError
+from graphcert.graph.types import TensorType
 from graphcert.interp.values import Mode
 from graphcert.ops.analysis import Analyzer
 
@@ -33,6 +37,15 @@ def test_scatter_adds_bools_as_or():
 def test_squeeze_with_an_empty_list_of_axes_removes_none():
     subject = graph("(float[1,2] x) => (float[1,2] y) <int64[0] axes = {}> { y = Squeeze(x, axes) }")
     assert run(subject, {"x": np.zeros((1, 2), np.float32)})[0].shape == (1, 2)
+
+
+def test_reshaping_many_broadcast_axes_is_analysed_quickly():
+    subject = graph("""(float[A,B,C,D,E] x, float[F,G,H,I,J] y, float[K,L] z) => (float[K,L] r)
+        { sum = Add(x, y) shape = Shape(z) r = Reshape<allowzero = 1>(sum, shape) }""")
+    given = {p.name: TensorType(p.type.dtype, tuple(dims.symbol(str(d)) for d in p.type.shape)) for p in subject.inputs}
+    start = time.process_time()
+    assert Analyzer().analyze(subject, given).failure is None
+    assert time.process_time() - start < 2
 
 
 def test_relu_adds_no_jitter():
