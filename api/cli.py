@@ -85,7 +85,7 @@ def run(
         progress("reading the model")
         session = Session(model, device, seed=seed)
         progress("running")
-        arrays = {}
+        arrays: dict[str, Any] = {}
         for name, value in zip(session.output_names, session.run(None, inputs or {})):
             arrays |= {f"{name}.{i}": x for i, x in enumerate(value)} if isinstance(value, list) else {name: value}
         write_arrays(output, arrays)

@@ -77,7 +77,7 @@ def _fitted(port: Port, value: Any, sizes: dict[str, int]) -> Array | list[Array
         return array
     fits = len(type_.shape) == array.ndim
     for dim, size in zip(type_.shape, array.shape):
-        (name,) = [s.name for s in dims.symbols(dim)] or [None]
+        name = next((s.name for s in dims.symbols(dim)), None)
         if fits and name is not None and sizes.setdefault(name, size) != size:
             raise InputError(f"the input {port.name!r} has {name}={size}, but another axis has {name}={sizes[name]}")
         fits &= name is not None or dim == size

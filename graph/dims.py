@@ -79,10 +79,10 @@ class Expr:
         raise TypeError(f"whether {self} is 0 depends on the sizes")
 
     def __add__(self, other: Dim) -> Dim:
-        return _add(self, other)
+        return _add(self, other) if isinstance(other, int | Expr) else NotImplemented
 
     def __mul__(self, other: Dim) -> Dim:
-        return _multiply(self, other)
+        return _multiply(self, other) if isinstance(other, int | Expr) else NotImplemented
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -380,7 +380,8 @@ def _symbolic_extreme(kind: Literal["min", "max"], dims: tuple[Dim, ...]) -> Dim
 def _never_negative(dim: Dim, depth: int = 4) -> bool:
     """A proof search. False means only that no proof was found."""
     low, high = bounds(dim)
-    if low >= 0 or high < 0 or not isinstance(dim, Expr):
+    # The search is exponential, and the size of a tensor with several broadcast axes would keep it busy for seconds.
+    if low >= 0 or high < 0 or not isinstance(dim, Expr) or sum(map(len, dim.terms)) > 32:
         return low >= 0
     # Measured from their least values the atoms are all 0 or more, and so is a sum of their products.
     shifted = _replace(dim, {atom: _from_atom(atom) + atom.low for atom in dim.atoms})

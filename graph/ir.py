@@ -17,6 +17,9 @@ import onnx
 from graphcert.graph.dtypes import Array
 from graphcert.graph.types import MAX_TRACKED, UNKNOWN, TensorType, Type
 
+CLONE_MARK = "@@"
+"""Stands between a value's name and the tag of a specialized copy."""
+
 
 def content_digest(array: Array) -> bytes:
     digest = hashlib.sha256(f"{array.dtype.num}{array.shape}".encode())
@@ -90,6 +93,11 @@ class Node:
     def label(self) -> str:
         """What a message calls this node."""
         return self.name or next((name for name in self.outputs if name), self.op)
+
+    @property
+    def stream(self) -> str:
+        """What a random op's draws are named after. A clone draws what its original would."""
+        return self.outputs[0].partition(CLONE_MARK)[0]
 
     def attr(self, name: str) -> Any:
         """An attribute, or its default in the standard, or None."""

@@ -14,12 +14,15 @@ class Window:
 
     `before` holds the node that was replaced and the nodes that the rule looked through to justify that; `after` holds
     what took its place. They have the same inputs, whose types are the facts assumed at the window's edge.
+
+    `magnitudes` is a precondition on some inputs: float safety is claimed only while their absolute values lie there.
     """
 
     rule: str
     node: str
     before: Graph
     after: Graph
+    magnitudes: Mapping[str, tuple[float, float]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import onnx
 import onnx.printer
@@ -95,7 +95,7 @@ def fill_node(proto: onnx.NodeProto, node: Node, store: Store = lambda tensor: N
         if isinstance(value, Graph):
             _fill_graph(proto.attribute.add(name=name, type=onnx.AttributeProto.GRAPH).g, value, store)
         elif value == ():
-            proto.attribute.add(name=name, type=found.attributes[name].type.value if found else empty[name])
+            proto.attribute.add(name=name, type=cast(Any, found.attributes[name].type).value if found else empty[name])
         else:
             proto.attribute.append(onnx.helper.make_attribute(name, _attribute(value, store)))
     return proto

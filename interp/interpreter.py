@@ -44,7 +44,7 @@ class Run:
     draws: Counter[str] = field(default_factory=Counter)
 
     def generator(self, node: Node) -> np.random.Generator:
-        stream = self.streams.get(node.outputs[0], node.outputs[0])
+        stream = self.streams.get(node.stream, node.stream)
         self.draws[stream] += 1
         key = int.from_bytes(hashlib.sha256(stream.encode()).digest()[:8])
         return np.random.default_rng([self.seed, key, self.draws[stream]])
@@ -144,7 +144,8 @@ class Interpreter:
             return {**env, **{port.name: value for port, value in zip(body.inputs, values)}}
 
         carried = [_as_data(value) for value in carried]
-        while (limit is None or len(history) < limit) and (condition is None or _scalar(going)):
+        # With no condition input the standard ignores the body's, but runtimes obey it, and models rely on that.
+        while (limit is None or len(history) < limit) and _scalar(going):
             run.trips += 1
             if run.trips > run.max_trips:
                 raise LimitError(f"loops pass the limit of {run.max_trips:,} trips")

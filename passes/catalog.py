@@ -9,7 +9,20 @@ from importlib import import_module
 from graphcert.graph.errors import InputError
 from graphcert.passes.rule import Pass, Rule
 
-_ORDER = ("cleanup", "fold", "shapes", "products", "precision")
+_ORDER = (
+    "cleanup",
+    "shapes",
+    "fold",
+    "identities",
+    "broadcasts",
+    "indexing",
+    "products",
+    "views",
+    "fusion",
+    "weights",
+    "precision",
+    "tables",
+)
 
 
 @cache

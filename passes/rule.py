@@ -60,7 +60,7 @@ def rule(
     `example` is a graph in ONNX text, at `opset`, on which the rule fires. A rule with `default=False` runs only when
     it is enabled by name.
     """
-    tree = ast.parse(pattern, mode="eval").body
+    tree = ast.parse(f"({pattern})", mode="eval").body
 
     def make(function: Callable[..., Replacement]) -> Rule:
         summary = " ".join((inspect.getdoc(function) or "").split("\n\n")[0].split())

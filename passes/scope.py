@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from graphcert.graph.dims import Expr
@@ -48,8 +49,10 @@ class Scope:
         self.uses = Counter(name for node in graph.nodes for name in node.reads)
         self.uses.update(port.name for port in graph.outputs)
         self.seen: set[Node] = set()
+        self.magnitudes: dict[str, tuple[float, float]] = {}
         self.drafts: dict[Node, None] = {}
         self.draft_constants: dict[str, Weight] = {}
+        self._graph = graph
         self._entered = set(self.types)
         self._indexed = 0
         self._order = [name for name in self.types if name not in self.constants]
@@ -130,9 +133,48 @@ class Scope:
 
     def draft(self, op: str, inputs: tuple[str, ...], outputs: int, attrs: Mapping[str, Any]) -> Node:
         node = Node(op, inputs, tuple(f"{DRAFT}{len(self.drafts)}.{i}" for i in range(outputs)), self.opset, attrs)
+        drafted = self.draft_constants
+        stored = {name: self.first_with_content(drafted[name]) or name for name in inputs if name in drafted}
+        existing = self.twin(node.renamed(stored))
+        if existing is not None:
+            self.seen.add(existing)
+            return existing
         self.drafts[node] = None
         self.offer(node)
         return node
+
+    def saving(self, node: Node, results: Iterable[str]) -> int:
+        """How many nodes fewer there would be if these values replaced `node`."""
+        change: Counter[str] = Counter()
+        added: set[Node] = set()
+        stack = list(results)
+        while stack:
+            change[stack[-1]] += 1
+            maker = self.producers.get(stack.pop())
+            if maker in self.drafts and maker not in added:
+                added.add(maker)
+                stack += maker.reads
+        removed, stack = {node}, list(node.reads)
+        while stack:
+            change[stack[-1]] -= 1
+            maker = self.producers.get(stack.pop())
+            if (
+                maker in self.nodes
+                and maker not in removed
+                and not any(self.uses[n] + change[n] for n in maker.outputs)
+            ):
+                removed.add(maker)
+                stack += maker.reads
+        return len(removed) - len(added)
+
+    @cached_property
+    def users(self) -> Mapping[str, list[Node]]:
+        """Each value's users as they were when the sweep began."""
+        found: defaultdict[str, list[Node]] = defaultdict(list)
+        for node in self._graph.nodes:
+            for name in node.reads:
+                found[name].append(node)
+        return found
 
     def draft_graph(self, graph: Graph) -> None:
         """Draft a subgraph's nodes and constants under their own names."""
@@ -148,3 +190,4 @@ class Scope:
         self.drafts.clear()
         self.draft_constants.clear()
         self.seen.clear()
+        self.magnitudes.clear()

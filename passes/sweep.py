@@ -152,7 +152,7 @@ class _Editor:
             Graph(inputs, tuple(map(Port, outputs)), nodes, {name: w for name in edge if (w := weights[name])})
             for (nodes, outputs), edge in zip(sides, edges)
         )
-        return Window(rule.name, node.label, before, after)
+        return Window(rule.name, node.label, before, after, dict(scope.magnitudes))
 
     def _cone(self, names: Iterable[str], inside: Container[Node]) -> tuple[Node, ...]:
         """The nodes among `inside` that these values need, in order."""
@@ -184,8 +184,8 @@ class _Editor:
             if weight is not None:
                 names[new] = scope.first_with_content(weight) or ""
                 if not names[new]:
-                    old = next((old for old in results if results[old] == new), None)
-                    names[new] = old or (fresh(f"{stem}_const") if new.startswith(DRAFT) else new)
+                    replaced = next((old for old in results if results[old] == new), None)
+                    names[new] = replaced or (fresh(f"{stem}_const") if new.startswith(DRAFT) else new)
                     scope.add_constant(names[new], weight)
         for inner in added:
             names |= {n: fresh(f"{stem}_{inner.op}") for n in inner.outputs if n.startswith(DRAFT) and n not in names}

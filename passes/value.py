@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
@@ -121,9 +121,34 @@ class Value:
         """Whether this is a constant whose every element is exactly `number`."""
         return self.is_constant and self.array.size > 0 and float(self.array.flat[0]) == number and _uniform(self.array)
 
+    def assume_magnitudes(self, low: float, high: float) -> None:
+        """Record in the window that the rewrite is safe only while this value's absolute values lie in a range."""
+        self.scope.magnitudes[self.name] = low, high
+
+    def saving(self, replacement: Value) -> int:
+        """How many nodes fewer the graph would have with `replacement` in this value's place."""
+        return self.scope.saving(self.node, [replacement.name])
+
+    def smallest(self, *candidates: Value | None) -> Value | None:
+        """The first of the replacements that leave the fewest nodes, if that is fewer than now."""
+        best = max(filter(None, candidates), key=self.saving, default=None)
+        return best if best is not None and self.saving(best) > 0 else None
+
+    def constant(self, array: Array) -> Value:
+        """A new constant in this value's graph."""
+        return Value(self.scope, self.scope.draft_constant(Weight(np.asarray(array))))
+
     def rebuilt(self, *operands: Operand, **attrs: Any) -> Value:
         """The same op on other operands, with some attributes changed."""
         return build(self.node.op, *operands, **{**self.node.attrs, **attrs})
+
+    def with_operands(self, changes: Mapping[int, Operand], **attrs: Any) -> list[Value]:
+        """The results of the same node with the operands in some slots changed. None leaves one out."""
+        operands: dict[int, Operand] = {i: Value(self.scope, name) for i, name in enumerate(self.node.inputs) if name}
+        operands.update(changes)
+        slots = [operands.get(slot) for slot in range(max(operands) + 1)]
+        results = build_many(self.node.op, len(self.node.outputs), *slots, **{**self.node.attrs, **attrs})
+        return [result for result, name in zip(results, self.node.outputs) if name]
 
     def __add__(self, other: Operand) -> Value:
         return build("Add", self, other)

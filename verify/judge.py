@@ -206,7 +206,7 @@ class _Case:
         """Whether `before`'s own values around the rewrite are huge. Those that a huge constant causes do not count."""
         changed = nodes_only_in(self._after, self._before)
         halves = any(node.op == "Cast" and node.attr("to") == dtypes.to_onnx(FLOAT16) for node in changed)
-        values, excused = self._exact_before, set()
+        values = self._exact_before
 
         def is_huge(name: str) -> bool:
             for x in tensors(values[name]):
@@ -216,7 +216,7 @@ class _Case:
             return False
 
         constants = constants_of(self._before)
-        excused.update(name for name in constants if is_huge(name))
+        excused = {name for name in constants if is_huge(name)}
         for node in self._before.nodes:
             if not excused.isdisjoint(node.reads):
                 excused.update(name for name in node.outputs if name and is_huge(name))
@@ -250,7 +250,7 @@ def _beyond_float64(gap: Array, truth: Held) -> Array:
 def _drowns(gap: Array, truth: Held) -> bool:
     """Whether most elements were excused a gap of their own size."""
     size = _typical(truth, np.mean) if dtypes.is_float(truth.dtype) else 0
-    return 2 * np.count_nonzero(gap > size / 4) > gap.size
+    return bool(2 * np.count_nonzero(gap > size / 4) > gap.size)
 
 
 def _describe(label: str, gaps: Array, allowed: Array, at: int, truth: Held) -> str:

@@ -34,8 +34,14 @@ def hashes(
         if stated or node.kind == "Identity":
             found[node.outputs[0]] = weight(stated) if stated else operands[0]
             continue
+        if node.kind == "If":
+            sides = [(body, hashes(body, {name: found[name] for name in body.captures}, weight)) for body in node.subgraphs]
+            first, second = ([inner[port.name] for port in body.outputs] for body, inner in sides)
+            if first == second:  # Whichever branch it takes.
+                found.update(zip(node.outputs, first))
+                continue
         # Two draws differ, so an op that may draw is also known by the name of its stream.
-        stream = b"" if is_pure(node) else repr(node.outputs).encode()
+        stream = b"" if is_pure(node) else node.stream.encode()
         whole = hashlib.sha256(
             node.form + stream + b"|".join(sorted(operands) if node.kind in _SYMMETRIC else operands)
         )

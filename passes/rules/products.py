@@ -2,65 +2,139 @@
 
 from collections.abc import Callable
 
+import numpy as np
+
+from graphcert.graph.dtypes import FLOAT16, FLOAT32, FLOAT64
+from graphcert.passes.pointwise import POINTWISE
+from graphcert.passes.reshaping import RESHAPES, reshaped
 from graphcert.passes.rule import Replacement, rule
 from graphcert.passes.value import Value, build
 
-_POINTWISE = frozenset({"Cast", "Add", "Sub", "Mul", "Div", "Relu", "Gelu", "Tanh", "Sigmoid"})
+_MAX_BETWEEN = 4
 
 
 @rule(
     "Reshape(y, _)",
-    example="""(float[B,S,4] x, float[4,3] w, float[3] b) => (float[B,S,3] y) <int64[2] rows = {-1, 4}, int64[1] n = {3}>
+    example="""(float[B,S,4] x, float[4,3] w, float[3] b) => (float[B,S,3] y)
+        <int64[2] rows = {-1, 4}, int64[1] n = {3}>
         { flat = Reshape(x, rows) p = Gemm(flat, w, b)
           lead = Shape<end=2>(x) target = Concat<axis=0>(lead, n) y = Reshape(p, target) }""",
 )
 def product_without_reshapes(root: Value, y: Value) -> Replacement:
     """Reshape, product, Reshape -> the product alone, where the reshapes only collapse and restore batch dims.
 
-    The other operand is a matrix, on either side. A bias, a Cast or an activation may stand in between.
+    The other operand is a matrix, on either side, or is reshaped alike. A bias, a Cast or an activation may stand in
+    between.
     """
     found = _through_pointwise(y, _product_of_unreshaped)
-    return found if found is not None and found.shape == root.shape else None
+    if found is None:
+        return None
+    return found if found.shape == root.shape else root.smallest(reshaped(root, found, root.shape))
 
 
-def _through_pointwise(y: Value, inner: Callable[[Value], Value | None], depth: int = 4) -> Value | None:
+def _through_pointwise(y: Value, inner: Callable[[Value], Value | None], depth: int = _MAX_BETWEEN) -> Value | None:
     """`y` computed anew from what `inner` gives for a value that it depends on, element by element."""
     found = None if y.is_shared else inner(y)
-    if found is not None or y.is_shared or y.op not in _POINTWISE or not depth:
+    if found is not None or y.is_shared or y.op not in POINTWISE or not depth:
         return found
     args = y.args
-    for i, arg in enumerate(args):
-        others = args[:i] + args[i + 1 :]
-        if arg.shape == y.shape and all(other.rank <= 1 for other in others):
+    for slot, arg in enumerate(args):
+        others = args[:slot] + args[slot + 1 :]
+        if arg.shape == y.shape and all(set(other.shape[:-1]) <= {1} and other.rank <= 2 for other in others):
             found = _through_pointwise(arg, inner, depth - 1)
-            if found is not None and found.rank >= 1 and found.shape[-1:] == y.shape[-1:]:
-                return y.rebuilt(*args[:i], found, *args[i + 1 :])
+            if found is not None:
+                return y.with_operands({slot: found})[0]
     return None
 
 
 def _unreshaped(x: Value, kept: int) -> Value | None:
-    """`x` without a Reshape that left its last `kept` dims alone."""
+    """`x` without a reshape that left its last `kept` dims alone."""
 
     def source(found: Value) -> Value | None:
-        original = found.args[0] if found.op in ("Reshape", "Flatten") else None
-        fits = original is not None and min(original.rank, found.rank) >= max(kept, 2)
-        return original if original is not None and fits and original.shape[-kept:] == found.shape[-kept:] else None
+        if found.op not in RESHAPES:
+            return None
+        original = found.args[0]
+        return (
+            original if min(original.rank, found.rank) >= 2 and original.shape[-kept:] == found.shape[-kept:] else None
+        )
 
     return source(x) or _through_pointwise(x, source)
+
+
+def _matrix(x: Value) -> Value | None:
+    """The one matrix that `x` holds in all of its batches."""
+    if x.rank == 2:
+        return x
+    if x.op in ("Expand", "Unsqueeze", "Reshape") and x.rank > 2 and x.args[0].shape[-2:] == x.shape[-2:]:
+        return _matrix(x.args[0])
+    if not x.is_constant or x.rank < 2 or not x.array.size:
+        return None
+    first, *rest = x.array.reshape(-1, *x.array.shape[-2:])
+    return x.constant(first) if all(np.array_equal(first, other) for other in rest) else None
 
 
 def _product_of_unreshaped(y: Value) -> Value | None:
     if y.op == "MatMul":
         a, b = y.args
-        if b.rank == 2 and (left := _unreshaped(a, 1)):
-            return build("MatMul", left, b)
-        if a.rank == 2 and (right := _unreshaped(b, 2)):
-            return build("MatMul", a, right)
+        if (left := _unreshaped(a, 1)) and (matrix := _matrix(b)) and _rows(y) == _rows(a):
+            return build("MatMul", left, matrix)
+        if (right := _unreshaped(b, 2)) and (matrix := _matrix(a)) and _rows(y)[:-1] == _rows(b)[:-1]:
+            return build("MatMul", matrix, right)
+        left = _unreshaped(a, 2)
+        if left and right and a.shape[:-2] == b.shape[:-2] and left.shape[:-2] == right.shape[:-2]:
+            return build("MatMul", left, right)
     if y.op == "Gemm" and not y.attr("transA") and y.attr("alpha") == 1 and y.attr("beta") == 1:
         a, b, *bias = y.args
         left = _unreshaped(a, 1)
-        if left is None or any(c.rank > 1 and c.shape[0] != 1 for c in bias):
+        if left is None or any(set(c.shape[:-1]) - {1} for c in bias):
             return None
         product = build("MatMul", left, build("Transpose", b, perm=[1, 0]) if y.attr("transB") else b)
         return product + bias[0] if bias else product
+    return None
+
+
+def _rows(x: Value) -> list[object]:
+    """The dims before the last, without the batch dims of size 1."""
+    return [*(dim for dim in x.shape[:-2] if dim != 1), x.shape[-2]]
+
+
+@rule(
+    "MatMul(_, _)",
+    example="(float[B,S,2] x) => (float[B,S,2] y) <float[1,2,2] w = {1, 2, 3, 4}> { y = MatMul(x, w) }",
+)
+def constant_matrix(root: Value) -> Replacement:
+    """A constant operand loses its leading 1s and its repeats, where the other operand has those batch dims."""
+    for slot, arg in enumerate(root.args):
+        matrix = _matrix(arg) if arg.is_constant and arg.rank > 2 and not arg.is_shared else None
+        if matrix is not None and (found := root.with_operands({slot: matrix})[0]).shape == root.shape:
+            return found
+    return None
+
+
+@rule(
+    "Add((product := MatMul(a, b) | Gemm(a, b)), c)",
+    example="(float[N,4] x, float[4,3] w, float[3] b) => (float[N,3] y) { p = MatMul(x, w) y = Add(p, b) }",
+)
+def matmul_add_to_gemm(root: Value, product: Value, a: Value, b: Value, c: Value) -> Replacement:
+    """MatMul of matrices, then Add -> Gemm."""
+    if product.is_shared or a.rank != 2 or b.rank != 2 or a.dtype not in (FLOAT16, FLOAT32, FLOAT64):
+        return None
+    # Gemm broadcasts its third operand one way only.
+    fits = c.rank <= 2 and all(dim in (1, own) for dim, own in zip(c.shape[::-1], product.shape[::-1]))
+    return build("Gemm", a, b, c, **{**product.node.attrs, "beta": None}) if fits else None
+
+
+@rule(
+    "Gemm(...) | MatMul(_, _)",
+    example="(float[N,4] x, float[3,4] w) => (float[N,3] y) { t = Transpose(w) y = MatMul(x, t) }",
+)
+def transpose_into_gemm(root: Value) -> Replacement:
+    """A transposed operand of a product of matrices -> Gemm's transA or transB."""
+    args = root.args
+    if root.dtype not in (FLOAT16, FLOAT32, FLOAT64) or args[0].rank != 2 or args[1].rank != 2 or root.scope.opset < 11:
+        return None
+    for slot, flag in enumerate(("transA", "transB")):
+        if args[slot].op == "Transpose" and not args[slot].is_shared and args[slot].attr("perm") in (None, (1, 0)):
+            args[slot] = args[slot].args[0]
+            return build("Gemm", *args, **{**root.node.attrs, flag: 1 - root.node.attrs.get(flag, 0)})
     return None

@@ -1,0 +1,64 @@
+"""The ops that work element by element."""
+
+BROADCASTING = frozenset(
+    [
+        "Add",
+        "Sub",
+        "Mul",
+        "Div",
+        "Pow",
+        "Mod",
+        "Max",
+        "Min",
+        "Sum",
+        "Mean",
+        "And",
+        "Or",
+        "Xor",
+        "Where",
+        "Equal",
+        "Less",
+        "LessOrEqual",
+        "Greater",
+        "GreaterOrEqual",
+    ]
+)
+"""All of their operands broadcast against each other."""
+
+UNARY = frozenset(
+    [
+        "Cast",
+        "Not",
+        "Neg",
+        "Abs",
+        "Sign",
+        "Sqrt",
+        "Reciprocal",
+        "Exp",
+        "Log",
+        "Erf",
+        "Sin",
+        "Cos",
+        "Tanh",
+        "Floor",
+        "Ceil",
+        "Round",
+        "IsNaN",
+        "IsInf",
+        "Clip",
+        "Relu",
+        "LeakyRelu",
+        "Elu",
+        "Selu",
+        "Gelu",
+        "Sigmoid",
+        "HardSigmoid",
+        "HardSwish",
+        "Softplus",
+        "Mish",
+        "Swish",
+    ]
+)
+"""Any operand after the first is a scalar."""
+
+POINTWISE = BROADCASTING | UNARY

@@ -1,0 +1,136 @@
+"""Compose chains of Reshape, Transpose, Squeeze, Unsqueeze and Flatten."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import numpy as np
+
+from graphcert.passes.layouts import Layout
+from graphcert.passes.pointwise import BROADCASTING, POINTWISE
+from graphcert.passes.reshaping import RESHAPES, reshaped
+from graphcert.passes.rule import Replacement, rule
+from graphcert.passes.value import Unknown, Value, build
+
+_VIEWS = RESHAPES | {"Transpose"}
+_MAX_CHAIN = 8
+_MAX_RANK = 6  # Many runtimes transpose no more axes than this.
+
+
+def _order(y: Value) -> list[int]:
+    return list(y.attr("perm") or range(y.rank - 1, -1, -1))
+
+
+def _transposed(x: Value, order: list[int]) -> Value:
+    return x if order == sorted(order) else build("Transpose", x, perm=order)
+
+
+@rule(
+    " | ".join(f"{op}(...)" for op in sorted(_VIEWS)),
+    example="""(float[2,3,S,8] x) => (float[2,3,8,S] y) <int64[3] flat = {6, -1, 8}, int64[4] back = {2, 3, 8, -1}>
+        { a = Reshape(x, flat) t = Transpose<perm=[0, 2, 1]>(a) y = Reshape(t, back) }""",
+)
+def compose_views(root: Value) -> Replacement:
+    """A chain of views -> nothing, one reshape, one Transpose, or at most a Transpose between two reshapes."""
+    chain = [root]
+    while chain[-1].op in _VIEWS and len(chain) <= _MAX_CHAIN:
+        chain.append(Value(root.scope, chain[-1].node.inputs[0]))
+    found = []
+    for length in range(len(chain) - 1, 0, -1):
+        if length == 1 and root.shape != chain[1].shape:  # A single view can only turn out to be none.
+            continue
+        for way in _ways(chain[: length + 1]):
+            try:
+                found.append((length, way()))
+            except Unknown:
+                continue
+    length, best = max(found, key=lambda item: root.saving(item[1]), default=(0, root))
+    # Skipping a view that others share saves nothing now, but frees it once they have all done so.
+    skips = length > 1 and best.op in _VIEWS and best.node.inputs[0] == chain[length].name
+    if not length or root.saving(best) < (0 if skips and (best.op != "Transpose" or root.op == "Transpose") else 1):
+        return None
+    root.scope.seen.update(link.node for link in chain[:length])
+    return best
+
+
+def _ways(chain: list[Value]) -> Iterator[Callable[[], Value]]:
+    """Ways to compute the first value of the chain from its last."""
+    root, source = chain[0], chain[-1]
+    if all(link.op != "Transpose" for link in chain[:-1]):
+        yield partial(reshaped, root, source, root.shape)
+        return
+    try:
+        layout = Layout.of(source.shape)
+        for link in chain[-2::-1]:
+            layout = layout.transposed(_order(link)) if link.op == "Transpose" else layout.reshaped(link.shape)
+    except Unknown:
+        return
+    shape, order = layout.permutation()
+    if order == sorted(order):
+        yield partial(reshaped, root, source, root.shape)
+    if (first := layout.grouping(source.shape, of_source=True)) is not None:
+        yield lambda: reshaped(root, _transposed(source, first), root.shape)
+    if (last := layout.grouping(root.shape, of_source=False)) is not None:
+        yield lambda: _transposed(reshaped(root, source, tuple(root.shape[i] for i in np.argsort(last))), last)
+    if len(order) <= _MAX_RANK:
+        yield lambda: reshaped(root, _transposed(reshaped(root, source, shape), order), root.shape)
+
+
+@rule(
+    "Transpose(y)",
+    example="""(float[N,3] x) => (float[N,3] y) <float[3,1] b = {1, 2, 3}>
+        { t = Transpose(x) s = Add(t, b) r = Relu(s) y = Transpose(r) }""",
+)
+def transpose_through_pointwise(root: Value, y: Value) -> Replacement:
+    """A Transpose moves up through elementwise ops, where it cancels others and leaves fewer nodes."""
+    order = _order(root)
+
+    def moved(x: Value, depth: int) -> Value:
+        if x.is_constant:
+            array = x.array.reshape((1,) * (len(order) - x.rank) + x.array.shape)
+            return x if array.size == 1 else x.constant(array.transpose(order))
+        if x.rank != len(order):
+            raise Unknown
+        if x.op == "Transpose":
+            return _transposed(x.args[0], [_order(x)[axis] for axis in order])
+        if x.op not in POINTWISE or x.is_shared or not depth:
+            return _transposed(x, order)
+        operands = x.args[: None if x.op in BROADCASTING else 1]
+        return x.with_operands({slot: moved(arg, depth - 1) for slot, arg in enumerate(operands)})[0]
+
+    return root.smallest(moved(y, _MAX_CHAIN)) if y.op in POINTWISE else None
+
+
+@rule(
+    "Reshape(y, _) | Squeeze(y, ...) | Unsqueeze(y, ...) | Flatten(y)",
+    example="""(float[N,4] x) => (float[N,4] y) <int64[1] at = {1}, float two = {2}>
+        { u = Unsqueeze(x, at) e = Exp(u) m = Mul(e, two) y = Squeeze(m, at) }""",
+)
+def reshape_through_pointwise(root: Value, y: Value) -> Replacement:
+    """Two reshapes with elementwise ops of one value in between -> one, or none."""
+    steps = []
+    while y.op in POINTWISE and not y.is_shared and len(steps) < _MAX_CHAIN:
+        tensors = [slot for slot, name in enumerate(y.node.inputs) if name and Value(y.scope, name).shape != ()]
+        if len(tensors) != 1:
+            return None
+        steps.append((y, tensors[0]))
+        y = y.args[tensors[0]]
+    if not steps or y.op not in RESHAPES:
+        return None
+    found = y.args[0]
+    for step, slot in reversed(steps):
+        found = step.with_operands({slot: found})[0]
+    return root.smallest(reshaped(root, found, root.shape))
+
+
+@rule(
+    " | ".join(f"{op}(...)" for op in ("Unsqueeze", "Reshape")),
+    example="""(float[N,4] x) => (float[N,1] y) <int64[1] last = {1}>
+        { s = ReduceSum<keepdims=0>(x, last) y = Unsqueeze(s, last) }""",
+)
+def keep_reduced_dims(root: Value) -> Replacement:
+    """A reduction, then a reshape that puts its axes back -> the reduction with keepdims."""
+    y = root.args[0]
+    if not y.op.startswith(("Reduce", "ArgM")) or y.is_shared or y.attr("keepdims"):
+        return None
+    found = y.rebuilt(*y.args, keepdims=1)
+    return found if found.shape == root.shape else None
