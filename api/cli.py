@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs, so that `--help` is quick."""
 
+import gc
 import json
 import sys
 from collections.abc import Callable, Mapping
@@ -39,6 +40,9 @@ def optimize(
     passes: Annotated[Names, typer.Option(metavar="A,B", help="Run only these passes or rules.")] = None,
     skip: Annotated[Names, typer.Option(metavar="A,B", help="Leave out these passes or rules.")] = None,
     enable: Annotated[Names, typer.Option(metavar="A,B", help="Add rules that are off by default.")] = None,
+    specialize: Annotated[
+        Names, typer.Option(metavar="NAME=1,2,4", help="Add a copy of the graph for each of these sizes of a dim.")
+    ] = None,
     dim: Dims = None,
     value_range: Ranges = None,
     inputs: Samples = None,
@@ -61,6 +65,7 @@ def optimize(
             passes=None if passes is None else _names(passes),
             skip=_names(skip),
             enable=_names(enable),
+            specialize=_cases(specialize),
             seed=seed,
             progress=progress,
         )
@@ -105,6 +110,16 @@ def _names(options: Names) -> list[str]:
     return [name.strip() for option in options or () for name in option.split(",") if name.strip()]
 
 
+def _cases(options: Names) -> dict[str, list[int]]:
+    found: dict[str, list[int]] = {}
+    for option in options or ():
+        name, _, sizes = option.rpartition("=")
+        if not name or not _names([sizes]) or not all(size.isdecimal() for size in _names([sizes])):
+            raise InputError(f"--specialize takes NAME=1,2,4, not {option!r}")
+        found.setdefault(name.strip(), []).extend(map(int, _names([sizes])))
+    return found
+
+
 def _bounds(flag: str, options: Names, number: Callable[[str], N]) -> dict[str, tuple[N, N]]:
     found: dict[str, tuple[N, N]] = {}
     for option in options or ():
@@ -139,6 +154,7 @@ def _write_json(path: Path | None, content: Mapping[str, Any]) -> None:
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # Graphs are many small objects that live long, and scanning them again is waste.
     try:
         app()
     except GraphcertError as error:

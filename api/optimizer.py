@@ -1,6 +1,8 @@
 """`optimize`: the rules and the checker, brought together."""
 
+import gc
 import hashlib
+import itertools
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -16,12 +18,14 @@ from graphcert.graph.errors import ModelError
 from graphcert.graph.ir import Model
 from graphcert.graph.read import Source, read_model
 from graphcert.graph.write import to_proto, write_model
+from graphcert.interp.compiled.machine import one_blas_thread
 from graphcert.ops.analysis import Analyzer
 from graphcert.ops.annotation import annotated
 from graphcert.ops.empty import with_sizes_that_run
 from graphcert.passes import catalog
 from graphcert.passes.manager import PassManager
 from graphcert.passes.rule import Pass, Rule
+from graphcert.passes.specialize import checked_cases, specialized
 from graphcert.session import checked_seed
 from graphcert.stamp import DimBounds, ValueBounds, stamped, stated_domain
 from graphcert.verify.checker import Checker
@@ -48,6 +52,7 @@ def optimize(
     passes: Collection[str] | None = None,
     skip: Collection[str] = (),
     enable: Collection[str] = (),
+    specialize: Mapping[str, Sequence[int]] | None = None,
     rules: Sequence[Rule] = (),
     seed: int = 0,
     progress: Callable[[str], None] = lambda step: None,
@@ -56,30 +61,39 @@ def optimize(
 
     `dims` fixes or bounds symbolic dims, and the result then holds for those sizes only. `ranges` bounds the values of
     generated inputs, and `inputs` adds samples to them. `passes`, `skip` and `enable` take names of passes or rules,
-    and `rules` adds your own. A pass that fails its check is rolled back, and listed in the certificate's `rejected`.
+    and `rules` adds your own. `specialize` adds a copy of the graph for each of the given sizes of a dim.
+
+    A pass that fails its check is rolled back, and listed in the certificate's `rejected`.
     """
     chosen = catalog.select(passes, skip, enable, rules)
     progress("reading the model")
     source, digest = read_model(model), _sha256(model)
     domain = stated_domain(source, dims, ranges)
     analyzer = Analyzer()
-    original = graph = with_sizes_that_run(source.graph, domain, analyzer)
+    original = with_sizes_that_run(source.graph, domain, analyzer)
     failure = analyzer.analyze(original.computing([port.name for port in original.outputs])).failure
     if failure:
         raise ModelError(f"the model runs at no size{' within the given dims' * bool(domain.dims)}: {failure}")
     given = [inputs] if isinstance(inputs, Mapping | str | os.PathLike) else inputs
     samples = [Trial(*fitted(original, feeds, domain), checked_seed(seed), sample=True) for feeds in given]
-    checker = Checker(original, analyzer, domain, samples, checked_seed(seed), progress)
+    cases = checked_cases(original, domain, specialize or {})
+    pinned = [dict(zip(cases, sizes)) for sizes in itertools.product(*cases.values()) if sizes]
+    checker = Checker(original, analyzer, domain, samples, pinned, checked_seed(seed), progress)
     manager = PassManager(source.opset, analyzer, checker, progress)
-    graph = manager.run(graph, chosen)
-    whole_graph = checker.evidence
+    with one_blas_thread():
+        graph = manager.run(original, chosen)
+        if cases:
+            graph = manager.run(manager.replace("specialize", graph, specialized(graph, cases, source.opset)), chosen)
+        whole_graph = checker.evidence
+    record, not_run, warnings = manager.record, checker.not_run, checker.warnings
+    del checker, manager  # Their stored results are large, and writing needs the room.
+    gc.collect()
     types = analyzer.analyze(graph).types
     # Annotated from what the result itself shows, so that optimizing it again writes the same file.
     final = annotated(with_sizes_that_run(graph, domain, analyzer), analyzer)
     result = stamped(replace(source, graph=final), domain)
     progress("writing the model")
     written = write_model(result, Path(output)) if output is not None else _sha256(to_proto(result))
-    record = manager.record
     found = Certificate(
         nodes_before=original.node_count,
         nodes_after=graph.node_count,
@@ -92,9 +106,9 @@ def optimize(
         rejected=tuple(record.rejected),
         declined=certificate.declined(record),
         whole_graph=whole_graph,
-        not_run=checker.not_run,
+        not_run=not_run,
         output_shapes=certificate.output_shapes(graph, types),
-        warnings=tuple(dict.fromkeys(checker.warnings)),
+        warnings=tuple(dict.fromkeys(warnings)),
     )
     return Optimized(found, result)
 

@@ -8,6 +8,7 @@ from graphcert.graph.errors import InputError
 from graphcert.graph.read import Source, read_model
 from graphcert.interp.interpreter import Interpreter, Run
 from graphcert.interp.values import Mode, hold
+from graphcert.ops.dispatch import chosen, dispatch
 from graphcert.stamp import stamped_domain
 
 
@@ -22,6 +23,7 @@ class Session:
             raise InputError(f"there is no device {device!r}; this version runs on 'cpu'")
         read = read_model(model)
         self._graph = read.graph
+        self._dispatch = dispatch(read.graph)
         self._domain = stamped_domain(read)
         self._seed = checked_seed(seed)
         self._interpreter = Interpreter(Mode.STRICT)
@@ -36,9 +38,10 @@ class Session:
         for name in output_names or ():
             if name not in names:
                 raise InputError(f"the model has no output {name!r}; it has {', '.join(map(repr, names))}")
-        arrays, _ = fitted(self._graph, input_feed, self._domain)
+        arrays, sizes = fitted(self._graph, input_feed, self._domain)
         feeds = {name: tuple(map(hold, x)) if isinstance(x, list) else hold(x) for name, x in arrays.items()}
-        values = dict(zip(names, self._interpreter.run(self._graph, feeds, Run(self._seed))))
+        graph = chosen(self._dispatch, sizes) or self._graph
+        values = dict(zip(names, self._interpreter.run(graph, feeds, Run(self._seed))))
         wanted = [values[name] for name in output_names or names]
         return [[x.declared() for x in value] if isinstance(value, tuple) else value.declared() for value in wanted]
 

@@ -41,6 +41,7 @@ class Run:
     max_work: float = float("inf")
     trips: int = 0
     work: int = 0
+    rounded: bool = False
     draws: Counter[str] = field(default_factory=Counter)
 
     def generator(self, node: Node) -> np.random.Generator:
@@ -100,6 +101,7 @@ class Interpreter:
                 if is_traced(node):
                     segment = program.segment(nodes, start, env, self.mode)
                     run.spend(segment.largest, segment.tape.work)
+                    run.rounded |= segment.rounds
                     segment.run(env, run.shake, run.amplitude)
                     used, start = segment.inputs, segment.end
                 else:

@@ -52,6 +52,11 @@ class Lowering:
             if self._uses[x] == 1 and not is_folded(x):
                 stack += x.args
 
+    @property
+    def rounds(self) -> bool:
+        """Whether there is float arithmetic on the tape, so that the modes may differ."""
+        return bool(self._unrounded)
+
     def lower(self, result: Tensor, node: int) -> None:
         self._node = node
         stack = [result] if self._uses[result] else []

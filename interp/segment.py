@@ -42,6 +42,7 @@ class Segment:
     results: Sequence[tuple[tuple[int, ...], DType]]
     outputs: Mapping[str, _Output | Held | list[_Output | Held]]
     largest: int
+    rounds: bool
     kept: Sequence[Held]
 
     def run(self, env: MutableMapping[str, Value], seed: int, amplitude: float) -> None:
@@ -122,7 +123,9 @@ def lower(
 
     outputs = {name: list(map(output, v)) if isinstance(v, tuple) else output(v) for name, v in wanted.items()}
     tape = lowering.assembler.finish([blame(node) for node in nodes[start:end]])
-    return Segment(end, tuple(tracer.inputs), tracer.read, tape, arrays, outputs, tracer.largest, lowering.kept)
+    return Segment(
+        end, tuple(tracer.inputs), tracer.read, tape, arrays, outputs, tracer.largest, lowering.rounds, lowering.kept
+    )
 
 
 def _members(value: Traced) -> tuple[Tensor, ...]:

@@ -79,6 +79,21 @@ class PassManager:
             self.record.rejected.append(outcome)
             self._banned.update(outcome.rules)
 
+    def replace(self, name: str, before: Graph, after: Graph) -> Graph:
+        """Check a change to the whole graph as one window and one pass. Gives the graph that stands afterwards."""
+        if after is before:
+            return before
+        found = self._check.window(Window(name, "", before, after))
+        if isinstance(found, Evidence) and found.kind == "unchecked":
+            self.record.declined[name, name] = {"": found}
+            return before
+        found = self._check.graphs(before, after) or found
+        if isinstance(found, Finding):
+            self.record.rejected.append(Rejection(name, (name,), "", found.kind, found.message))
+            return before
+        self.record.applied[name, name] = [found]
+        return after
+
     def _attempt(self, graph: Graph, current: Pass) -> Graph | Rejection:
         applied: list[tuple[str, Evidence]] = []
         declined: list[tuple[Window, Evidence]] = []

@@ -1,28 +1,37 @@
 """The check that the pass manager is given: each window on its own, and the whole graph around each pass."""
 
-from collections.abc import Callable, Sequence
-from functools import cached_property
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, lru_cache
+from itertools import islice
+
+import numpy as np
 
 from graphcert.graph.domain import Domain
 from graphcert.graph.errors import RunError, UnsupportedError
 from graphcert.graph.ir import Graph, Node
 from graphcert.graph.window import Evidence, Finding, Window
-from graphcert.interp.values import Mode
+from graphcert.interp.values import Mode, tensors
 from graphcert.ops.analysis import Analyzer
 from graphcert.ops.registry import is_implemented
 from graphcert.verify import styles
-from graphcert.verify.evaluation import Evaluation, Evaluator, Trial, Unrunnable
+from graphcert.verify.evaluation import Evaluator, Trial, Unrunnable
 from graphcert.verify.inputs import Inputs
 from graphcert.verify.judge import Noise, PastMargin, Void, judge
-from graphcert.verify.sizes import distinct
+from graphcert.verify.sizes import Sizes, distinct
 from graphcert.verify.validity import broken_wiring
 from graphcert.verify.windows import WindowChecker
 
 _MAX_EMPTY = 4
+_WORK = 1 << 28
+"""Steps on single elements, over all trials of the original, after which no optional trial is added."""
+_NODE_WORK = 30_000
 
 
 class Checker:
-    """`not_run` holds the nodes that whole-graph runs leave out, with all that depends on them, and says why."""
+    """`not_run` holds the nodes that whole-graph runs leave out, with all that depends on them, and says why.
+
+    Whole-graph trials include one for each of the `pinned` sizes, so that each specialized clone is run.
+    """
 
     def __init__(
         self,
@@ -30,6 +39,7 @@ class Checker:
         analyzer: Analyzer,
         domain: Domain,
         samples: Sequence[Trial],
+        pinned: Sequence[Sizes],
         seed: int,
         progress: Callable[[str], None],
     ) -> None:
@@ -39,30 +49,38 @@ class Checker:
         self._analyzer = analyzer
         self._domain = domain
         self._samples = samples
+        self._pinned = pinned
         self._seed = seed
+        self._assumed: dict[str, tuple[float, float]] = {}
         self._progress = progress
         self._evaluator = Evaluator()
-        self._windows = WindowChecker(self._evaluator, analyzer, seed)
+        self._windows = WindowChecker(analyzer, seed)
         self._noise: Noise = {}
         self._unsupported: set[str] = set()
         self._reason = "no sizes meet the graph's requirements"
+        self._work = 0
+        self._part = lru_cache(2)(Graph.computing)
         self._void: set[Trial] = set()
 
     def window(self, window: Window) -> Evidence | Finding:
+        self._assumed.update(window.magnitudes)
         return self._windows.check(window)
 
     def graphs(self, before: Graph, after: Graph) -> Finding | None:
+        assumed, self._assumed = self._assumed, {}
         problem = broken_wiring(after)
         if problem:
             return Finding("failure", problem)
         trials, theirs = self._trials, set(self._reachable(after))
         names = [name for name in self._reachable(before) if name in theirs]
-        before, after = before.computing(names), after.computing(names)
+        before, after = self._part(before, tuple(names)), self._part(after, tuple(names))
         for trial in trials:
             outcome = judge(self._evaluator, before, after, trial, self._noise)
             if isinstance(outcome, Finding):
-                return outcome
-            if isinstance(outcome, PastMargin):
+                if outcome.kind != "accuracy" or trial.sample or not self._breaks_assumption(before, trial, assumed):
+                    return outcome
+                self.warnings.append(f"outside the range that a rewrite assumes, {outcome.message}")
+            elif isinstance(outcome, PastMargin):
                 self.warnings.append(f"past the margin of float safety, {outcome.finding.message}")
             elif isinstance(outcome, Void):
                 self._void.add(trial)
@@ -77,6 +95,13 @@ class Checker:
             return Evidence("unchecked", self._reason)
         how = "run in strict and exact mode before and after each pass"
         return Evidence("tested", how, len(counted), tuple(distinct(trial.sizes for trial in counted)))
+
+    def _breaks_assumption(self, graph: Graph, trial: Trial, assumed: Mapping[str, tuple[float, float]]) -> bool:
+        values = self._evaluator.evaluate(graph, trial, Mode.EXACT)
+        # A value inside a subgraph cannot be seen from here, so it may be anywhere.
+        return any(name not in values.digests for name in assumed) or any(
+            (np.abs(held.array) < low).any() for name, (low, _) in assumed.items() for held in tensors(values[name])
+        )
 
     def _reachable(self, graph: Graph) -> list[str]:
         """The outputs that can be computed, and the values that flow into the nodes that cannot."""
@@ -98,13 +123,26 @@ class Checker:
         trials = [trial for trial in self._samples if self._runs(trial)]
         inputs = Inputs(self._original, self._analyzer, self._domain, self._seed)
         ordinary, empty = inputs.sizes.ordinary(), inputs.sizes.empty()[:_MAX_EMPTY]
-        for i, sizes in enumerate([*ordinary, *ordinary[:1] * (2 - len(ordinary)), *empty]):
+
+        def add(sizes: Sizes, override: bool = False) -> None:
             self._progress(f"running the original, trial {len(trials) + 1}")
+            attempts = (inputs.trial(sizes, style, override=override) for style in (styles.NORMAL, *styles.TAME))
             try:
-                attempts = (inputs.trial(sizes, style, override=i == 1) for style in (styles.NORMAL, *styles.TAME))
-                trials += [trial for trial in [next(filter(self._runs, attempts), None)] if trial]
+                trials.extend(islice(filter(self._runs, attempts), 1))
             except UnsupportedError as error:
                 self._reason = str(error)
+
+        # However costly the model, it is run twice, and once more at size 0 if it can be.
+        for i, sizes in enumerate([*ordinary, *ordinary[:1] * (2 - len(ordinary))]):
+            if len(trials) < 2 or not i or self._work < _WORK:
+                add(sizes, override=i == 1)
+        for pinned in self._pinned:
+            for sizes in distinct([inputs.sizes.solve({**inputs.sizes.primes(1, strided=True), **pinned}, pinned)]):
+                add(sizes)
+        before_empty = len(trials)
+        for sizes in empty:
+            if len(trials) == before_empty or self._work < _WORK:
+                add(sizes)
         if not trials:
             self.warnings.append(f"the whole graph was not run, only each rewrite: {self._reason}; give sample inputs")
         return trials
@@ -112,7 +150,8 @@ class Checker:
     def _runs(self, trial: Trial) -> bool:
         while names := self._reachable(self._original):
             try:
-                Evaluation(self._evaluator, self._original.computing(names), trial, Mode.STRICT)
+                part = self._part(self._original, tuple(names))
+                self._work += self._evaluator.evaluate(part, trial, Mode.STRICT).work + _NODE_WORK * len(part.nodes)
                 return True
             except Unrunnable as error:
                 self._unsupported.update(filter(None, error.node.outputs))

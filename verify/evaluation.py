@@ -18,6 +18,7 @@ from graphcert.interp.values import Held, Mode, Value, hold, hold_weight, tensor
 from graphcert.ops.registry import is_pure
 
 _STORE_BYTES = 384 << 20
+_RECENT = 32
 
 
 class Unrunnable(UnsupportedError):
@@ -63,12 +64,23 @@ def _size(value: Value) -> int:
 class Evaluator:
     """Keeps the digest of every result, and as many of the results themselves as fit in a fixed amount of memory."""
 
-    def __init__(self) -> None:
+    def __init__(self, capacity: int = _STORE_BYTES) -> None:
+        self._capacity = capacity
         self.interpreters = {mode: Interpreter(mode) for mode in Mode}
         self.results: dict[Hashable, list[bytes]] = {}
         self._store: OrderedDict[bytes, Value] = OrderedDict()
         self._stored_bytes = 0
+        self._recent: dict[tuple[Graph, Trial, Mode], Evaluation] = {}
         self._weights: WeakKeyDictionary[Weight, Held] = WeakKeyDictionary()
+
+    def evaluate(self, graph: Graph, trial: Trial, mode: Mode) -> Evaluation:
+        """Raises if the graph does not run. The last few are kept, since one pass's result is the next one's input."""
+        key = graph, trial, mode
+        found = self._recent.pop(key, None) or Evaluation(self, graph, trial, mode)
+        self._recent[key] = found
+        if len(self._recent) > _RECENT:
+            del self._recent[next(iter(self._recent))]
+        return found
 
     def held(self, weight: Weight) -> Held:
         return self._weights.get(weight) or self._weights.setdefault(weight, hold_weight(weight))
@@ -83,7 +95,7 @@ class Evaluator:
         if digest not in self._store:
             self._store[digest] = value
             self._stored_bytes += _size(value)
-        while self._stored_bytes > _STORE_BYTES:
+        while self._stored_bytes > self._capacity:
             self._stored_bytes -= _size(self._store.popitem(last=False)[1])
 
     def start(self, graph: Graph, trial: Trial) -> dict[str, Value]:
@@ -104,7 +116,7 @@ def walk(graph: Graph, env: dict[str, Value], step: Callable[[Node, list[Value]]
 
 
 class Evaluation:
-    """All values of a graph on one trial, in strict or exact mode. Making one raises if the graph does not run."""
+    """All values of a graph on one trial, in strict or exact mode."""
 
     def __init__(self, evaluator: Evaluator, graph: Graph, trial: Trial, mode: Mode) -> None:
         self.graph = graph
@@ -117,19 +129,27 @@ class Evaluation:
         digests.update({name: weight.digest for name, weight in graph.constants.items()})
         results, tag = evaluator.results, mode.value
         for node in graph.nodes:
-            key = (node.form, tag, *[digests[name] for name in node.reads])
-            found = results.get(key)
+            key: tuple[Hashable, ...] = (node.form, *[digests[name] for name in node.reads])
+            found = results.get((key, tag)) or results.get(key)
+            if found is None and not is_pure(node):
+                key = (*key, node.outputs, trial.seed)
+                found = results.get((key, tag)) or results.get(key)
             if found is None:
-                stream = () if is_pure(node) else (node.outputs, trial.seed)
-                found = results.get((*key, *stream))
-                if found is None:
-                    values = self._step(node, [self[name] for name in node.reads])
-                    found = results[(*key, *stream)] = list(map(_digest, values))
-                    for digest, value in zip(found, values):
-                        evaluator.remember(digest, value)
+                operands = [self[name] for name in node.reads]
+                self._run.rounded = False
+                values = self._step(node, operands)
+                # What needs no rounding, such as moving data, is the same in both modes.
+                found = results[(key, tag) if self._run.rounded else key] = list(map(_digest, values))
+                for digest, value in zip(found, values):
+                    evaluator.remember(digest, value)
             digests.update(zip(node.outputs, found))
 
-    @cached_property
+    @property
+    def work(self) -> int:
+        """Of what had to be computed."""
+        return self._run.work
+
+    @property
     def outputs(self) -> list[Value]:
         return [self[port.name] for port in self.graph.outputs]
 

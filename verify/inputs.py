@@ -28,15 +28,26 @@ _MAX_SPECIALS = 256
 
 
 class Inputs:
-    """Makes trials for `graph`. The constants of `others` also count as special values."""
+    """Makes trials for `graph`. The constants of `others` also count as special values.
+
+    With `either_sign`, the domain's ranges bound the magnitudes of floats.
+    """
 
     def __init__(
-        self, graph: Graph, analyzer: Analyzer, domain: Domain, seed: int, others: Sequence[Graph] = ()
+        self,
+        graph: Graph,
+        analyzer: Analyzer,
+        domain: Domain,
+        seed: int,
+        others: Sequence[Graph] = (),
+        *,
+        either_sign: bool = False,
     ) -> None:
         self._graph = graph
         self._others = others
         self._domain = domain
         self._seed = seed
+        self._either_sign = either_sign
         self._made = 0
         self.facts = analyzer.analyze(graph)
         self._indices = roles.index_bounds(graph, self.facts.types, analyzer)
@@ -78,6 +89,8 @@ class Inputs:
         specials = self._specials if style.uses_specials else ()
         if dtypes.is_float(dtype):
             values = style.floats(rng, shape, dtype, specials)
+            if stated and self._either_sign:
+                return np.array(np.copysign(_within(np.abs(values), *stated, dtype, rng), values), dtype)
             return np.array(_within(values, *stated, dtype, rng) if stated else values, dtype)
         if dtype == BOOL or (name in self._masks and not stated):
             low, high = stated or (0, 1)

@@ -60,14 +60,14 @@ class _Case:
         self._after = after
         self._trial = trial
         self._noise = noise
-        self._strict_before = Evaluation(evaluator, before, trial, Mode.STRICT)
+        self._strict_before = evaluator.evaluate(before, trial, Mode.STRICT)
 
     def decide(self) -> Outcome:
         old = flat(self._strict_before.outputs)
         if any(x.array.size for x in old) and all(dtypes.is_float(x.dtype) and np.isnan(x.array).all() for x in old):
             return Void("the outputs are all NaN")
         try:
-            strict_after = Evaluation(self._evaluator, self._after, self._trial, Mode.STRICT)
+            strict_after = self._evaluator.evaluate(self._after, self._trial, Mode.STRICT)
         except LimitError:
             raise
         except (RunError, ModelError) as error:
@@ -75,7 +75,7 @@ class _Case:
         mismatch = self._mismatch(self._strict_before, strict_after)
         if mismatch:
             return self._unless_shapes_are_noise(mismatch)
-        exact_after = Evaluation(self._evaluator, self._after, self._trial, Mode.EXACT)
+        exact_after = self._evaluator.evaluate(self._after, self._trial, Mode.EXACT)
         if self._exact_before.output_digests != exact_after.output_digests:
             mismatch = self._mismatch(self._exact_before, exact_after)
             outcome = self._unless_shapes_are_noise(mismatch) if mismatch else self._meaning(flat(exact_after.outputs))
@@ -91,7 +91,7 @@ class _Case:
 
     @cached_property
     def _exact_before(self) -> Evaluation:
-        return Evaluation(self._evaluator, self._before, self._trial, Mode.EXACT)
+        return self._evaluator.evaluate(self._before, self._trial, Mode.EXACT)
 
     @cached_property
     def _truth(self) -> list[Held]:

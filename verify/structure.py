@@ -35,7 +35,9 @@ def hashes(
             found[node.outputs[0]] = weight(stated) if stated else operands[0]
             continue
         if node.kind == "If":
-            sides = [(body, hashes(body, {name: found[name] for name in body.captures}, weight)) for body in node.subgraphs]
+            sides = [
+                (body, hashes(body, {name: found[name] for name in body.captures}, weight)) for body in node.subgraphs
+            ]
             first, second = ([inner[port.name] for port in body.outputs] for body, inner in sides)
             if first == second:  # Whichever branch it takes.
                 found.update(zip(node.outputs, first))

@@ -1,6 +1,6 @@
 """Checking one rewrite on its own, for every size that its edge allows."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
 from itertools import cycle, islice
 
 from graphcert.graph import dims, dtypes
@@ -13,7 +13,7 @@ from graphcert.interp.values import Mode
 from graphcert.ops.analysis import Analyzer
 from graphcert.ops.registry import is_pure
 from graphcert.verify import structure, styles
-from graphcert.verify.evaluation import Evaluation, Evaluator, Trial
+from graphcert.verify.evaluation import Evaluator, Trial
 from graphcert.verify.inputs import Inputs
 from graphcert.verify.judge import Void, judge
 from graphcert.verify.noise import flat
@@ -21,6 +21,7 @@ from graphcert.verify.sizes import Sizes, distinct, hints
 from graphcert.verify.styles import Style
 from graphcert.verify.validity import invalid_node
 
+_STORE_BYTES = 64 << 20
 _MIN_TRIALS = 3
 _MAX_HINTED = 12
 _HINTED_ELEMENTS = 1 << 18
@@ -34,8 +35,8 @@ _RECOMPUTED = Evidence("proved", "it has no inputs, and its constants were compu
 class WindowChecker:
     """Windows of one form, such as those of identical layers, are checked once."""
 
-    def __init__(self, evaluator: Evaluator, analyzer: Analyzer, seed: int) -> None:
-        self._evaluator = evaluator
+    def __init__(self, analyzer: Analyzer, seed: int) -> None:
+        self._evaluator = Evaluator(_STORE_BYTES)
         self._analyzer = analyzer
         self._seed = seed
         self._known: dict[Hashable, Evidence | Finding] = {}
@@ -44,31 +45,32 @@ class WindowChecker:
         before, after = window.before, window.after
         if structure.same_outputs(before, after):
             return _IDENTICAL
-        key = _form(before, after)
+        key = _form(before, after), tuple(window.magnitudes.get(port.name) for port in before.inputs)
         if key not in self._known:
-            self._known[key] = self._check(before, after)
+            self._known[key] = self._check(window)
         return self._known[key]
 
-    def _check(self, before: Graph, after: Graph) -> Evidence | Finding:
+    def _check(self, window: Window) -> Evidence | Finding:
+        before, after = window.before, window.after
         problem = invalid_node(after, before)
         if problem:
             return Finding("failure", f"it builds a node that is not valid ONNX: {problem}")
         try:
             if not before.inputs and self._recomputes(before, after):
                 return _RECOMPUTED
-            return self._test(before, after)
+            return self._test(before, after, window.magnitudes)
         except (UnsupportedError, ModelError, RunError) as error:
             return Evidence("unchecked", str(error))
 
     def _recomputes(self, before: Graph, after: Graph) -> bool:
         if after.nodes or not all(map(is_pure, before.nodes)):
             return False
-        results = flat(Evaluation(self._evaluator, before, Trial({}), Mode.STRICT).outputs)
+        results = flat(self._evaluator.evaluate(before, Trial({}), Mode.STRICT).outputs)
         stated = [after.constants[port.name].digest for port in after.outputs]
         return [Weight(held.declared()).digest for held in results] == stated
 
-    def _test(self, before: Graph, after: Graph) -> Evidence | Finding:
-        inputs = Inputs(before, self._analyzer, Domain(), self._seed, [after])
+    def _test(self, before: Graph, after: Graph, magnitudes: Mapping[str, tuple[float, float]]) -> Evidence | Finding:
+        inputs = Inputs(before, self._analyzer, Domain(ranges=magnitudes), self._seed, [after], either_sign=True)
         passed: list[Sizes] = []
         spent, reason = 0, "no sizes meet its requirements"
         for sizes, style, needed in _schedule(inputs, before, after):
@@ -87,7 +89,8 @@ class WindowChecker:
                     return Evidence("unchecked", reason)
         if sum(0 not in sizes.values() for sizes in passed) < _MIN_TRIALS:
             return Evidence("unchecked", f"too few trials ran: {reason}")
-        return Evidence("tested", "run on generated inputs", len(passed), tuple(distinct(passed)))
+        assumed = "".join(f", assuming magnitudes from {low:.3g} to {high:.5g}" for low, high in magnitudes.values())
+        return Evidence("tested", f"run on generated inputs{assumed}", len(passed), tuple(distinct(passed)))
 
 
 def _schedule(inputs: Inputs, before: Graph, after: Graph) -> Iterator[tuple[Sizes, Style, bool]]:

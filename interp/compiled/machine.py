@@ -1,12 +1,14 @@
 """The loop that runs a tape. See `codes` for the format."""
 
 import hashlib
+from contextlib import AbstractContextManager
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numba
 import numpy as np
+import threadpoolctl
 from numba.extending import get_cython_function_address
 
 from graphcert.graph.dtypes import Array
@@ -181,6 +183,13 @@ def _sort(at: int, regions: int) -> None:
 def blas_addresses() -> tuple[int, int]:
     sgemm, dgemm = (get_cython_function_address("scipy.linalg.cython_blas", name) for name in ("sgemm", "dgemm"))
     return sgemm, dgemm
+
+
+def one_blas_thread() -> AbstractContextManager[object]:
+    """For work made of many small products, which more threads only slow down, and badly on a busy machine."""
+    blas_addresses()
+    limits: AbstractContextManager[object] = threadpoolctl.threadpool_limits(1, "blas")
+    return limits
 
 
 @cache

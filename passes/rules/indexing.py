@@ -48,7 +48,7 @@ def static_slice(root: Value, x: Value) -> Replacement:
     cuts: dict[int, tuple[Dim, Dim, int]] = {}
     for axis, (start, end, step) in _cuts(root).items():
         size = x.shape[axis]
-        first, count = slice_range(size, start, end, step)
+        first, count = slice_range(size, start, end, step) if step > 0 else (0, 0)
         if step > 0 and count == size:
             continue
         if step > 0 and isinstance(first, int) and isinstance(count, int) and isinstance(size, int):

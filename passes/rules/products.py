@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from graphcert.graph import dims
 from graphcert.graph.dtypes import FLOAT16, FLOAT32, FLOAT64
 from graphcert.passes.pointwise import POINTWISE
 from graphcert.passes.reshaping import RESHAPES, reshaped
@@ -11,6 +12,7 @@ from graphcert.passes.rule import Replacement, rule
 from graphcert.passes.value import Value, build
 
 _MAX_BETWEEN = 4
+_GEMM_TYPES = (FLOAT16, FLOAT32, FLOAT64)  # Runtimes lack an integer Gemm.
 
 
 @rule(
@@ -117,11 +119,24 @@ def constant_matrix(root: Value) -> Replacement:
 )
 def matmul_add_to_gemm(root: Value, product: Value, a: Value, b: Value, c: Value) -> Replacement:
     """MatMul of matrices, then Add -> Gemm."""
-    if product.is_shared or a.rank != 2 or b.rank != 2 or a.dtype not in (FLOAT16, FLOAT32, FLOAT64):
+    if product.is_shared or a.rank != 2 or b.rank != 2 or a.dtype not in _GEMM_TYPES:
         return None
     # Gemm broadcasts its third operand one way only.
     fits = c.rank <= 2 and all(dim in (1, own) for dim, own in zip(c.shape[::-1], product.shape[::-1]))
     return build("Gemm", a, b, c, **{**product.node.attrs, "beta": None}) if fits else None
+
+
+@rule(
+    "Reshape(Add((product := MatMul(x, w)), bias), _) | Flatten(Add((product := MatMul(x, w)), bias))",
+    example="""(float[B,S,4] x, float[4,3] w, float[3] b) => (float[?,3] y) <int64[2] rows = {-1, 3}>
+        { p = MatMul(x, w) s = Add(p, b) y = Reshape(s, rows) }""",
+)
+def flatten_before_product(root: Value, x: Value, w: Value, bias: Value) -> Replacement:
+    """MatMul, Add, and a reshape into rows -> the reshape first, then Gemm."""
+    if w.rank != 2 or root.rank != 2 or x.dtype not in _GEMM_TYPES or not bias.shape == root.shape[1:] == w.shape[1:]:
+        return None
+    rows = reshaped(root, x, (dims.product(x.shape[:-1]), w.shape[0]))
+    return root.smallest(build("Gemm", rows, w, bias)) if rows.shape[0] == root.shape[0] else None
 
 
 @rule(
@@ -131,7 +146,7 @@ def matmul_add_to_gemm(root: Value, product: Value, a: Value, b: Value, c: Value
 def transpose_into_gemm(root: Value) -> Replacement:
     """A transposed operand of a product of matrices -> Gemm's transA or transB."""
     args = root.args
-    if root.dtype not in (FLOAT16, FLOAT32, FLOAT64) or args[0].rank != 2 or args[1].rank != 2 or root.scope.opset < 11:
+    if root.dtype not in _GEMM_TYPES or args[0].rank != 2 or args[1].rank != 2 or root.scope.opset < 11:
         return None
     for slot, flag in enumerate(("transA", "transB")):
         if args[slot].op == "Transpose" and not args[slot].is_shared and args[slot].attr("perm") in (None, (1, 0)):

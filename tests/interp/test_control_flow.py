@@ -111,7 +111,9 @@ def test_a_loop_ends_by_its_count_or_its_condition(count, n, want):
 
 
 def test_without_a_condition_that_of_the_body_still_ends_the_loop():
-    assert checked(doubling("n", '""'), n=10, go=True, x=1) == checked(doubling("n", "go"), n=10, go=True, x=1) != [1024]
+    assert (
+        checked(doubling("n", '""'), n=10, go=True, x=1) == checked(doubling("n", "go"), n=10, go=True, x=1) != [1024]
+    )
 
 
 def test_an_endless_loop_meets_the_trip_limit():

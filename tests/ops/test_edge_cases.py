@@ -34,9 +34,10 @@ def test_scatter_adds_bools_as_or():
     assert scattered("add", "bool", [True, False], [True, True]) == [True, False]
 
 
-def test_squeeze_with_an_empty_list_of_axes_removes_none():
-    subject = graph("(float[1,2] x) => (float[1,2] y) <int64[0] axes = {}> { y = Squeeze(x, axes) }")
-    assert run(subject, {"x": np.zeros((1, 2), np.float32)})[0].shape == (1, 2)
+def test_squeeze_with_an_empty_list_of_axes_is_refused_since_runtimes_disagree():
+    subject = graph("(float[1,2] x) => (float[?,?] y) <int64[0] none = {}> { y = Squeeze(x, none) }")
+    with pytest.raises(UnsupportedError, match="disagree"):
+        run(subject, {"x": np.zeros((1, 2), np.float32)})
 
 
 def test_reshaping_many_broadcast_axes_is_analysed_quickly():

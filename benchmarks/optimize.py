@@ -1,0 +1,126 @@
+"""Nodes, time, peak memory and the result's onnxruntime latency, beside other optimizers.
+
+    optimize.py MODEL.onnx ...      inputs are read from MODEL.*.npz beside each model
+    optimize.py --scaling           the time for ten times the layers
+
+Each optimizer runs as a whole process. Needs the `peers` extra.
+"""
+
+import argparse
+import os
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+import numpy as np
+import onnx
+import onnxruntime
+import peers
+from process import GRAPHCERT, PEER, measure
+
+import graphcert
+
+EXAMPLE = Path(__file__).parents[1] / "examples" / "transformer.onnxtxt"
+
+
+def count(graph: onnx.GraphProto) -> int:
+    return sum(1 + sum(count(a.g) for a in node.attribute if a.HasField("g")) for node in graph.node)
+
+
+def session(path: Path) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    return onnxruntime.InferenceSession(path, options)
+
+
+def latency(source: Path, result: Path, feeds: list[dict]) -> str:
+    """The result's median time over the original's, at onnxruntime's default level, run in turns on one thread."""
+    original = session(source)
+    try:
+        candidate = session(result)
+        for feed in feeds:
+            for got, want in zip(candidate.run(None, feed), original.run(None, feed), strict=True):
+                np.testing.assert_allclose(got, want, rtol=0, atol=0.05 * float(np.abs(want).max()), strict=True)
+    except Exception:
+        return "wrong"
+    ratios, deadline = [], time.perf_counter() + 1
+    while len(ratios) < 15 or time.perf_counter() < deadline:
+        times = {}
+        for model in (original, candidate)[:: 1 if len(ratios) % 2 else -1]:
+            start = time.perf_counter()
+            model.run(None, feeds[-1])
+            times[model] = time.perf_counter() - start
+        ratios.append(times[candidate] / times[original])
+    return f"{statistics.median(ratios):.2f}x"
+
+
+def compare(source: Path, names: list[str], folder: Path) -> None:
+    paths = sorted(source.parent.glob(f"{source.stem}.*.npz"))
+    feeds, target = [dict(np.load(path)) for path in paths], folder / "out.onnx"
+    commands = {"graphcert": [*GRAPHCERT, "optimize", source, target, *(["--inputs", paths[0]] if paths else [])]}
+    commands |= {name: [*PEER, name, source, target] for name in names}
+    print(f"{source.stem}: {count(onnx.load(source).graph)} nodes, {source.stat().st_size / 1e6:.0f} MB")
+    ours = None
+    for name, command in commands.items():
+        cost = measure(*command)
+        ours = ours or cost
+        if cost.exit_code:
+            print(f"  {name:14} failed")
+            continue
+        print(
+            f"  {name:14} {count(onnx.load(target).graph):5} nodes {cost.seconds:6.1f} s "
+            f"({cost.seconds / ours.seconds:.2f}x ours) {cost.megabytes:6.0f} MB "
+            f"latency {latency(source, target, feeds) if feeds else 'not measured'}",
+            flush=True,
+        )
+
+
+def stacked(layers: int) -> onnx.ModelProto:
+    """The example's layer, again and again, each time with other weights."""
+    model, rng = onnx.parser.parse_model(EXAMPLE.read_text()), np.random.default_rng(0)
+    nodes, weights = list(model.graph.node), [(t.name, onnx.numpy_helper.to_array(t)) for t in model.graph.initializer]
+    own = {name for node in nodes for name in node.output} | {name for name, _ in weights}
+    model.graph.ClearField("node")
+    model.graph.ClearField("initializer")
+    for layer in range(layers):
+        names = {name: f"{name}.{layer}" for name in own} | ({"x": f"result.{layer - 1}"} if layer else {})
+        for node in (node for node in nodes if not layer or node.output[0] != "x"):
+            inputs, outputs = ([names.get(name, name) for name in side] for side in (node.input, node.output))
+            model.graph.node.add(op_type=node.op_type, input=inputs, output=outputs, attribute=node.attribute)
+        for name, array in weights:
+            scaled = array * rng.uniform(0.2, 0.6, array.shape).astype(array.dtype)
+            model.graph.initializer.append(onnx.numpy_helper.from_array(scaled, names[name]))
+    model.graph.output[0].name = f"logits.{layers - 1}"
+    return model
+
+
+def scaling() -> None:
+    graphcert.optimize(stacked(1))
+    seconds = []
+    for layers in (20, 200):
+        model, start = stacked(layers), time.perf_counter()
+        found = graphcert.optimize(model).certificate
+        seconds.append(time.perf_counter() - start)
+        print(f"{layers} layers: {found.nodes_before} -> {found.nodes_after} nodes in {seconds[-1]:.1f} s")
+    print(f"ten times the layers: {seconds[1] / seconds[0]:.1f} times the time")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("models", nargs="*", type=Path)
+    parser.add_argument("--peers", nargs="*", default=peers.NAMES, choices=peers.NAMES)
+    parser.add_argument("--scaling", action="store_true")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        measure(*GRAPHCERT, "optimize", EXAMPLE, Path(folder) / "warm.onnx")  # Fills the JIT cache.
+        for source in args.models:
+            compare(source, args.peers, Path(folder))
+    if args.scaling:
+        scaling()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,116 @@
+"""Cloning a graph for chosen sizes, behind Ifs that choose a clone by the inputs' shapes.
+
+The clones start out identical. Shape analysis knows the size inside each branch, so the ordinary rules do the rest.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from graphcert.graph import dims
+from graphcert.graph.dims import Dim, Symbol
+from graphcert.graph.domain import Domain, input_symbols
+from graphcert.graph.dtypes import INT64
+from graphcert.graph.errors import InputError
+from graphcert.graph.ir import CLONE_MARK, Graph, Names, Node, Port, Weight
+from graphcert.graph.limits import MAX_NESTING
+from graphcert.graph.types import TensorType
+from graphcert.ops.dispatch import Choice, Dispatch, dispatch
+
+MAX_CLONES = 64
+MAX_SIZES = MAX_NESTING - 4
+
+Cases = Mapping[str, Sequence[int]]
+
+
+def checked_cases(graph: Graph, domain: Domain, cases: Cases) -> dict[str, list[int]]:
+    """The sizes in order, once each. A dim that the domain fixes needs no clone."""
+    symbolic = {s.name: (s.low, s.high) for s in input_symbols(graph)}
+    bounds = {**domain.dims, **symbolic}
+    for name, sizes in cases.items():
+        if name not in bounds:
+            raise InputError(f"the model has no symbolic dim {name!r}; it has {', '.join(map(repr, bounds)) or 'none'}")
+        for size in sizes:
+            if not bounds[name][0] <= size <= bounds[name][1]:
+                raise InputError(f"cannot specialize {name}={size}, outside {bounds[name][0]}:{bounds[name][1]}")
+    found = {name: sorted(set(sizes)) for name, sizes in cases.items() if name in symbolic}
+    counts = [len(sizes) for sizes in found.values()]
+    if sum(counts) > MAX_SIZES or math.prod(count + 1 for count in counts) > MAX_CLONES:
+        raise InputError(f"specializing is limited to {MAX_SIZES} sizes in all, and {MAX_CLONES} copies of the graph")
+    return found
+
+
+def specialized(graph: Graph, cases: Cases, opset: int) -> Graph:
+    """Weights stay in the main graph, where all clones share them. Sizes that have a clone already are left alone."""
+    existing, symbols = dispatch(graph), {s.name: s for s in input_symbols(graph)}
+    wanted = {name: [n for n in sizes if not _has_clone(existing, symbols[name], n)] for name, sizes in cases.items()}
+    wanted = {name: sizes for name, sizes in wanted.items() if sizes}
+    if not wanted:
+        return graph
+    passed_on = {port.name for port in graph.outputs} - graph.producers.keys()
+    outputs = list(dict.fromkeys(port.name for port in graph.outputs if port.name not in passed_on))
+    if not outputs:
+        return graph
+    fresh = Names.of(graph).fresh
+    constants, prelude, measured = dict(graph.constants), [], {}
+
+    def constant(stem: str, number: int) -> str:
+        name = fresh(stem)
+        constants[name] = Weight(np.array(number, INT64))
+        return name
+
+    for name in wanted:
+        source, axis = _where_is(graph, name)
+        shape, measured[name] = fresh(f"{source}_shape"), fresh(f"{name}_size")
+        prelude.append(Node("Shape", (source,), (shape,), opset))
+        prelude.append(Node("Gather", (shape, constant(f"{name}_axis", axis)), (measured[name],), opset))
+
+    def tagged(name: str, tag: str) -> str:
+        return fresh(f"{name}{CLONE_MARK}{tag}")
+
+    def body(left: list[tuple[str, list[int]]], tag: str) -> Graph:
+        """Tests the first size of the first dim that is left."""
+        if not left:
+            clone = Graph((), tuple(map(Port, outputs)), graph.nodes)
+            return clone.renamed({name: tagged(name, tag) for inner in clone.graphs() for name in inner.defined})
+        (name, (size, *others)), *rest = left
+        then = body(rest, f"{tag},{name}={size}".lstrip(","))
+        if not others and len(cases[name]) == symbols[name].high - symbols[name].low + 1:
+            return then  # No other size is left.
+        otherwise = body([(name, others), *rest] if others else rest, tag if others else f"{tag},{name}".lstrip(","))
+        test, results = fresh(f"{name}_is_{size}"), tuple(tagged(output, f"if,{tag}") for output in outputs)
+        nodes = (
+            Node("Equal", (measured[name], constant(f"size_{size}", size)), (test,), opset),
+            Node("If", (test,), results, opset, {"then_branch": then, "else_branch": otherwise}),
+        )
+        return Graph((), tuple(map(Port, results)), nodes)
+
+    top = body(list(wanted.items()), "")
+    top = top.renamed({port.name: name for port, name in zip(top.outputs, outputs)})
+    return replace(graph, nodes=(*prelude, *top.nodes), constants=constants)
+
+
+def _where_is(graph: Graph, name: str) -> tuple[str, int]:
+    shapes = ((port.name, port.type.shape or ()) for port in graph.inputs if isinstance(port.type, TensorType))
+    places = ((source, axis, dim) for source, shape in shapes for axis, dim in enumerate(shape))
+    return next((source, axis) for source, axis, dim in places if name in [s.name for s in dims.symbols(dim)])
+
+
+def _has_clone(found: Dispatch, s: Symbol, size: int) -> bool:
+    """Whether the choices set this size apart from its neighbours."""
+    flags = _flags(found, s)
+    own, *near = (
+        [dims.substitute(flag, {s.name: n}) for flag in flags]
+        for n in (size, size - 1, size + 1)
+        if s.low <= n <= s.high
+    )
+    return own not in near
+
+
+def _flags(found: Dispatch, s: Symbol) -> list[Dim]:
+    if not isinstance(found, Choice):
+        return []
+    own = [found.flag] if dims.symbols(found.flag) == (s,) else []
+    return own + _flags(found.then, s) + _flags(found.otherwise, s)
