@@ -4,12 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from graphcert import testing
     from graphcert.certificate import Certificate
     from graphcert.graph.errors import GraphcertError
     from graphcert.optimizer import Optimized, list_passes, optimize
     from graphcert.passes.rule import rule
     from graphcert.passes.value import Value, build
     from graphcert.session import Session
+    from graphcert.verifier import Verification, verify_rewrite
 
 __all__ = [
     "Certificate",
@@ -17,10 +19,13 @@ __all__ = [
     "Optimized",
     "Session",
     "Value",
+    "Verification",
     "build",
     "list_passes",
     "optimize",
     "rule",
+    "testing",
+    "verify_rewrite",
 ]
 
 # Imported on first use, so that `graphcert --help` does not wait for Numba.
@@ -34,10 +39,14 @@ _HOMES = {
     "list_passes": "optimizer",
     "optimize": "optimizer",
     "rule": "passes.rule",
+    "Verification": "verifier",
+    "verify_rewrite": "verifier",
 }
 
 
 def __getattr__(name: str) -> Any:
+    if name == "testing":
+        return import_module("graphcert.testing")
     if name not in _HOMES:
         raise AttributeError(f"module 'graphcert' has no attribute {name!r}")
     return getattr(import_module(f"graphcert.{_HOMES[name]}"), name)

@@ -2,7 +2,9 @@
 
 import gc
 import json
+import shlex
 import sys
+import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -71,6 +73,57 @@ def optimize(
         )
     _write_json(report, result.certificate.to_json())
     terminal.say([*terminal.certificate_lines(result.certificate), f"wrote {output}"])
+
+
+@app.command()
+def verify(
+    before: Annotated[Path, typer.Argument(metavar="BEFORE", help="The original model.")],
+    after: Annotated[Path, typer.Argument(metavar="AFTER", help="The model that is to replace it.")],
+    counterexample: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE.npz", help="Where the inputs that show a difference go; else to a temporary file."),
+    ] = None,
+    nonfinite: Annotated[
+        bool, typer.Option("--nonfinite", help="Try inf and NaN too, and require the same NaNs.")
+    ] = False,
+    lossy: Annotated[
+        bool, typer.Option("--lossy", help="AFTER is an fp16 or quantized conversion: report its error.")
+    ] = False,
+    dim: Dims = None,
+    value_range: Ranges = None,
+    inputs: Samples = None,
+    seed: Seed = 0,
+    report: Json = None,
+) -> None:
+    """May AFTER replace BEFORE? Exits with 0 if so, 1 if not, and 3 if that cannot be told."""
+    dims, ranges = _bounds("--dim", dim, int), _bounds("--range", value_range, float)
+    _check_targets([counterexample, report], [before, after, *(inputs or [])])
+    with terminal.progress() as progress:
+        from graphcert.feeds import write_arrays
+        from graphcert.verifier import verify_rewrite
+
+        found = verify_rewrite(
+            before,
+            after,
+            dims=dims,
+            ranges=ranges,
+            inputs=inputs or (),
+            nonfinite=nonfinite,
+            lossy=lossy,
+            seed=seed,
+            progress=progress,
+        )
+    lines = list(terminal.verification_lines(found))
+    if found.counterexample is not None:
+        path = counterexample or Path(tempfile.mkdtemp(prefix="graphcert-")) / "counterexample.npz"
+        write_arrays(path, found.counterexample)
+        words = ["graphcert", "run", after, "--inputs", path, "--output", "out.npz", *["--seed", seed] * bool(seed)]
+        lines.append(
+            "replay: " + shlex.join(f"./{w}" if isinstance(w, Path) and str(w)[0] == "-" else str(w) for w in words)
+        )
+    _write_json(report, found.to_json())
+    terminal.say(lines)
+    raise typer.Exit({"equivalent": 0, "different": 1, "inconclusive": 3}[found.verdict])
 
 
 @app.command()

@@ -3,7 +3,7 @@
 import os
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -16,6 +16,7 @@ from graphcert.graph.errors import InputError
 from graphcert.graph.files import replacing
 from graphcert.graph.ir import Graph, Port
 from graphcert.graph.types import TensorType
+from graphcert.verify.evaluation import Trial
 
 Feeds: TypeAlias = Mapping[str, Any] | str | os.PathLike[str]
 """Arrays by input name, or the path of an .npz file of them."""
@@ -66,6 +67,15 @@ def fitted(graph: Graph, feeds: Feeds, domain: Domain) -> tuple[dict[str, Any], 
         if not low <= sizes.get(name, low) <= high:
             raise InputError(f"the inputs have {name}={sizes[name]}, outside the model's range {low}:{high}")
     return arrays, sizes
+
+
+def samples(graph: Graph, inputs: Sequence[Feeds] | Feeds, domain: Domain, seed: int) -> list[Trial]:
+    given = [inputs] if isinstance(inputs, Mapping | str | os.PathLike) else inputs
+    trials = [Trial(*fitted(graph, feeds, domain), seed, sample=True) for feeds in given]
+    for name, array in (item for trial in trials for item in trial.inputs.items()):
+        if not isinstance(array, np.ndarray):
+            raise InputError(f"a sample cannot give the sequence {name!r}")
+    return trials
 
 
 def _fitted(port: Port, value: Any, sizes: dict[str, int]) -> Array | list[Array]:

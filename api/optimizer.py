@@ -13,7 +13,7 @@ import onnx
 
 from graphcert import certificate
 from graphcert.certificate import Certificate
-from graphcert.feeds import Feeds, fitted
+from graphcert.feeds import Feeds, samples
 from graphcert.graph.errors import ModelError
 from graphcert.graph.ir import Model
 from graphcert.graph.read import Source, read_model
@@ -29,7 +29,6 @@ from graphcert.passes.specialize import checked_cases, specialized
 from graphcert.session import checked_seed
 from graphcert.stamp import DimBounds, ValueBounds, stamped, stated_domain
 from graphcert.verify.checker import Checker
-from graphcert.verify.evaluation import Trial
 
 
 @dataclass(frozen=True)
@@ -74,11 +73,10 @@ def optimize(
     failure = analyzer.analyze(original.computing([port.name for port in original.outputs])).failure
     if failure:
         raise ModelError(f"the model runs at no size{' within the given dims' * bool(domain.dims)}: {failure}")
-    given = [inputs] if isinstance(inputs, Mapping | str | os.PathLike) else inputs
-    samples = [Trial(*fitted(original, feeds, domain), checked_seed(seed), sample=True) for feeds in given]
+    given = samples(original, inputs, domain, checked_seed(seed))
     cases = checked_cases(original, domain, specialize or {})
     pinned = [dict(zip(cases, sizes)) for sizes in itertools.product(*cases.values()) if sizes]
-    checker = Checker(original, analyzer, domain, samples, pinned, checked_seed(seed), progress)
+    checker = Checker(original, analyzer, domain, given, pinned, seed, progress)
     manager = PassManager(source.opset, analyzer, checker, progress)
     with one_blas_thread():
         graph = manager.run(original, chosen)

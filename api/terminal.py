@@ -11,6 +11,7 @@ from rich.text import Text
 if TYPE_CHECKING:
     from graphcert.certificate import Certificate
     from graphcert.passes.rule import Pass
+    from graphcert.verifier import Verification
 
 _QUIET_SECONDS = 10
 _LISTED = 5
@@ -91,6 +92,22 @@ def certificate_lines(certificate: "Certificate") -> Iterator[str]:
         where = f" at {found.node!r}" if found.node else ""
         yield f"rolled back: pass {found.pass_name}, {', '.join(found.rules)}{where}: {found.message}"
     yield from (f"warning: {warning}" for warning in certificate.warnings)
+
+
+def verification_lines(found: "Verification") -> Iterator[str]:
+    if found.verdict != "equivalent":
+        yield f"{found.verdict}: {found.message}"
+    elif found.evidence == "proved":
+        yield f"equivalent (proved): {found.message}"
+    else:
+        reach = {name: [sizes[name] for sizes in found.sizes if name in sizes] for name in found.dims}
+        spans = "".join(f", {name} from {min(sizes)} to {max(sizes)}" for name, sizes in reach.items() if sizes)
+        yield f"equivalent{' up to its lower precision' * bool(found.errors)} (tested): {found.trials} trials{spans}"
+    if found.node is not None:
+        yield f"first wrong node: {found.node}: {found.detail}"
+    for name, loss in found.errors.items():
+        yield f"error in output {name!r}: {loss.relative:.3%} of its size, and at most {loss.largest:.3g} in one element"
+    yield from (f"warning: {warning}" for warning in found.warnings)
 
 
 def pass_lines(passes: Sequence["Pass"]) -> Iterator[str]:

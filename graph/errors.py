@@ -1,8 +1,16 @@
 """The errors that users can cause. Each message is one line that names the cause."""
 
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from graphcert.graph.ir import Node
+
 
 class GraphcertError(Exception):
     """Bad usage or bad input. The command line prints it and exits with 2."""
+
+    node: "Node | None" = None
+    """Where the checker's run of a graph stopped."""
 
 
 class ModelError(GraphcertError):

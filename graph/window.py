@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, TypeAlias
 
-from graphcert.graph.dtypes import Array
 from graphcert.graph.ir import Graph
+
+Kind: TypeAlias = Literal["interface", "failure", "shape", "value", "overflow", "accuracy"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,8 +38,7 @@ class Evidence:
 
 @dataclass(frozen=True, eq=False)
 class Finding:
-    """A way in which `after` may not replace `before`, with the inputs that show it."""
+    """A way in which `after` may not replace `before`."""
 
-    kind: Literal["interface", "failure", "shape", "value", "overflow", "accuracy"]
+    kind: Kind
     message: str
-    inputs: Mapping[str, Array] = field(default_factory=dict)

@@ -28,14 +28,13 @@ _MAX_CACHED_SEGMENTS = 256
 class Run:
     """The settings of one run, and what it has used up.
 
-    `seed` fixes what random ops draw. Each draws from a stream named after its output, unless `streams` gives it
-    another name. `shake` and `amplitude` (in ulps) steer jitter mode.
+    `seed` fixes what random ops draw, each from its own stream. `shake` and `amplitude` (in ulps) steer jitter mode.
+    `rounded` is set once anything has run on which the modes may differ.
     """
 
     seed: int = 0
     shake: int = 0
     amplitude: float = 1.0
-    streams: Mapping[str, str] = field(default_factory=dict)
     max_elements: int = MAX_ELEMENTS
     max_trips: int = MAX_TRIPS
     max_work: float = float("inf")
@@ -45,7 +44,7 @@ class Run:
     draws: Counter[str] = field(default_factory=Counter)
 
     def generator(self, node: Node) -> np.random.Generator:
-        stream = self.streams.get(node.stream, node.stream)
+        stream = node.stream
         self.draws[stream] += 1
         key = int.from_bytes(hashlib.sha256(stream.encode()).digest()[:8])
         return np.random.default_rng([self.seed, key, self.draws[stream]])

@@ -9,12 +9,15 @@ from graphcert.graph import dims, dtypes
 from graphcert.graph.dims import Dim
 from graphcert.graph.domain import input_symbols
 from graphcert.graph.ir import Graph, Node, Port
-from graphcert.graph.types import TensorType, Type
+from graphcert.graph.types import TensorType, Type, dims_of
 from graphcert.ops.analysis import Analyzer
 
 
 def annotated(graph: Graph, analyzer: Analyzer) -> Graph:
-    """The main graph's inputs and outputs stay as they are. The file's own claims stay where nothing is derived."""
+    """The main graph's inputs and outputs stay as they are. The file's own claims stay where nothing is derived.
+
+    Inner values get a shape only if it is static: with symbolic ones, onnxruntime picks fused kernels that are slower.
+    """
     return _annotated(graph, analyzer, None, {s.name for s in input_symbols(graph)})
 
 
@@ -27,7 +30,12 @@ def _annotated(graph: Graph, analyzer: Analyzer, given: Mapping[str, Type] | Non
 
     stated = {port.name: port for port in graph.annotations}
     outputs = {port.name for port in graph.outputs}
-    ports = (_derived(name, types[name], names) or stated.get(name) for name in graph.producers if name not in outputs)
+
+    def inner(name: str) -> Port | None:
+        found = _derived(name, types[name], names)
+        return stated.get(name) if found is None else None if dims.symbols(*dims_of(found.type)) else found
+
+    ports = (inner(name) for name in graph.producers if name not in outputs)
     graph = replace(graph, nodes=tuple(map(inside, graph.nodes)), annotations=tuple(filter(None, ports)))
     if given is None:
         return graph
@@ -43,4 +51,4 @@ def _derived(name: str, type_: Type, names: Set[str]) -> Port | None:
     if not isinstance(type_, TensorType) or type_.dtype is None or type_.shape is None:
         return None
     info = onnx.helper.make_tensor_value_info(name, dtypes.to_onnx(type_.dtype), list(map(written, type_.shape)))
-    return Port(name, type_, info.SerializeToString())
+    return Port(name, TensorType(type_.dtype, type_.shape), info.SerializeToString())

@@ -8,23 +8,22 @@ import numpy as np
 
 from graphcert.graph.domain import Domain
 from graphcert.graph.errors import RunError, UnsupportedError
-from graphcert.graph.ir import Graph, Node
+from graphcert.graph.ir import Graph
 from graphcert.graph.window import Evidence, Finding, Window
 from graphcert.interp.values import Mode, tensors
 from graphcert.ops.analysis import Analyzer
-from graphcert.ops.registry import is_implemented
 from graphcert.verify import styles
-from graphcert.verify.evaluation import Evaluator, Trial, Unrunnable
+from graphcert.verify.evaluation import Evaluator, Trial
 from graphcert.verify.inputs import Inputs
-from graphcert.verify.judge import Noise, PastMargin, Void, judge
+from graphcert.verify.judge import PastMargin, Terms, Void, judge
+from graphcert.verify.pairing import blocked, why_not_run
 from graphcert.verify.sizes import Sizes, distinct
 from graphcert.verify.validity import broken_wiring
 from graphcert.verify.windows import WindowChecker
 
 _MAX_EMPTY = 4
-_WORK = 1 << 28
-"""Steps on single elements, over all trials of the original, after which no optional trial is added."""
-_NODE_WORK = 30_000
+_WORK = 1 << 29
+"""Over all trials of the original. Past it, no optional trial is added."""
 
 
 class Checker:
@@ -44,7 +43,7 @@ class Checker:
         progress: Callable[[str], None],
     ) -> None:
         self.warnings: list[str] = []
-        self.not_run = {node.label: _why_not_run(node) for node in original.nodes if _why_not_run(node)}
+        self.not_run = {node.label: why_not_run(node) for node in original.nodes if why_not_run(node)}
         self._original = original
         self._analyzer = analyzer
         self._domain = domain
@@ -55,10 +54,9 @@ class Checker:
         self._progress = progress
         self._evaluator = Evaluator()
         self._windows = WindowChecker(analyzer, seed)
-        self._noise: Noise = {}
+        self._terms = Terms(noise={})
         self._unsupported: set[str] = set()
         self._reason = "no sizes meet the graph's requirements"
-        self._work = 0
         self._part = lru_cache(2)(Graph.computing)
         self._void: set[Trial] = set()
 
@@ -75,7 +73,7 @@ class Checker:
         names = [name for name in self._reachable(before) if name in theirs]
         before, after = self._part(before, tuple(names)), self._part(after, tuple(names))
         for trial in trials:
-            outcome = judge(self._evaluator, before, after, trial, self._noise)
+            outcome = judge(self._evaluator, before, after, trial, self._terms)
             if isinstance(outcome, Finding):
                 if outcome.kind != "accuracy" or trial.sample or not self._breaks_assumption(before, trial, assumed):
                     return outcome
@@ -105,17 +103,10 @@ class Checker:
 
     def _reachable(self, graph: Graph) -> list[str]:
         """The outputs that can be computed, and the values that flow into the nodes that cannot."""
-        blocked: set[str] = set()
-        frontier = []
-        for node in graph.nodes:
-            if (
-                _why_not_run(node)
-                or not blocked.isdisjoint(node.reads)
-                or not self._unsupported.isdisjoint(node.outputs)
-            ):
-                frontier += [name for name in node.reads if name not in blocked and name in graph.producers]
-                blocked.update(node.outputs)
-        return list(dict.fromkeys([*(port.name for port in graph.outputs if port.name not in blocked), *frontier]))
+        stuck = blocked(graph, [node for node in graph.nodes if not self._unsupported.isdisjoint(node.outputs)])
+        reads = (name for node in graph.nodes if not stuck.keys().isdisjoint(node.outputs) for name in node.reads)
+        names = [*(port.name for port in graph.outputs), *(name for name in reads if name in graph.producers)]
+        return [name for name in dict.fromkeys(names) if name not in stuck]
 
     @cached_property
     def _trials(self) -> list[Trial]:
@@ -134,14 +125,14 @@ class Checker:
 
         # However costly the model, it is run twice, and once more at size 0 if it can be.
         for i, sizes in enumerate([*ordinary, *ordinary[:1] * (2 - len(ordinary))]):
-            if len(trials) < 2 or not i or self._work < _WORK:
+            if len(trials) < 2 or not i or self._evaluator.work < _WORK:
                 add(sizes, override=i == 1)
         for pinned in self._pinned:
             for sizes in distinct([inputs.sizes.solve({**inputs.sizes.primes(1, strided=True), **pinned}, pinned)]):
                 add(sizes)
         before_empty = len(trials)
         for sizes in empty:
-            if len(trials) == before_empty or self._work < _WORK:
+            if len(trials) == before_empty or self._evaluator.work < _WORK:
                 add(sizes)
         if not trials:
             self.warnings.append(f"the whole graph was not run, only each rewrite: {self._reason}; give sample inputs")
@@ -150,10 +141,10 @@ class Checker:
     def _runs(self, trial: Trial) -> bool:
         while names := self._reachable(self._original):
             try:
-                part = self._part(self._original, tuple(names))
-                self._work += self._evaluator.evaluate(part, trial, Mode.STRICT).work + _NODE_WORK * len(part.nodes)
+                self._evaluator.evaluate(self._part(self._original, tuple(names)), trial, Mode.STRICT)
                 return True
-            except Unrunnable as error:
+            except UnsupportedError as error:
+                assert error.node is not None
                 self._unsupported.update(filter(None, error.node.outputs))
                 self.not_run[error.node.label] = str(error)
             except RunError as error:
@@ -163,8 +154,3 @@ class Checker:
                 return False
         self._reason = "every value depends on an op that cannot be run"
         return False
-
-
-def _why_not_run(node: Node) -> str:
-    inner = (inner for graph in node.subgraphs for inner in graph.all_nodes())
-    return next((f"the op {n.kind} is not implemented" for n in (node, *inner) if not is_implemented(n)), "")

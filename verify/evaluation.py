@@ -10,7 +10,7 @@ from functools import cached_property
 from weakref import WeakKeyDictionary
 
 from graphcert.graph.dtypes import Array
-from graphcert.graph.errors import UnsupportedError
+from graphcert.graph.errors import GraphcertError
 from graphcert.graph.ir import Graph, Node, Port, Weight, content_digest
 from graphcert.graph.limits import MAX_ELEMENTS, MAX_TRIPS
 from graphcert.interp.interpreter import Interpreter, Run
@@ -19,12 +19,7 @@ from graphcert.ops.registry import is_pure
 
 _STORE_BYTES = 384 << 20
 _RECENT = 32
-
-
-class Unrunnable(UnsupportedError):
-    def __init__(self, node: Node, cause: UnsupportedError) -> None:
-        super().__init__(str(cause))
-        self.node = node
+_NODE_WORK = 100_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,8 +42,8 @@ class Trial:
     def digests(self) -> Mapping[str, bytes]:
         return {name: _digest(value) for name, value in self.held.items()}
 
-    def run(self, shake: int = 0, amplitude: float = 1.0) -> Run:
-        return Run(self.seed, shake, amplitude, max_elements=self.max_elements, max_trips=self.max_trips)
+    def run(self, shake: int = 0) -> Run:
+        return Run(self.seed, shake, max_elements=self.max_elements, max_trips=self.max_trips)
 
 
 def _digest(value: Value) -> bytes:
@@ -66,12 +61,19 @@ class Evaluator:
 
     def __init__(self, capacity: int = _STORE_BYTES) -> None:
         self._capacity = capacity
-        self.interpreters = {mode: Interpreter(mode) for mode in Mode}
+        self.steps = 0
+        self._nodes = 0
+        self._interpreters = {mode: Interpreter(mode) for mode in Mode}
         self.results: dict[Hashable, list[bytes]] = {}
         self._store: OrderedDict[bytes, Value] = OrderedDict()
         self._stored_bytes = 0
         self._recent: dict[tuple[Graph, Trial, Mode], Evaluation] = {}
         self._weights: WeakKeyDictionary[Weight, Held] = WeakKeyDictionary()
+
+    @property
+    def work(self) -> int:
+        """What it has done, in roughly nanoseconds. Budgets use this and not the clock, so that results repeat."""
+        return self.steps + _NODE_WORK * self._nodes
 
     def evaluate(self, graph: Graph, trial: Trial, mode: Mode) -> Evaluation:
         """Raises if the graph does not run. The last few are kept, since one pass's result is the next one's input."""
@@ -81,6 +83,17 @@ class Evaluator:
         if len(self._recent) > _RECENT:
             del self._recent[next(iter(self._recent))]
         return found
+
+    def step(self, node: Node, operands: list[Value], mode: Mode, run: Run) -> list[Value]:
+        start = run.work
+        try:
+            return self._interpreters[mode].step(node, operands, run)
+        except GraphcertError as error:
+            error.node = node
+            raise
+        finally:
+            self.steps += run.work - start
+            self._nodes += 1
 
     def held(self, weight: Weight) -> Held:
         return self._weights.get(weight) or self._weights.setdefault(weight, hold_weight(weight))
@@ -132,7 +145,7 @@ class Evaluation:
             key: tuple[Hashable, ...] = (node.form, *[digests[name] for name in node.reads])
             found = results.get((key, tag)) or results.get(key)
             if found is None and not is_pure(node):
-                key = (*key, node.outputs, trial.seed)
+                key = (*key, node.stream, trial.seed)
                 found = results.get((key, tag)) or results.get(key)
             if found is None:
                 operands = [self[name] for name in node.reads]
@@ -143,11 +156,6 @@ class Evaluation:
                 for digest, value in zip(found, values):
                     evaluator.remember(digest, value)
             digests.update(zip(node.outputs, found))
-
-    @property
-    def work(self) -> int:
-        """Of what had to be computed."""
-        return self._run.work
 
     @property
     def outputs(self) -> list[Value]:
@@ -172,10 +180,7 @@ class Evaluation:
 
     def _step(self, node: Node, operands: list[Value]) -> list[Value]:
         self._run.draws.clear()
-        try:
-            return self._evaluator.interpreters[self._mode].step(node, operands, self._run)
-        except UnsupportedError as error:
-            raise Unrunnable(node, error) from None
+        return self._evaluator.step(node, operands, self._mode, self._run)
 
     def _recompute(self, name: str) -> Value:
         """Run again as much as it takes to get back a value that was dropped."""

@@ -1,8 +1,7 @@
 """Valid inputs for a graph, with no help from the user."""
 
 import math
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -10,13 +9,12 @@ from graphcert.graph import dims, dtypes
 from graphcert.graph.domain import Domain
 from graphcert.graph.dtypes import BOOL, Array, DType
 from graphcert.graph.errors import UnsupportedError
-from graphcert.graph.ir import Graph
+from graphcert.graph.ir import Graph, Node, Weight
 from graphcert.graph.types import TensorType
 from graphcert.ops.analysis import Analyzer
 from graphcert.verify import roles
 from graphcert.verify.evaluation import Trial
 from graphcert.verify.sizes import SizePlan, Sizes
-from graphcert.verify.structure import constants_of
 from graphcert.verify.styles import Style
 
 SPARE_ELEMENTS = 1 << 22
@@ -28,7 +26,7 @@ _MAX_SPECIALS = 256
 
 
 class Inputs:
-    """Makes trials for `graph`. The constants of `others` also count as special values.
+    """Makes trials for `graph`. `specials` are the numbers that some styles favour.
 
     With `either_sign`, the domain's ranges bound the magnitudes of floats.
     """
@@ -39,26 +37,31 @@ class Inputs:
         analyzer: Analyzer,
         domain: Domain,
         seed: int,
-        others: Sequence[Graph] = (),
+        specials: Sequence[float] = (),
         *,
         either_sign: bool = False,
     ) -> None:
         self._graph = graph
-        self._others = others
+        self._specials = specials
         self._domain = domain
         self._seed = seed
         self._either_sign = either_sign
         self._made = 0
         self.facts = analyzer.analyze(graph)
-        self._indices = roles.index_bounds(graph, self.facts.types, analyzer)
+        self.indices = roles.index_bounds(graph, self.facts.types, analyzer)
         self.sizes = SizePlan(graph, self.facts, roles.slack(graph, self.facts.types))
         self._masks = roles.masks(graph)
 
     def largest(self, sizes: Sizes) -> int:
-        return self.sizes.largest(sizes, self.facts)
+        return max(self.sizes.counts(sizes))
 
-    def trial(self, sizes: Sizes, style: Style, *, override: bool = True) -> Trial:
-        """With `override`, inputs that have defaults get values too."""
+    def trial(
+        self, sizes: Sizes, style: Style, *, override: bool = True, chosen: Mapping[str, Array] | None = None
+    ) -> Trial:
+        """With `override`, inputs that have defaults get values too.
+
+        An input that has `chosen` values takes them in turn, in a random order, as far as the domain allows them.
+        """
         self._made += 1
         rng = np.random.default_rng([self._seed, self._made])
         inputs, fixed = {}, set()
@@ -72,6 +75,9 @@ class Inputs:
             if shape is None or math.prod(shape) > _MAX_INPUT_ELEMENTS or type_.dtype.kind in "Oc":
                 raise UnsupportedError(f"no input of type {type_} can be made for {port.name!r}")
             array = self._values(port.name, type_.dtype, shape, sizes, style, rng)
+            pool = self.allowed(port.name, chosen[port.name]) if chosen and port.name in chosen else ()
+            if len(pool):
+                array = rng.permutation(np.resize(rng.permutation(pool), array.size)).astype(array.dtype).reshape(shape)
             elements = [x if isinstance(x, float) else dims.substitute(x, sizes) for x in type_.elements or ()]
             for i, element in enumerate(elements):
                 if not isinstance(element, dims.Expr):
@@ -80,7 +86,13 @@ class Inputs:
                 fixed.add(port.name)
             inputs[port.name] = array
         limit = max(SPARE_ELEMENTS, 4 * self.largest(sizes))
-        return Trial(inputs, sizes, int(rng.integers(1 << 31)), fixed, False, limit, MAX_GENERATED_TRIPS)
+        return Trial(inputs, sizes, self._seed, fixed, False, limit, MAX_GENERATED_TRIPS)
+
+    def allowed(self, name: str, values: Array) -> Array:
+        """Those of the values that lie in the input's range."""
+        low, high = self._domain.ranges.get(name, (0, 1) if name in self._masks else (-math.inf, math.inf))
+        wide = values.astype(np.float64)
+        return np.asarray(values[(wide >= low) & (wide <= high)])
 
     def _values(
         self, name: str, dtype: DType, shape: tuple[int, ...], sizes: Sizes, style: Style, rng: np.random.Generator
@@ -98,29 +110,21 @@ class Inputs:
         low, high = dtypes.integer_range(dtype)
         if stated:
             low, high = math.ceil(max(low, stated[0])), math.floor(min(high, stated[1]))
-        if name in self._indices:
-            first, last = (dims.bounds(dims.substitute(end, sizes)) for end in self._indices[name])
+        if name in self.indices:
+            first, last = (dims.bounds(dims.substitute(end, sizes)) for end in self.indices[name])
             low, high = max(low, first[1], 0 if not style.signed and last[0] >= 0 else low), min(high, last[0])
             high = max(low, high)
-        if (stated or name in self._indices) and style.bits > 1 and not style.uses_specials:
+        if (stated or name in self.indices) and style.bits > 1 and not style.uses_specials:
             return np.array(rng.integers(low, high, shape, np.int64 if low < 0 else np.uint64, endpoint=True), dtype)
         return np.array(style.integers(rng, shape, low, high, specials), dtype)
 
-    @cached_property
-    def _specials(self) -> list[float]:
-        found = dict.fromkeys([0.0, 1.0, -1.0])
-        for number in _numbers([self._graph, *self._others]):
-            if math.isfinite(number) and len(found) < _MAX_SPECIALS:
-                found.update(dict.fromkeys([number, -number, number + 1, number - 1]))
-        return list(found)
 
-
-def _numbers(graphs: Sequence[Graph]) -> Iterator[float]:
-    for inner in (inner for graph in graphs for inner in graph.graphs()):
-        for weight in constants_of(inner).values():
-            yield from (x for x in (weight.type.elements or ())[:8] if isinstance(x, int | float))
-        for node in inner.nodes:
-            yield from (value for value in node.attrs.values() if isinstance(value, float))
+def special_numbers(nodes: Sequence[Node], constants: Iterable[Weight]) -> list[float]:
+    """The numbers in these attributes and small constants, with their negatives and neighbours."""
+    listed = [x for weight in constants for x in (weight.type.elements or ())[:8] if isinstance(x, int | float)]
+    listed += [value for node in nodes for value in node.attrs.values() if isinstance(value, float)]
+    near = (x for number in listed if math.isfinite(number) for x in (number, -number, number + 1, number - 1))
+    return list(dict.fromkeys([0.0, 1.0, -1.0, *near]))[:_MAX_SPECIALS]
 
 
 def _within(values: Array, low: float, high: float, dtype: DType, rng: np.random.Generator) -> Array:

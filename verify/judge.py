@@ -1,20 +1,20 @@
 """The judge: on one trial, may `after` replace `before`? It takes no tolerance; see docs/checking.md."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
 from graphcert.graph import dtypes
 from graphcert.graph.dtypes import FLOAT16, FLOAT64, Array
 from graphcert.graph.errors import LimitError, ModelError, RunError, UnsupportedError
-from graphcert.graph.ir import Graph
-from graphcert.graph.window import Finding
+from graphcert.graph.ir import Graph, Node
+from graphcert.graph.window import Finding, Kind
 from graphcert.interp.values import Held, Mode, tensors
 from graphcert.verify.evaluation import Evaluation, Evaluator, Trial
-from graphcert.verify.noise import Shaker, Spread, distance, flat, rounded_constants, ulp
+from graphcert.verify.noise import Shaker, Spread, distance, flat, inexact, rounded_constants, ulp
 from graphcert.verify.structure import constants_of, nodes_only_in
 
 ALLOWANCE = 16
@@ -26,10 +26,10 @@ _FLOAT64_NOISE = 2.0**-44
 
 @dataclass(frozen=True)
 class Void:
-    """A trial that counts for nothing. `lasting` if other inputs would fare no better."""
+    """A trial that counts for nothing. With a `refusal`, other inputs would fare no better."""
 
     reason: str
-    lasting: bool = False
+    refusal: UnsupportedError | None = None
 
 
 @dataclass(frozen=True)
@@ -40,31 +40,77 @@ class PastMargin:
 
 
 Outcome: TypeAlias = Finding | PastMargin | Void | None
-Noise: TypeAlias = dict[Hashable, Spread]
-"""Spreads of `before`. They stay valid while only equivalent graphs take its place."""
 
 
-def judge(evaluator: Evaluator, before: Graph, after: Graph, trial: Trial, noise: Noise | None = None) -> Outcome:
+@dataclass(frozen=True)
+class Terms:
+    """`region` holds the nodes of `before` that were rewritten; only their rounding may explain a change of meaning.
+
+    With `same_nans`, a NaN in `before` allows nothing but a NaN. `noise` keeps the spreads of `before`, which stay
+    valid while only equivalent graphs take its place. Fewer `samples` make a quick guess, not a verdict.
+    """
+
+    region: Collection[Node] | None = None
+    same_nans: bool = False
+    samples: int = MAX_SAMPLES
+    noise: dict[Hashable, Spread] | None = None
+
+
+def judge(evaluator: Evaluator, before: Graph, after: Graph, trial: Trial, terms: Terms | None = None) -> Outcome:
     """The graphs' outputs correspond by position. None means that they agree."""
     with np.errstate(all="ignore"):
         try:
-            return _Case(evaluator, before, after, trial, {} if noise is None else noise).decide()
+            case = _Case(evaluator, before, after, trial, terms or Terms())
+            outcome = case.decide()
+            return Void("a float is cast out of range") if outcome and case.is_undefined() else outcome
         except (RunError, UnsupportedError) as error:
-            return Void(str(error), lasting=isinstance(error, UnsupportedError))
+            return Void(str(error), error if isinstance(error, UnsupportedError) else None)
+
+
+def where(sizes: Mapping[str, int]) -> str:
+    return " at " + ", ".join(f"{name}={size}" for name, size in sizes.items()) if sizes else ""
+
+
+def mismatch(before: Evaluation, after: Evaluation, *, same_types: bool = True) -> tuple[Kind, str] | None:
+    """How the outputs differ in anything but their elements."""
+    for port, old, new in zip(before.graph.outputs, before.outputs, after.outputs):
+        if isinstance(old, tuple) != isinstance(new, tuple) or len(tensors(old)) != len(tensors(new)):
+            return "shape", f"output {port.name!r} holds another number of tensors"
+        for x, y in zip(tensors(old), tensors(new)):
+            if x.dtype != y.dtype and same_types:
+                return "interface", f"output {port.name!r} is {y.dtype} instead of {x.dtype}"
+            if x.array.shape != y.array.shape:
+                return (
+                    "shape",
+                    f"output {port.name!r} has the shape {list(y.array.shape)} instead of {list(x.array.shape)}",
+                )
+    return None
 
 
 class _Case:
-    def __init__(self, evaluator: Evaluator, before: Graph, after: Graph, trial: Trial, noise: Noise) -> None:
+    def __init__(self, evaluator: Evaluator, before: Graph, after: Graph, trial: Trial, terms: Terms) -> None:
         self._evaluator = evaluator
         self._before = before
         self._after = after
         self._trial = trial
-        self._noise = noise
+        self._terms = terms
+        self._noise = {} if terms.noise is None else terms.noise
         self._strict_before = evaluator.evaluate(before, trial, Mode.STRICT)
+
+    def is_undefined(self) -> bool:
+        """Whether `before` casts a float to an integer type that cannot hold it, which ONNX leaves open."""
+        for node in (node for node in self._before.nodes if node.kind == "Cast" and not self._trial.sample):
+            x, y = self._strict_before[node.inputs[0]], self._strict_before[node.outputs[0]]
+            if isinstance(x, Held) and isinstance(y, Held) and dtypes.is_float(x.dtype) and dtypes.is_integer(y.dtype):
+                low, high = dtypes.integer_range(y.dtype)
+                wide = x.array.astype(FLOAT64)
+                if not ((wide > low - 1.0) & (wide < high + 1.0)).all():
+                    return True
+        return False
 
     def decide(self) -> Outcome:
         old = flat(self._strict_before.outputs)
-        if any(x.array.size for x in old) and all(dtypes.is_float(x.dtype) and np.isnan(x.array).all() for x in old):
+        if any(x.array.size for x in old) and all(_is_nan(x).all() for x in old) and not self._terms.same_nans:
             return Void("the outputs are all NaN")
         try:
             strict_after = self._evaluator.evaluate(self._after, self._trial, Mode.STRICT)
@@ -72,13 +118,13 @@ class _Case:
             raise
         except (RunError, ModelError) as error:
             return self._finding("failure", f"it fails where the original runs: {error}")
-        mismatch = self._mismatch(self._strict_before, strict_after)
-        if mismatch:
-            return self._unless_shapes_are_noise(mismatch)
+        found = mismatch(self._strict_before, strict_after)
+        if found:
+            return self._unless_shapes_are_noise(*found)
         exact_after = self._evaluator.evaluate(self._after, self._trial, Mode.EXACT)
         if self._exact_before.output_digests != exact_after.output_digests:
-            mismatch = self._mismatch(self._exact_before, exact_after)
-            outcome = self._unless_shapes_are_noise(mismatch) if mismatch else self._meaning(flat(exact_after.outputs))
+            found = mismatch(self._exact_before, exact_after)
+            outcome = self._unless_shapes_are_noise(*found) if found else self._meaning(flat(exact_after.outputs))
             if outcome:
                 return outcome
         new = flat(strict_after.outputs)
@@ -102,72 +148,79 @@ class _Case:
         return Shaker(self._evaluator, self._trial)
 
     @cached_property
+    def _rounded(self) -> set[str]:
+        return set(rounded_constants(self._after, self._before))
+
+    @cached_property
+    def _region(self) -> Collection[Node]:
+        return nodes_only_in(self._before, self._after) if self._terms.region is None else self._terms.region
+
+    @cached_property
+    def _narrowed(self) -> set[str]:
+        """The results of the rewritten Casts that round one float type to another."""
+        casts = ((node.inputs[0], node.outputs[0]) for node in self._region if node.kind in ("Cast", "CastLike"))
+        types = ((name, *(tensors(self._strict_before[x])[0].dtype for x in (source, name))) for source, name in casts)
+        return {name for name, old, new in types if dtypes.is_float(old) and not dtypes.holds_all(new, old)}
+
+    @cached_property
     def _labels(self) -> list[str]:
         pairs = zip(self._before.outputs, self._strict_before.outputs)
         return [port.name for port, value in pairs for _ in tensors(value)]
 
-    def _finding(
-        self, kind: Literal["interface", "failure", "shape", "value", "overflow", "accuracy"], what: str
-    ) -> Finding:
-        sizes = ", ".join(f"{name}={size}" for name, size in self._trial.sizes.items())
-        return Finding(kind, f"{what} at {sizes}" if sizes else what, self._trial.inputs)
+    def _finding(self, kind: Kind, what: str) -> Finding:
+        return Finding(kind, what + where(self._trial.sizes))
 
-    def _mismatch(self, before: Evaluation, after: Evaluation) -> Finding | None:
-        for port, old, new in zip(self._before.outputs, before.outputs, after.outputs):
-            if isinstance(old, tuple) != isinstance(new, tuple) or len(tensors(old)) != len(tensors(new)):
-                return self._finding("shape", f"output {port.name!r} holds another number of tensors")
-            for x, y in zip(tensors(old), tensors(new)):
-                if x.dtype != y.dtype:
-                    return self._finding("interface", f"output {port.name!r} is {y.dtype}, not {x.dtype},")
-                if x.array.shape != y.array.shape:
-                    shapes = f"{list(y.array.shape)}, not {list(x.array.shape)},"
-                    return self._finding("shape", f"output {port.name!r} has the shape {shapes}")
-        return None
-
-    def _unless_shapes_are_noise(self, finding: Finding) -> Outcome:
+    def _unless_shapes_are_noise(self, kind: Kind, what: str) -> Outcome:
         shapes = [x.array.shape for x in flat(self._strict_before.outputs)]
-        for _ in range(8 if finding.kind == "shape" else 0):
-            sample = self._shaker.outputs(self._before, Mode.JITTER, ALLOWANCE, frozenset(), 0)
+        for _ in range(4 if kind == "shape" else 0):
+            sample = self._shaker.outputs(self._before, Mode.JITTER, ALLOWANCE, region=self._terms.region)
             if sample is not None and [x.array.shape for x in sample] != shapes:
                 return Void("rounding decides the shapes of the outputs")
-        return finding
+        return self._finding(kind, what)
 
     def _spread(self, kind: str) -> Spread:
         key = kind, self._trial, *((label, x.array.shape) for label, x in zip(self._labels, self._truth))
         return self._noise.get(key) or self._noise.setdefault(key, Spread(self._truth))
 
-    def _worst(self, gaps: Sequence[Array], spreads: Sequence[Spread], draws: Iterator[None]) -> str | None:
+    def _worst(
+        self, new: Sequence[Held], gaps: Sequence[Array], allowed: Callable[[int], Array], draws: Iterator[None]
+    ) -> str | None:
         """Draw samples until they explain every gap. If they never do, describe the gap that stands out most."""
-
-        def allowed(i: int) -> Array:
-            return np.asarray(np.maximum.reduce([spread.allowance[i] for spread in spreads]))
-
         while unexplained := [i for i, gap in enumerate(gaps) if (gap > allowed(i)).any()]:
             if next(draws, True):
                 i = unexplained[0]
-                at = np.argmax(np.where(gaps[i] > allowed(i), gaps[i], -1))
-                return _describe(self._labels[i], gaps[i], allowed(i), int(at), self._truth[i])
+                return _describe(self._labels[i], self._truth[i], new[i], gaps[i], np.asarray(allowed(i)))
         return None
 
     def _meaning(self, new: Sequence[Held]) -> Outcome:
-        gaps = [np.where(_is_nan(x), 0, _beyond_float64(distance(x, y), x)) for x, y in zip(self._truth, new)]
-        own, theirs = self._spread("results"), Spread(new)
+        region, most = self._terms.region, self._terms.samples
+        gaps = [_beyond_last_bits(distance(x, y), x, region is None) for x, y in zip(self._truth, new)]
+        if not self._terms.same_nans:
+            gaps = [np.where(_is_nan(x), 0, gap) for x, gap in zip(self._truth, gaps)]
+        results, constants, casts, narrow = self._spread("results"), Spread(new), Spread(new), Spread(new)
+
+        def allowed(i: int) -> Array:
+            # A Cast's rounding is noise only if `after` rounds as coarsely, as when it computes in the narrow type.
+            shared = np.minimum(casts.allowance[i], narrow.allowance[i])
+            return np.maximum(np.maximum(results.allowance[i], constants.allowance[i]), shared)
 
         def draws() -> Iterator[None]:
-            constants = frozenset(rounded_constants(self._after, self._before))
-            while theirs.samples < MAX_SAMPLES:
-                if own.samples < MAX_SAMPLES:
-                    by = _amplitude(own)
-                    own.add(
-                        self._shaker.outputs(self._before, Mode.JITTER, by, frozenset(), 0), self._truth, ALLOWANCE / by
-                    )
+            shake = self._shaker.outputs
+            while results.samples < most or constants.samples < most:
+                if results.samples < most:
+                    by = _amplitude(results)
+                    results.add(shake(self._before, Mode.JITTER, by, region=region), self._truth, ALLOWANCE / by)
                     yield
-                if own.samples >= 4:  # Most gaps are explained before this costlier kind is needed.
-                    by = _amplitude(theirs)
-                    theirs.add(self._shaker.outputs(self._after, Mode.JITTER, 0, constants, by), new, ALLOWANCE / by)
+                if results.samples >= min(4, most) and constants.samples < most:  # Most gaps never need these.
+                    by = _amplitude(constants)
+                    constants.add(shake(self._after, Mode.JITTER, 0, self._rounded, by), new, ALLOWANCE / by)
                     yield
+                    if self._narrowed:
+                        casts.add(shake(self._before, Mode.JITTER, 0, self._narrowed, by), self._truth, ALLOWANCE / by)
+                        narrow.add(shake(self._after, Mode.JITTER, by), new, ALLOWANCE / by)
+                        yield
 
-        problem = self._worst(gaps, [own, theirs], draws())
+        problem = self._worst(new, gaps, allowed, draws())
         if problem:
             return self._finding("value", problem)
         return Void("rounding noise is as large as the outputs") if any(map(_drowns, gaps, self._truth)) else None
@@ -191,7 +244,7 @@ class _Case:
 
         def draws() -> Iterator[None]:
             inputs = frozenset(name for name in self._trial.inputs if name not in self._trial.fixed)
-            while spread.samples < MAX_SAMPLES:
+            while spread.samples < self._terms.samples:
                 by = _amplitude(spread)
                 # Jitter does not see the error inside a long sum. Strict runs on neighbouring inputs do.
                 mode = Mode.STRICT if spread.samples % 4 == 0 else Mode.JITTER
@@ -199,7 +252,8 @@ class _Case:
                 spread.add(sample, self._truth, ALLOWANCE / by)
                 yield
 
-        problem = self._worst(gaps, [spread, self._spread("results")], draws())
+        results = self._spread("results")
+        problem = self._worst(new, gaps, lambda i: np.maximum(spread.allowance[i], results.allowance[i]), draws())
         return self._finding("accuracy", f"in its declared precision, {problem}") if problem else None
 
     def _past_margin(self) -> bool:
@@ -220,7 +274,7 @@ class _Case:
         for node in self._before.nodes:
             if not excused.isdisjoint(node.reads):
                 excused.update(name for name in node.outputs if name and is_huge(name))
-        around = {name for node in nodes_only_in(self._before, self._after) for name in (*node.reads, *node.outputs)}
+        around = {name for node in self._region for name in (*node.reads, *node.outputs)}
         around |= {name for node in changed for name in node.reads if name in self._trial.inputs}
         return any(is_huge(name) for name in around - excused if name)
 
@@ -240,11 +294,19 @@ def _typical(x: Held, average: Callable[[Array], float]) -> float:
     return float(average(sizes)) if sizes.size else 0.0
 
 
-def _beyond_float64(gap: Array, truth: Held) -> Array:
-    """Without the gaps that exact mode's own sums leave where they cancel."""
+def _beyond_last_bits(gap: Array, truth: Held, all_shaken: bool) -> Array:
+    """Without the gaps that need no sample to explain them.
+
+    Exact mode's own sums leave a trace where they cancel. And if every node is shaken, an inexact output is sure to
+    move by half an ulp or more.
+    """
     if not dtypes.is_float(truth.dtype) or not gap.any():
         return gap
-    return np.where(gap <= _FLOAT64_NOISE * _typical(truth, np.median), 0, gap)
+    explained = gap <= _FLOAT64_NOISE * _typical(truth, np.median)
+    if all_shaken:
+        size = np.minimum(ulp(truth.array.astype(FLOAT64), truth.dtype), np.abs(truth.array))
+        explained |= inexact(truth) & (gap <= ALLOWANCE / 2 * size)
+    return np.where(explained, 0, gap)
 
 
 def _drowns(gap: Array, truth: Held) -> bool:
@@ -253,7 +315,12 @@ def _drowns(gap: Array, truth: Held) -> bool:
     return bool(2 * np.count_nonzero(gap > size / 4) > gap.size)
 
 
-def _describe(label: str, gaps: Array, allowed: Array, at: int, truth: Held) -> str:
+def _describe(label: str, truth: Held, new: Held, gaps: Array, allowed: Array) -> str:
+    at = int(np.argmax(np.where(gaps > allowed, gaps, -1)))
+    was, now = truth.array.flat[at], new.array.flat[at]
     if not dtypes.is_float(truth.dtype):
-        return f"output {label!r} differs in {np.count_nonzero(gaps > allowed)} of {gaps.size} elements"
+        count = f"{np.count_nonzero(gaps > allowed)} of {gaps.size}"
+        return f"output {label!r} is {now} where the original gives {was} ({count} elements differ)"
+    if not np.isfinite(gaps.flat[at]):
+        return f"output {label!r} is {now:.6g} where the original gives {was:.6g}"
     return f"output {label!r} is off by {gaps.flat[at]:.2g} (rounding explains {allowed.flat[at]:.1g})"

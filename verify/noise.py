@@ -1,6 +1,6 @@
 """How far rounding alone moves a graph's outputs. This sets the judge's allowance, element by element."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 import numpy as np
 
@@ -63,17 +63,31 @@ class Shaker:
         self._trial = trial
         self._rng = np.random.default_rng(trial.seed)
 
-    def outputs(self, graph: Graph, mode: Mode, results: float, moved: frozenset[str], by: float) -> list[Held] | None:
-        """With inexact results moved by about `results` ulps, and the values in `moved` by `by`. None if it fails."""
-        run = self._trial.run(int(self._rng.integers(1 << 62)), results)
-        interpreter = self._evaluator.interpreters[mode]
+    def outputs(
+        self,
+        graph: Graph,
+        mode: Mode,
+        results: float,
+        named: Container[str] = (),
+        by: float = 0,
+        region: Container[Node] | None = None,
+    ) -> list[Held] | None:
+        """With inexact results moved by about `results` ulps, and the values in `named` by `by`. None if it fails.
+
+        Given a `region`, only the results and the inexact operands of its nodes move by more than float64's own ulp.
+        """
+        run = self._trial.run(int(self._rng.integers(1 << 62)))
 
         def read(name: str, value: Value) -> Value:
             # Moved as they are read, so that no second copy of all the weights is held.
-            return _moved(value, by, mode, run.shake) if name in moved and isinstance(value, Held) else value
+            return moved(value, by, mode, run.shake) if name in named and isinstance(value, Held) else value
 
         def step(node: Node, operands: list[Value]) -> list[Value]:
-            first, *rest = interpreter.step(node, list(map(read, node.reads, operands)), run)
+            run.amplitude = results if region is None or node in region else 0
+            operands = list(map(read, node.reads, operands))
+            if region is not None and node in region:
+                operands = [_moved_if_inexact(x, results, run.shake) if isinstance(x, Held) else x for x in operands]
+            first, *rest = self._evaluator.step(node, operands, mode, run)
             return [self._unsaturated(node, first) if mode is Mode.JITTER else first, *rest]
 
         try:
@@ -98,7 +112,7 @@ class Shaker:
         return value if array is value.array else Held(np.require(array, FLOAT64, ["C"]), value.dtype, value.known)
 
 
-def _moved(value: Held, by: float, mode: Mode, shake: int) -> Held:
+def moved(value: Held, by: float, mode: Mode, shake: int) -> Held:
     """Zeros and infinities stay. What decides a shape stays too, since that is read from `known`."""
     if not dtypes.is_float(value.dtype):
         return value
@@ -107,6 +121,18 @@ def _moved(value: Held, by: float, mode: Mode, shake: int) -> Held:
     step = np.minimum(by * ulp(array, value.dtype), np.abs(array))
     array = np.where(np.isfinite(array), array + step * rng.uniform(-1, 1, array.shape), array)
     return Held(np.asarray(array.astype(value.dtype) if mode is Mode.STRICT else array), value.dtype, value.known)
+
+
+def inexact(value: Held) -> Array:
+    """Which elements the declared type cannot hold."""
+    return np.asarray((value.declared() != value.array) & (value.array == value.array))
+
+
+def _moved_if_inexact(value: Held, by: float, shake: int) -> Held:
+    if value.array.dtype != FLOAT64 or not (where := inexact(value)).any():
+        return value
+    shifted = moved(value, by, Mode.JITTER, shake).array
+    return Held(np.asarray(np.where(where, shifted, value.array)), value.dtype, value.known)
 
 
 class Spread:

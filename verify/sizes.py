@@ -6,10 +6,9 @@ from itertools import cycle
 
 from graphcert.graph import dims, dtypes
 from graphcert.graph.dims import Call, Dim, Symbol
-from graphcert.graph.ir import Graph
+from graphcert.graph.ir import Graph, Node, Weight
 from graphcert.graph.types import TensorType, dims_of
 from graphcert.ops.analysis import Facts
-from graphcert.verify.structure import constants_of
 
 Sizes = Mapping[str, int]
 
@@ -26,7 +25,8 @@ class SizePlan:
 
     def __init__(self, graph: Graph, facts: Facts, slack: Iterable[Dim]) -> None:
         edge = [facts.types[port.name] for port in graph.inputs]
-        shapes = {dim for t in facts.types.values() if isinstance(t, TensorType) for dim in t.shape or ()}
+        self._shapes = {t.shape for t in facts.types.values() if isinstance(t, TensorType) and t.shape}
+        shapes = {dim for shape in self._shapes for dim in shape}
         deciding = set(dims.symbols(*shapes, *(found.holds for found in facts.requirements)))
         listed = [dim for type_ in edge for dim in dims_of(type_)]
         free = {dim.atom for dim in listed if isinstance(dim, dims.Expr) and listed.count(dim) == 1} - deciding
@@ -41,18 +41,21 @@ class SizePlan:
         tiers = (usual + within + linked, usual + within, holds + within, holds)
         self._tiers = [tuple(dict.fromkeys(tier + real)) for tier in tiers]
         self._strides = dict.fromkeys(self.symbols, 1)
-        for call in _calls(shapes):
+        for call in calls(shapes):
             if call.kind == "//" and isinstance(call.args[1], int) and call.args[1] <= _LARGEST_STRIDE:
                 for s in set(dims.symbols(call.args[0])) & self._strides.keys():
                     self._strides[s] = max(self._strides[s], call.args[1])
 
-    def solve(self, wish: Sizes, pinned: Collection[str] = (), *, usual: bool = True) -> Sizes | None:
-        """The sizes nearest to `wish` at which the graph can run; None if there are none with these pinned."""
+    def solve(self, wish: Sizes, pinned: Collection[str] = (), *, usual: bool = True, meeting: Dim = 1) -> Sizes | None:
+        """The sizes nearest to `wish` at which the graph can run; None if there are none with these pinned.
+
+        `meeting` is a further condition, which must not be 0.
+        """
         clamped = tuple((s.name, min(max(wish[s.name], s.low), s.high)) for s in self.symbols)
         if any(wish[name] != size for name, size in clamped if name in pinned):
             return None
         for conditions in dict.fromkeys(self._tiers if usual else self._tiers[2:]):
-            found = _solve(self.symbols, conditions, clamped, tuple(pinned))
+            found = _solve(self.symbols, (*conditions, meeting), clamped, tuple(pinned))
             if found is not None:
                 return found
         return None
@@ -91,26 +94,23 @@ class SizePlan:
                 wishes = ({**dict.fromkeys(self.primes(), 2), s.name: size} for size in (hint + 1, hint, hint - 1))
                 yield from distinct(self.solve(wish, [s.name]) for wish in wishes)
 
-    def largest(self, sizes: Sizes, facts: Facts) -> int:
-        """The elements in the largest tensor, among those whose shapes follow from the sizes."""
-        shapes = {t.shape for t in facts.types.values() if isinstance(t, TensorType) and t.shape}
-        counts = (dims.product(dims.substitute(dim, sizes) for dim in shape) for shape in shapes)
-        return max((count for count in counts if isinstance(count, int)), default=1)
+    def counts(self, sizes: Sizes) -> list[int]:
+        """The elements in a tensor of each shape that follows from the sizes."""
+        counts = (dims.product(dims.substitute(dim, sizes) for dim in shape) for shape in self._shapes)
+        return [1, *(count for count in counts if isinstance(count, int))]
 
 
-def hints(*graphs: Graph) -> list[int]:
-    """The sizes at which these graphs may change their ways: their integers, and where a cast's type runs out."""
-    found: set[int] = set()
-    for inner in (inner for graph in graphs for inner in graph.graphs()):
-        for weight in constants_of(inner).values():
-            found.update(abs(int(x)) for x in weight.type.elements or () if isinstance(x, int) or float(x).is_integer())  # type: ignore[arg-type]
-        for node in inner.nodes:
-            found.update(abs(x) for name in ("starts", "ends") for x in node.attrs.get(name, ()) if node.op == "Slice")
-            target = dtypes.from_onnx(node.attrs["to"]) if node.kind == "Cast" else dtypes.BOOL
-            if dtypes.is_integer(target):
-                found.add(dtypes.integer_range(target)[1] + 1)
-            elif dtypes.is_float(target):
-                found.add((2 << dtypes.float_format(target)[0]) + 1)
+def hints(nodes: Iterable[Node], constants: Iterable[Weight]) -> list[int]:
+    """The sizes at which these may change their ways: their integers, and where a cast's type runs out."""
+    numbers = (x for weight in constants for x in weight.type.elements or () if isinstance(x, int | float))
+    found = {abs(int(x)) for x in numbers if float(x).is_integer()}
+    for node in nodes:
+        found.update(abs(x) for name in ("starts", "ends") for x in node.attrs.get(name, ()) if node.op == "Slice")
+        target = dtypes.from_onnx(node.attrs["to"]) if node.kind == "Cast" else dtypes.BOOL
+        if dtypes.is_integer(target):
+            found.add(dtypes.integer_range(target)[1] + 1)
+        elif dtypes.is_float(target):
+            found.add((2 << dtypes.float_format(target)[0]) + 1)
     return sorted(hint for hint in found if 3 < hint <= _LARGEST_HINT)
 
 
@@ -122,12 +122,13 @@ def _is_size(s: Symbol) -> bool:
     return s.low >= 0 and s.high > 1
 
 
-def _calls(found: Iterable[Dim]) -> Iterator[Call]:
+def calls(found: Iterable[Dim]) -> Iterator[Call]:
+    """Every quotient, minimum, maximum and test inside these dims."""
     for dim in found:
         for atom in dim.atoms if isinstance(dim, dims.Expr) else ():
             if isinstance(atom, Call):
                 yield atom
-                yield from _calls(atom.args)
+                yield from calls(atom.args)
 
 
 @lru_cache(1 << 12)

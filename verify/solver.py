@@ -14,6 +14,13 @@ _RESOURCE_LIMIT = 300_000
 _LARGEST = 1 << 17
 
 
+def new_solver() -> Any:
+    """In a context of its own, so that no answer depends on an earlier question."""
+    solver = z3.SimpleSolver(z3.Context())
+    solver.set("rlimit", _RESOURCE_LIMIT)
+    return solver
+
+
 def as_z3(dim: Dim, context: z3.Context) -> Any:
     def atom(found: Atom) -> Any:
         if isinstance(found, Symbol):
@@ -35,9 +42,8 @@ def nearest(
     symbols: Sequence[Symbol], conditions: Collection[Dim], wish: Mapping[str, int], pinned: Collection[str]
 ) -> dict[str, int] | None:
     """Sizes at which no condition is 0. The pinned ones are as wished; each other is as near as the earlier allow."""
-    context = z3.Context()
-    solver = z3.SimpleSolver(context)
-    solver.set("rlimit", _RESOURCE_LIMIT)
+    solver = new_solver()
+    context = solver.ctx
     unknowns = {s.name: z3.Int(s.name, context) for s in symbols}
     solver.add([as_z3(condition, context) != 0 for condition in conditions])
     for s in symbols:

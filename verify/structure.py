@@ -1,7 +1,7 @@
 """Structural hashing: values with the same hash are computed in the same way, whatever their names."""
 
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from graphcert.graph.ir import Graph, Node, Weight
 from graphcert.ops.registry import is_pure
@@ -21,6 +21,14 @@ def constants_of(graph: Graph) -> dict[str, Weight]:
     """The graph's initializers and Constant nodes."""
     stated = {node.outputs[0]: weight for node in graph.nodes if (weight := stated_constant(node))}
     return {**graph.constants, **stated}
+
+
+def constants_in(nodes: Iterable[Node], *graphs: Graph) -> list[Weight]:
+    """The constants that these nodes read, in these graphs or their subgraphs."""
+    tables = [constants_of(inner) for graph in graphs for inner in graph.graphs()]
+    return list(
+        dict.fromkeys(table[name] for node in nodes for name in node.reads for table in tables if name in table)
+    )
 
 
 def hashes(

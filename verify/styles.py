@@ -84,19 +84,23 @@ TAME = (
 
 SPECIALS = Style("the graph's constants", _specials, uses_specials=True)
 NONFINITE = Style("infinities and NaNs", _nonfinite)
+THOUSANDS = Style("thousands", _between(-4000, 4000), bits=12)
+SMALL = Style("small", _scaled(1e-3), bits=7)
+LARGE_SUMS = Style("thousands, positive", _between(2000, 4000), bits=64, signed=False)
+BRIEF = (NORMAL, THOUSANDS, SMALL)
 ALL = (
     NORMAL,
     Style("ties and halves", _among(*np.arange(-6, 7) / 2, 0, 0, 1), bits=2),
     SPECIALS,
-    Style("thousands", _between(-4000, 4000), bits=12),
-    Style("small", _scaled(1e-3), bits=7),
+    THOUSANDS,
+    SMALL,
     Style("tens", _scaled(40), bits=8),
     Style("many magnitudes", _spread, bits=26),
     Style("zeros and ones", _among(0, 0, 1), bits=1, signed=False, ones=0.1),
     Style("hundreds, positive", _between(100, 1000), bits=16, signed=False),
     Style("huge", _between(-9e14, 9e14), bits=63),
     Style("tiny", _scaled(1e-9), bits=31),
-    Style("thousands, positive", _between(2000, 4000), bits=64, signed=False),
+    LARGE_SUMS,
     Style("zeros", _among(0), bits=1, ones=0),
     Style("tens, positive", _between(1, 60), bits=5, signed=False, ones=1),
     Style("millions", _scaled(1e6), bits=20),

@@ -1,6 +1,6 @@
 """Checking one rewrite on its own, for every size that its edge allows."""
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator
 from itertools import cycle, islice
 
 from graphcert.graph import dims, dtypes
@@ -14,14 +14,16 @@ from graphcert.ops.analysis import Analyzer
 from graphcert.ops.registry import is_pure
 from graphcert.verify import structure, styles
 from graphcert.verify.evaluation import Evaluator, Trial
-from graphcert.verify.inputs import Inputs
+from graphcert.verify.inputs import Inputs, special_numbers
 from graphcert.verify.judge import Void, judge
 from graphcert.verify.noise import flat
 from graphcert.verify.sizes import Sizes, distinct, hints
+from graphcert.verify.structure import constants_in
 from graphcert.verify.styles import Style
 from graphcert.verify.validity import invalid_node
 
 _STORE_BYTES = 64 << 20
+_MAX_SCALES = 5  # A shorter list of floats may decide a shape, as Resize's scales do.
 _MIN_TRIALS = 3
 _MAX_HINTED = 12
 _HINTED_ELEMENTS = 1 << 18
@@ -33,19 +35,26 @@ _RECOMPUTED = Evidence("proved", "it has no inputs, and its constants were compu
 
 
 class WindowChecker:
-    """Windows of one form, such as those of identical layers, are checked once."""
+    """Windows of one form, such as those of identical layers, are checked once.
+
+    One that differs from a tested window only in the numbers of its weights is not tried at every size again.
+    """
 
     def __init__(self, analyzer: Analyzer, seed: int) -> None:
         self._evaluator = Evaluator(_STORE_BYTES)
         self._analyzer = analyzer
         self._seed = seed
+        self._layouts: set[Hashable] = set()
         self._known: dict[Hashable, Evidence | Finding] = {}
 
     def check(self, window: Window) -> Evidence | Finding:
         before, after = window.before, window.after
         if structure.same_outputs(before, after):
             return _IDENTICAL
-        key = _form(before, after), tuple(window.magnitudes.get(port.name) for port in before.inputs)
+        key = (
+            _form(before, after, _kept(before, after)),
+            tuple(window.magnitudes.get(port.name) for port in before.inputs),
+        )
         if key not in self._known:
             self._known[key] = self._check(window)
         return self._known[key]
@@ -58,7 +67,7 @@ class WindowChecker:
         try:
             if not before.inputs and self._recomputes(before, after):
                 return _RECOMPUTED
-            return self._test(before, after, window.magnitudes)
+            return self._test(window)
         except (UnsupportedError, ModelError, RunError) as error:
             return Evidence("unchecked", str(error))
 
@@ -69,11 +78,19 @@ class WindowChecker:
         stated = [after.constants[port.name].digest for port in after.outputs]
         return [Weight(held.declared()).digest for held in results] == stated
 
-    def _test(self, before: Graph, after: Graph, magnitudes: Mapping[str, tuple[float, float]]) -> Evidence | Finding:
-        inputs = Inputs(before, self._analyzer, Domain(ranges=magnitudes), self._seed, [after], either_sign=True)
+    def _test(self, window: Window) -> Evidence | Finding:
+        before, after, magnitudes = window.before, window.after, window.magnitudes
+        layout = _form(before, after, lambda weight: weight.array.size > _MAX_SCALES)
+        nodes = [*before.all_nodes(), *after.all_nodes()]
+        constants = constants_in(nodes, before, after)
+        specials = special_numbers(nodes, constants)
+        inputs = Inputs(before, self._analyzer, Domain(ranges=magnitudes), self._seed, specials, either_sign=True)
         passed: list[Sizes] = []
         spent, reason = 0, "no sizes meet its requirements"
-        for sizes, style, needed in _schedule(inputs, before, after):
+        tested = layout in self._layouts
+        for sizes, style, needed in (
+            _for_values(inputs) if tested else _schedule(inputs, before, hints(nodes, constants))
+        ):
             if spent > _BUDGET and not needed and len(passed) >= _MIN_TRIALS:
                 continue
             for attempt in (style, *(styles.TAME if needed else ())):
@@ -85,21 +102,22 @@ class WindowChecker:
                     passed.append(sizes)
                     break
                 reason = outcome.reason
-                if outcome.lasting:
+                if outcome.refusal:
                     return Evidence("unchecked", reason)
         if sum(0 not in sizes.values() for sizes in passed) < _MIN_TRIALS:
             return Evidence("unchecked", f"too few trials ran: {reason}")
+        self._layouts.add(layout)
         assumed = "".join(f", assuming magnitudes from {low:.3g} to {high:.5g}" for low, high in magnitudes.values())
         return Evidence("tested", f"run on generated inputs{assumed}", len(passed), tuple(distinct(passed)))
 
 
-def _schedule(inputs: Inputs, before: Graph, after: Graph) -> Iterator[tuple[Sizes, Style, bool]]:
+def _schedule(inputs: Inputs, before: Graph, suggested: list[int]) -> Iterator[tuple[Sizes, Style, bool]]:
     """Sizes and styles to try, and whether the trial is needed at any cost."""
     plan = inputs.sizes
     ordinary = plan.ordinary()
     if not ordinary:
         return
-    hinted = islice(plan.around(hints(before, after)), 4 * _MAX_HINTED)
+    hinted = islice(plan.around(suggested), 4 * _MAX_HINTED)
     small = [sizes for sizes in hinted if inputs.largest(sizes) <= max(_HINTED_ELEMENTS, inputs.largest(ordinary[0]))]
     needed = distinct([*ordinary, *plan.empty()])
     others = distinct([*needed, *plan.edges(), *small[-_MAX_HINTED:]])[len(needed) :]
@@ -107,7 +125,7 @@ def _schedule(inputs: Inputs, before: Graph, after: Graph) -> Iterator[tuple[Siz
         yield sizes, styles.NORMAL, True
     for sizes, style in zip(others, cycle(styles.ALL)):
         yield sizes, style, False
-    # Where every output follows from the shapes, the values cannot matter to `before`; a few show if they do to `after`.
+    # Where every output follows from the shapes, values cannot matter to `before`. A few show if they do to `after`.
     results = [inputs.facts.types[port.name] for port in before.outputs]
     planned = set(plan.symbols)
     by_shape = all(
@@ -118,14 +136,23 @@ def _schedule(inputs: Inputs, before: Graph, after: Graph) -> Iterator[tuple[Siz
         yield ordinary[0], style, False
 
 
-def _form(before: Graph, after: Graph) -> Hashable:
-    """Equal for windows that differ only in names, and in large weights that the rewrite leaves as they are."""
-    kept = {w.digest for w in before.constants.values()} & {w.digest for w in after.constants.values()}
+def _for_values(inputs: Inputs) -> Iterator[tuple[Sizes, Style, bool]]:
+    return ((sizes, style, True) for sizes in inputs.sizes.ordinary()[:1] for style in styles.BRIEF)
+
+
+def _kept(before: Graph, after: Graph) -> Callable[[Weight], bool]:
+    """Large weights that the rewrite leaves as they are."""
+    both = {w.digest for w in before.constants.values()} & {w.digest for w in after.constants.values()}
+    return lambda weight: weight.digest in both and weight.array.size > MAX_TRACKED
+
+
+def _form(before: Graph, after: Graph, ignored: Callable[[Weight], bool]) -> Hashable:
+    """Equal for windows that differ only in names, and in the numbers of the ignored float weights."""
     slots: dict[bytes, int] = {}
 
     def leaf(weight: Weight) -> bytes:
         array = weight.array
-        if weight.digest not in kept or array.size <= MAX_TRACKED or not dtypes.is_float(array.dtype):
+        if not dtypes.is_float(array.dtype) or not ignored(weight):
             return weight.digest
         return repr((slots.setdefault(weight.digest, len(slots)), array.dtype.num, array.shape)).encode()
 

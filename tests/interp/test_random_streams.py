@@ -28,7 +28,7 @@ def test_each_node_has_its_own_stream_wherever_it_stands():
 
 
 def test_a_renamed_node_can_keep_its_stream():
-    np.testing.assert_array_equal(run(drawing(B, "float[8] b"), {}, streams={"b": "a"}), run(drawing(A), {}))
+    np.testing.assert_array_equal(run(drawing(B, "float[8] b").renamed({"b": "a@@copy"}), {}), run(drawing(A), {}))
 
 
 def test_each_trip_draws_anew():

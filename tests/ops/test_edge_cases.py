@@ -8,7 +8,7 @@ import pytest
 from graphs import graph, run
 
 from graphcert.graph import dims
-from graphcert.graph.errors import LimitError, RunError
+from graphcert.graph.errors import LimitError, RunError, UnsupportedError
 from graphcert.graph.types import TensorType
 from graphcert.interp.values import Mode
 from graphcert.ops.analysis import Analyzer

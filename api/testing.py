@@ -1,0 +1,19 @@
+"""For the test suites of people who write passes."""
+
+from typing import Any
+
+from graphcert.graph.read import Source
+from graphcert.terminal import verification_lines
+from graphcert.verifier import verify_rewrite
+
+
+def assert_equivalent(before: Source, after: Source, **options: Any) -> None:
+    """Raise AssertionError unless `after` may replace `before`. An inconclusive verdict fails too.
+
+    The options are those of `verify_rewrite`.
+    """
+    __tracebackhide__ = True
+    found = verify_rewrite(before, after, **options)
+    if found.verdict != "equivalent":
+        inputs = [f"input {name!r}: {array!r}" for name, array in (found.counterexample or {}).items()]
+        raise AssertionError("\n".join([*verification_lines(found), *inputs]))

@@ -1,0 +1,263 @@
+"""May one foreign graph replace another? The search for a difference, and what is said of it."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from graphcert.graph.domain import Domain, input_symbols, with_sizes
+from graphcert.graph.errors import GraphcertError, ModelError, RunError, UnsupportedError
+from graphcert.graph.ir import Graph, Node
+from graphcert.graph.window import Evidence, Finding
+from graphcert.interp.values import Mode
+from graphcert.ops.analysis import Analyzer, Facts, entry_types
+from graphcert.verify import pairing, structure, styles
+from graphcert.verify.evaluation import Evaluator, Trial
+from graphcert.verify.inputs import Inputs, special_numbers
+from graphcert.verify.judge import Outcome, PastMargin, Terms, Void, judge
+from graphcert.verify.locate import Blame, Locator, first_overflow
+from graphcert.verify.loss import Loss, converted, judge_loss
+from graphcert.verify.noise import distance, flat
+from graphcert.verify.regions import rewritten
+from graphcert.verify.schedule import Plan, Side, schedule
+from graphcert.verify.shrink import shrunk
+from graphcert.verify.sizes import Sizes, distinct
+
+MIN_TRIALS = 3
+_LEAST_WORK, _MOST_WORK, _WORK_IN_TRIALS = 4e8, 1.2e10, 60
+"""The budget for optional trials is that of so many first trials, within these bounds."""
+
+_LARGEST_OPTIONAL = 1 << 21
+_QUICK_SAMPLES = 4
+
+
+@dataclass(frozen=True)
+class Options:
+    domain: Domain = field(default_factory=Domain)
+    samples: Sequence[Trial] = ()
+    seed: int = 0
+    nonfinite: bool = False
+    lossy: bool = False
+    progress: Callable[[str], None] = lambda step: None
+
+
+@dataclass(frozen=True)
+class Result:
+    verdict: Literal["equivalent", "different", "inconclusive"]
+    evidence: Evidence
+    finding: Finding | None = None
+    trial: Trial | None = None
+    blame: Blame | None = None
+    warnings: tuple[str, ...] = ()
+    losses: Mapping[str, Loss] = field(default_factory=dict)
+
+
+def compare(before: Graph, after: Graph, options: Options) -> Result:
+    """The graphs have the same interface."""
+    stated = {s.name: options.domain.dims.get(s.name, (0, s.high)) for s in input_symbols(before)}
+    before, after = with_sizes(pairing.plain(before), stated), pairing.plain(after)
+    after = pairing.with_streams_of(before, pairing.in_order_of(before, after))
+    refused: set[Node] = set()
+    while True:
+        try:
+            return _Search(pairing.paired(before, after, refused), options).run()
+        except UnsupportedError as error:
+            if error.node is None or error.node in refused:
+                return Result("inconclusive", Evidence("unchecked", f"{error}; give sample inputs"))
+            refused.add(error.node)
+
+
+class _Search:
+    def __init__(self, pair: pairing.Pairing, options: Options) -> None:
+        self._pair = pair
+        self._before, self._after = pair.before, pair.after
+        self._options = options
+        self._evaluator = Evaluator()
+        self._analyzer = Analyzer()
+        self._passed: list[Sizes] = []
+        self._voids: list[str] = []
+        self._warnings: dict[str, str] = {}
+        self._losses: dict[str, Loss] = {}
+        self._budget = _MOST_WORK
+
+    def run(self) -> Result:
+        self._analyzer.analyze(self._before)  # Raises if the original is not valid.
+        if self._is_identical() and not self._pair.obstacle:
+            return Result("equivalent", Evidence("proved", "both models are the same expression"))
+        unseen = None
+        for trial, outcome in self._outcomes() if self._before.outputs else ():
+            if isinstance(outcome, Void):
+                self._voids.append(outcome.reason)
+            elif isinstance(outcome, Finding) and not self._is_stated(trial.sizes):
+                self._warnings.setdefault("empty", f"with an empty input, {outcome.message}")
+            elif isinstance(outcome, Finding) and not self._shows(trial):
+                unseen = unseen or f"{outcome.message} in exact arithmetic, but no run in the declared types shows it"
+            elif isinstance(outcome, Finding):
+                return self._different(trial, outcome)
+            else:
+                self._passed.append(trial.sizes)
+                if isinstance(outcome, PastMargin):
+                    self._warnings.setdefault("margin", f"on values past the margin, {outcome.finding.message}")
+        doubt = self._pair.obstacle or unseen or self._too_few()
+        return self._result("inconclusive", doubt) if doubt else self._result("equivalent", "no trial told them apart")
+
+    def _result(self, verdict: Literal["equivalent", "different", "inconclusive"], how: str) -> Result:
+        kind: Literal["tested", "unchecked"] = "unchecked" if verdict == "inconclusive" else "tested"
+        evidence = Evidence(kind, how, len(self._passed), tuple(distinct(self._passed)))
+        unrun = [f"not run, and taken to be the same function in both: {', '.join(self._pair.unrun)}"]
+        warnings = (*self._warnings.values(), *unrun * bool(self._pair.unrun and not self._pair.obstacle))
+        return Result(verdict, evidence, warnings=warnings, losses=self._losses)
+
+    def _is_identical(self) -> bool:
+        """Nodes that no output needs count too, since a runtime may run them and fail."""
+        old, new = ({name: w.digest for name, w in graph.defaults.items()} for graph in (self._before, self._after))
+        types = {port.name: getattr(port.type, "dtype", None) for port in self._after.inputs}
+        same_inputs = old.items() <= new.items() and all(
+            types[port.name] == getattr(port.type, "dtype", None) for port in self._before.inputs
+        )
+        extra = structure.nodes_only_in(self._after, self._before)
+        return same_inputs and not extra and structure.same_outputs(self._before, self._after)
+
+    def _too_few(self) -> str | None:
+        real = sum(map(self._is_stated, self._passed))
+        noisy = [reason for reason in self._voids if "noise" in reason]
+        if real >= (len(self._options.samples) or MIN_TRIALS if self._options.lossy else MIN_TRIALS) and real > len(
+            noisy
+        ):
+            return None
+        return f"only {real} trials counted: {(noisy or self._voids or ['no sizes meet the requirements of the original'])[0]}"
+
+    def _is_stated(self, sizes: Sizes) -> bool:
+        """A dim of 0 is outside the domain unless the user has put it there."""
+        return all(size or name in self._options.domain.dims or name not in self._dims for name, size in sizes.items())
+
+    @cached_property
+    def _dims(self) -> set[str]:
+        return {s.name for s in input_symbols(self._before)}
+
+    @cached_property
+    def _sides(self) -> tuple[Side, Side]:
+        facts = self._analyzer.analyze(self._before)
+        given = {**entry_types(self._after), **{port.name: facts.types[port.name] for port in self._before.inputs}}
+        try:
+            theirs = self._analyzer.analyze(self._after, given)
+        except ModelError:  # The first trial reports it.
+            theirs = Facts(dict.fromkeys(self._after.defined, facts.types[self._before.outputs[0].name]), (), None)
+        old, new = rewritten(self._before, self._after), rewritten(self._after, self._before)
+        return Side(self._before, facts, old), Side(self._after, theirs, new)
+
+    @cached_property
+    def _inputs(self) -> Inputs:
+        changed = [node for side in self._sides for node in side.rewritten]
+        nodes = [inner for node in changed for inner in (node, *(n for g in node.subgraphs for n in g.all_nodes()))]
+        specials = special_numbers(nodes, structure.constants_in(nodes, self._before, self._after))
+        return Inputs(self._before, self._analyzer, self._options.domain, self._options.seed, specials)
+
+    @cached_property
+    def _terms(self) -> Terms:
+        return Terms(set(self._sides[0].rewritten), same_nans=self._options.nonfinite)
+
+    def _judge(self, trial: Trial, terms: Terms) -> Outcome:
+        if self._options.lossy:
+            found = judge_loss(self._evaluator, self._before, self._after, trial)
+            for name, loss in found.items() if isinstance(found, dict) else ():
+                old = self._losses.get(name, loss)
+                self._losses[name] = Loss(max(old.largest, loss.largest), max(old.relative, loss.relative))
+            outcome = None if isinstance(found, dict) else found
+        else:
+            outcome = judge(self._evaluator, self._before, self._after, trial, terms)
+        if isinstance(outcome, Void) and outcome.refusal:
+            raise outcome.refusal
+        return outcome
+
+    def _outcomes(self) -> Iterator[tuple[Trial, Outcome]]:
+        for trial in self._options.samples:
+            try:
+                self._evaluator.evaluate(self._before, trial, Mode.STRICT)
+            except RunError as error:
+                raise RunError(f"the original does not run on the sample inputs: {error}") from None
+            yield trial, self._judge(trial, self._terms)
+        inputs, rate = self._inputs, None
+        for plan in self._plans():
+            if sum(size == 0 for size in plan.sizes.values()) > 1 and not self._is_stated(plan.sizes):
+                continue
+            counts = inputs.sizes.counts(plan.sizes)
+            if rate is not None and not self._affordable(plan, counts, *rate):
+                continue
+            self._options.progress(f"trial {len(self._passed) + len(self._voids) + 1}")
+            start, steps = self._evaluator.work, self._evaluator.steps
+            for style in (plan.style, *(styles.TAME if plan.needed else ())):
+                trial = inputs.trial(plan.sizes, style, override=plan.override, chosen=plan.chosen)
+                outcome = self._judge(trial, self._terms)
+                if not isinstance(outcome, Void):
+                    break
+            yield trial, outcome
+            if rate is None:
+                cost = self._evaluator.work - start
+                rate = (self._evaluator.steps - steps) / sum(counts), max(counts)
+                self._budget = start + min(max(_LEAST_WORK, _WORK_IN_TRIALS * cost), _MOST_WORK)
+
+    def _plans(self) -> Iterator[Plan]:
+        if not self._options.lossy:
+            yield from schedule(self._inputs, *self._sides, nonfinite=self._options.nonfinite)
+        elif not self._options.samples:  # A conversion is made for ordinary values, and is wrong for wild ones.
+            ordinary = self._inputs.sizes.ordinary()
+            yield from (Plan(sizes, needed=True, override=False) for sizes in (ordinary * MIN_TRIALS)[: 2 * MIN_TRIALS])
+
+    def _affordable(self, plan: Plan, counts: Sequence[int], steps_per_element: float, first_largest: int) -> bool:
+        if max(counts) > max(_LARGEST_OPTIONAL, first_largest) * (16 if plan.needed else 1):
+            return False
+        return plan.needed or self._evaluator.work + steps_per_element * sum(counts) < self._budget
+
+    def _shows(self, trial: Trial) -> bool:
+        """Whether the difference is there when both graphs are really run."""
+        old = flat(self._evaluator.evaluate(self._before, trial, Mode.STRICT).outputs)
+        try:
+            new = flat(self._evaluator.evaluate(self._after, self._for_after(trial), Mode.STRICT).outputs)
+        except (RunError, ModelError):
+            return True
+        with np.errstate(all="ignore"):
+            alike = [(x.dtype, x.array.shape) for x in old] == [(y.dtype, y.array.shape) for y in new]
+            return not alike or any(distance(x, y).any() for x, y in zip(old, new))
+
+    def _for_after(self, trial: Trial) -> Trial:
+        return converted(self._after, trial) if self._options.lossy else trial
+
+    def _different(self, trial: Trial, finding: Finding) -> Result:
+        if self._pair.real < len(self._before.outputs):
+            # What flows into an op that cannot be run may differ without any output differing.
+            old, new = (
+                g.computing([port.name for port in g.outputs[: self._pair.real]]) for g in (self._before, self._after)
+            )
+            real = _Search(pairing.Pairing(old, new, self._pair.real, (), None), self._options).run()
+            doubt = f"{finding.message}, which flows into {', '.join(self._pair.unrun)}, and that cannot be run"
+            return real if real.verdict == "different" else self._result("inconclusive", doubt)
+        self._options.progress("shrinking the counterexample")
+        quick, limit = replace(self._terms, samples=_QUICK_SAMPLES), self._evaluator.work + self._budget / 2
+
+        def fails(candidate: Trial) -> bool:
+            found = self._judge(candidate, quick) if self._evaluator.work < limit else None
+            return isinstance(found, Finding) and found.kind == finding.kind and self._shows(candidate)
+
+        small = trial if self._options.lossy else shrunk(self._before, self._inputs, trial, fails)
+        confirmed = finding if small is trial else self._judge(small, self._terms)
+        self._options.progress("finding the first wrong node")
+        with np.errstate(all="ignore"):
+            # Simple values make unrelated tensors equal, so the node is looked for on the inputs as they were found.
+            blame = self._blame(trial, finding)
+        trial, finding = (small, confirmed) if isinstance(confirmed, Finding) else (trial, finding)
+        return replace(self._result("different", "a counterexample was run"), finding=finding, trial=trial, blame=blame)
+
+    def _blame(self, trial: Trial, finding: Finding) -> Blame | None:
+        mode = Mode.STRICT if finding.kind in ("overflow", "accuracy", "failure") else Mode.EXACT
+        old, trial = self._evaluator.evaluate(self._before, trial, mode), self._for_after(trial)
+        try:
+            new = self._evaluator.evaluate(self._after, trial, mode)
+        except GraphcertError as error:
+            assert error.node is not None
+            reached = replace(self._after, nodes=self._after.nodes[: self._after.nodes.index(error.node)], outputs=())
+            return Locator(old, self._evaluator.evaluate(reached, trial, mode), error.node).blame()
+        overflowing = first_overflow(new) if finding.kind == "overflow" else None
+        return Blame(overflowing, None, "where the overflow begins") if overflowing else Locator(old, new).blame()

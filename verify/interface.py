@@ -1,0 +1,52 @@
+"""Whether one graph takes and gives what another does."""
+
+from graphcert.graph import dims, dtypes
+from graphcert.graph.domain import Domain
+from graphcert.graph.dtypes import DType
+from graphcert.graph.ir import Graph, Port
+from graphcert.graph.types import UNKNOWN, TensorType
+
+
+def interface_problem(before: Graph, after: Graph, narrowed: Domain, *, lossy: bool) -> str | None:
+    """`before` has the domain's ranges on its dims, and `narrowed` is what `after` says that it was optimized for.
+
+    `after` may have further inputs, if they have defaults. With `lossy`, any float type may stand for another.
+    """
+    for kind, old, new in (("input", before.inputs, after.inputs), ("output", before.outputs, after.outputs)):
+        theirs = {port.name: port for port in new}
+        for port in old:
+            if port.name not in theirs:
+                return f"the {kind} {port.name!r} is gone"
+            was, now = _tensor(port).dtype, _tensor(theirs[port.name]).dtype
+            if was is not None and now is not None and was != now and not (lossy and _both_floats(was, now)):
+                return f"the {kind} {port.name!r} is {now} instead of {was}"
+        for name in theirs.keys() - {port.name for port in old} - after.defaults.keys():
+            return f"there is a new {kind} {name!r}"
+    for name in before.defaults.keys() - after.defaults.keys():
+        return f"the input {name!r} has lost its default"
+    inputs = {port.name: port for port in after.inputs}
+    return next(filter(None, (_narrower(port, inputs[port.name], narrowed) for port in before.inputs)), None)
+
+
+def _tensor(port: Port) -> TensorType:
+    return port.type if isinstance(port.type, TensorType) else UNKNOWN
+
+
+def _both_floats(a: DType, b: DType) -> bool:
+    return dtypes.is_float(a) and dtypes.is_float(b)
+
+
+def _narrower(old: Port, new: Port, narrowed: Domain) -> str | None:
+    was, now = _tensor(old).shape, _tensor(new).shape
+    if now is None:
+        return None
+    problem = f"the input {old.name!r} is {new.type} instead of {old.type}"
+    if was is None or len(was) != len(now):
+        return problem
+    for size, accepted in zip(was, now):
+        (name,) = [s.name for s in dims.symbols(accepted)] or [""]
+        low, high = narrowed.dims.get(name, dims.bounds(accepted))
+        if not (dims.at_most(low, size) and dims.at_most(size, high)):
+            hint = f"; if that is meant, pass --dim {size}={low}:{high}" if not isinstance(size, int) else ""
+            return (f"it was optimized for {name}={low}:{high} only" if name else problem) + hint
+    return None

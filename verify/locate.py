@@ -1,0 +1,231 @@
+"""The first wrong node of `after`, and its counterpart in `before`, on inputs that show a difference.
+
+Values are matched by what they hold, not by name. A rewrite that is right also makes values that `before` lacks, most
+often rescaled or rearranged ones. So the search starts at the first value that resembles nothing in `before`, and
+steps back from there for as long as the node itself is as it was.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from graphcert.graph import dtypes
+from graphcert.graph.dtypes import FLOAT64, Array
+from graphcert.graph.ir import Graph, Node, Weight
+from graphcert.interp.values import Held, tensors
+from graphcert.verify.evaluation import Evaluation
+from graphcert.verify.noise import distance
+
+_CONFIRMED = 4
+
+
+@dataclass(frozen=True)
+class Blame:
+    node: Node
+    counterpart: Node | None
+    note: str
+
+
+def first_overflow(after: Evaluation) -> Node | None:
+    """The node at which the infinity or NaN in an output begins."""
+
+    def is_finite(name: str) -> bool:
+        return all(np.isfinite(x.array).all() for x in tensors(after[name]) if dtypes.is_float(x.dtype))
+
+    found, names = None, [port.name for port in after.graph.outputs]
+    while makers := [after.graph.producers[n] for n in names if n in after.graph.producers and not is_finite(n)]:
+        found = min(makers, key=after.graph.nodes.index)
+        names = list(found.reads)
+    return found
+
+
+class Locator:
+    """`after` holds the values that `after` got to. If it stopped at a node, that is `failed`."""
+
+    def __init__(self, before: Evaluation, after: Evaluation, failed: Node | None = None) -> None:
+        self._before = before
+        self._after = after
+        self._failed = failed
+        self._by_digest: defaultdict[bytes, list[str]] = defaultdict(list)
+        self._by_shape: defaultdict[tuple[int, ...], list[tuple[str, Array]]] = defaultdict(list)
+        self._moments: defaultdict[int, list[Array]] = defaultdict(list)
+        self._matches: dict[str, list[str]] = {}
+        for name, digest in before.digests.items():
+            self._by_digest[digest].append(name)
+            value = before[name] if name else ()
+            if isinstance(value, Held):
+                self._by_shape[value.array.shape].append((name, _sketch(value)))
+                if name not in before.graph.constants:
+                    self._moments[value.array.size].append(_moments(value))
+
+    def blame(self) -> Blame | None:
+        wrong = self._wrong_nodes()
+        if not wrong:
+            return None
+        strange = (node for node in wrong if node is self._failed or any(map(self._is_strange, node.outputs)))
+        node = next(strange, wrong[0])
+        old = self._counterpart(node, self._expected.get(node))
+        while old is not None and old.form == node.form:
+            unmatched = [(new, was) for new, was in zip(node.reads, old.reads) if not self._matched(new)]
+            steps = [pair for pair in unmatched if pair[0] in self._after.graph.producers]
+            if len(steps) < len(unmatched) or not steps:
+                break
+            new, was = min(steps, key=lambda pair: self._is_multiple(*pair))
+            node = self._after.graph.producers[new]
+            old = self._before.graph.producers.get(was)
+        return Blame(node, old, self._note(node, old))
+
+    @cached_property
+    def _output_errors(self) -> list[tuple[str, str, float]]:
+        pairs = [] if self._failed else zip(self._before.graph.outputs, self._after.graph.outputs)
+        return [(old.name, new.name, self._error(old.name, new.name)) for old, new in pairs]
+
+    @cached_property
+    def _tolerance(self) -> float:
+        """Below the error in the output, or the wrong values would match too."""
+        return max((error for _, _, error in self._output_errors), default=np.inf) / 8
+
+    @cached_property
+    def _expected(self) -> dict[Node, Node]:
+        old, new = self._before.graph.producers, self._after.graph.producers
+        return {new[b]: old[a] for a, b, _ in self._output_errors if a in old and b in new}
+
+    def _error(self, old: str, new: str) -> float:
+        x, y = self._before[old], self._after[new]
+        if not isinstance(x, Held) or not isinstance(y, Held) or x.array.shape != y.array.shape:
+            return 0 if self._before.digests[old] == self._after.digests[new] else np.inf
+        gap = distance(x, y).max(initial=0) if dtypes.is_float(x.dtype) == dtypes.is_float(y.dtype) else np.inf
+        # Against the typical size, so that a mask's huge constant hides nothing.
+        return float(
+            gap and gap / max(np.median(np.abs(_finite(x))), np.abs(_finite(x)).min(where=_finite(x) != 0, initial=1))
+        )
+
+    def _allowed(self, value: Held) -> float:
+        return (
+            min(self._tolerance, 256 * 2.0 ** -dtypes.float_format(value.dtype)[0], 0.02)
+            if dtypes.is_float(value.dtype)
+            else 0
+        )
+
+    def _matched(self, name: str) -> list[str]:
+        """The values of `before` that hold the same."""
+        if name not in self._matches:
+            found, value = list(self._by_digest[self._after.digests[name]]), self._after[name]
+            if isinstance(value, Held) and not found:
+                sketch = _sketch(value)
+                near = sorted(self._by_shape[value.array.shape], key=lambda old: float(np.abs(old[1] - sketch).sum()))
+                found = [old for old, _ in near[:_CONFIRMED] if self._error(old, name) <= self._allowed(value)]
+            self._matches[name] = found
+        return self._matches[name]
+
+    def _is_strange(self, name: str) -> bool:
+        """Whether it is data that is no rescaling or rearrangement of a value of `before`."""
+        value = self._after[name] if name else ()
+        if not isinstance(value, Held) or value.known is not None or self._matched(name):
+            return False
+        own = _moments(value)
+        return not any(np.abs(own - other).max() <= self._allowed(value) for other in self._moments[value.array.size])
+
+    def _is_multiple(self, new: str, old: str) -> bool:
+        x, y = self._before[old], self._after[new]
+        if not isinstance(x, Held) or not isinstance(y, Held) or x.array.shape != y.array.shape:
+            return False
+        a, b = (_finite(v) / (np.abs(_finite(v)).max(initial=0) or 1) for v in (x, y))
+        return bool(np.abs(a - b).max(initial=0) <= self._allowed(y))
+
+    def _wrong_nodes(self) -> list[Node]:
+        """In order: the makers of the wrong outputs, and of each unmatched value that flows into one."""
+        producers = self._after.graph.producers
+        worst = [new for _, new, error in self._output_errors if error > self._tolerance or error == np.inf]
+        found = {producers[name] for name in worst if name in producers}
+        stack = [name for node in (*found, *filter(None, [self._failed])) for name in node.reads]
+        while stack:
+            name = stack.pop()
+            if name in producers and producers[name] not in found and not self._matched(name):
+                found.add(producers[name])
+                stack += producers[name].reads
+        return [*(node for node in self._after.graph.nodes if node in found), *filter(None, [self._failed])]
+
+    def _counterpart(self, node: Node, expected: Node | None) -> Node | None:
+        """The node of `before` that shares the most with it, among those whose results `after` did not get."""
+        reached = set(self._after.digests.values())
+        operands = [set(self._matched(name)) for name in node.reads]
+        computed = [name in self._after.graph.producers for name in node.reads]
+        shapes = [] if node is self._failed else _shapes(self._after, node.outputs)
+
+        def likeness(old: Node) -> float:
+            shared = sum(1 + fresh for same, fresh in zip(operands, computed) if not same.isdisjoint(old.reads))
+            named = bool(node.name) and old.name == node.name
+            if not shared and not named and old is not expected and old.op != node.op:
+                return 0
+            alike = _shapes(self._before, old.outputs) == shapes
+            return (
+                shared + 1.5 * (old.op == node.op) + (old.form == node.form) + alike + 3 * named + 2 * (old is expected)
+            )
+
+        missing = [old for old in self._before.graph.nodes if self._before.digests[old.outputs[0]] not in reached]
+        best = max(missing, key=likeness, default=None)
+        return best if best is not None and likeness(best) >= 3 else None
+
+    def _note(self, node: Node, old: Node | None) -> str:
+        if old is None:
+            return "which computes a value that before does not"
+        if old.kind != node.kind:
+            return f"where before has {old.kind} {old.label!r}"
+        changed = [
+            name for name in sorted({*node.attrs, *old.attrs}) if _shown(node.attr(name)) != _shown(old.attr(name))
+        ]
+        if changed:
+            new, was = (", ".join(f"{name}={_shown(side.attr(name))}" for name in changed) for side in (node, old))
+            return f"{new} where before has {was}"
+        for new, was in zip(node.reads, old.reads):
+            if was not in self._matched(new):
+                return f"which takes {_operand(self._after, new)} where before takes {_operand(self._before, was)}"
+        return f"which differs from {old.label!r} in before"
+
+
+def _shapes(values: Evaluation, names: Iterable[str]) -> list[tuple[int, ...]]:
+    return [x.array.shape for name in names if name for x in tensors(values[name])]
+
+
+def _finite(value: Held) -> Array:
+    array = value.array.astype(FLOAT64).ravel() if value.array.size else np.zeros(1)
+    return np.where(np.isfinite(array), array, 0)
+
+
+def _sketch(value: Held) -> Array:
+    """A few elements, by which the nearest value of the same shape is found."""
+    flat = value.array.reshape(-1)
+    return np.nan_to_num(np.clip(flat[:: max(len(flat) // 16, 1) | 1].astype(FLOAT64), -1e30, 1e30))
+
+
+def _moments(value: Held) -> Array:
+    """Numbers that neither scaling nor reordering changes."""
+    x = _finite(value)
+    x = x / (np.abs(x).max() or 1)
+    return np.array([np.abs(x).mean(), np.square(x).mean(), abs(x.mean())])
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, Graph | Weight):
+        return f"<{type(value).__name__.lower()}>"
+    if isinstance(value, tuple):
+        return f"[{', '.join(map(_shown, value))}]"
+    return f"{value:.7g}" if isinstance(value, float) else "unset" if value is None else str(value)
+
+
+def _operand(values: Evaluation, name: str) -> str:
+    value = values[name]
+    small = (
+        isinstance(value, Held)
+        and value.array.size <= 6
+        and (value.known is not None or name in values.graph.constants)
+    )
+    return (
+        f"{name!r} = {_shown(tuple(value.declared().ravel().tolist()))}"
+        if isinstance(value, Held) and small
+        else repr(name)
+    )

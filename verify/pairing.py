@@ -1,0 +1,104 @@
+"""Making two foreign graphs comparable: the same outputs in the same order, the same draws, no op that cannot run."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+from graphcert.graph.ir import CLONE_MARK, Graph, Names, Node, Port
+from graphcert.ops.registry import definition, is_implemented
+from graphcert.verify import structure
+
+
+@dataclass(frozen=True)
+class Pairing:
+    """The outputs of `before` and `after` correspond by position.
+
+    The first `real` of them are outputs of the models. The others flow into ops that cannot be run, and that both
+    models have in the same place. `obstacle` names such an op where the models differ around it.
+    """
+
+    before: Graph
+    after: Graph
+    real: int
+    unrun: tuple[str, ...]
+    obstacle: str | None
+
+
+def plain(graph: Graph) -> Graph:
+    """With Constant nodes as constants."""
+    constants = structure.constants_of(graph)
+    nodes = tuple(node for node in graph.nodes if node.kind != "Constant" or node.outputs[0] not in constants)
+    return replace(graph, nodes=nodes, constants=constants)
+
+
+def with_streams_of(before: Graph, after: Graph) -> Graph:
+    """`after`, with each random op drawing what its counterpart in `before` does: by name, or else by order."""
+    old, new = _draws(before), _draws(after)
+    fresh, names = Names.of(after).fresh, {}
+    for kind, streams in new.items():
+        spare = [stream for stream in old[kind] if stream not in streams]
+        for stream, target in zip([stream for stream in streams if stream not in old[kind]], spare):
+            names |= {node.outputs[0]: fresh(f"{target}{CLONE_MARK}") for node in streams[stream]}
+    return after.renamed(names) if names else after
+
+
+def _draws(graph: Graph) -> defaultdict[str, dict[str, list[Node]]]:
+    found: defaultdict[str, dict[str, list[Node]]] = defaultdict(dict)
+    for node in graph.computing([port.name for port in graph.outputs]).all_nodes():
+        if not node.subgraphs and is_implemented(node) and definition(node).draws:
+            found[node.op.removesuffix("Like")].setdefault(node.stream, []).append(node)
+    return found
+
+
+def why_not_run(node: Node) -> str:
+    """Empty if the node, and every node inside it, has a definition."""
+    inner = (inner for graph in node.subgraphs for inner in graph.all_nodes())
+    return next((f"the op {n.kind} is not implemented" for n in (node, *inner) if not is_implemented(n)), "")
+
+
+def blocked(graph: Graph, refused: Collection[Node] = ()) -> dict[str, Node]:
+    """Each value that cannot be computed, and the node that is the cause."""
+    found: dict[str, Node] = {}
+    for node in graph.nodes:
+        upstream = (found[name] for name in node.reads if name in found)
+        cause = node if node in refused or why_not_run(node) else next(upstream, None)
+        if cause is not None:
+            found.update(dict.fromkeys(filter(None, node.outputs), cause))
+    return found
+
+
+def paired(before: Graph, after: Graph, refused: Collection[Node]) -> Pairing:
+    """The graphs' outputs are in the same order. `refused` are nodes that turned out not to run."""
+    sides = [(before, blocked(before, refused)), (after, blocked(after, refused))]
+    unrun = tuple(dict.fromkeys(node.kind for _, causes in sides for node in causes.values()))
+    if not unrun:
+        return Pairing(before, after, len(before.outputs), (), None)
+    outputs = [(old.name, new.name) for old, new in zip(before.outputs, after.outputs)]
+    real = [pair for pair in outputs if not any(name in causes for name, (_, causes) in zip(pair, sides))]
+    compared, seen, stack, obstacle = list(real), set(real), outputs[::-1], None
+    while stack:
+        pair = stack.pop()
+        if pair in seen:
+            continue
+        seen.add(pair)
+        names = [_through_identities(graph, name) for name, (graph, _) in zip(pair, sides)]
+        causes = [found[name] for name, (_, found) in zip(names, sides) if name in found]
+        old, new = (graph.producers.get(name) for name, (graph, _) in zip(names, sides))
+        if not causes:
+            compared.append(pair)
+        elif old and new and old.form == new.form and old.outputs.index(names[0]) == new.outputs.index(names[1]):
+            stack += zip(old.reads, new.reads)
+        else:
+            obstacle = obstacle or f"{causes[-1].kind} {causes[-1].label!r} cannot be run, and the models differ there"
+    parts = (graph.computing([pair[i] for pair in compared]) for i, (graph, _) in enumerate(sides))
+    return Pairing(next(parts), next(parts), len(real), unrun, obstacle)
+
+
+def _through_identities(graph: Graph, name: str) -> str:
+    while name in graph.producers and graph.producers[name].kind == "Identity":
+        name = graph.producers[name].inputs[0]
+    return name
+
+
+def in_order_of(before: Graph, after: Graph) -> Graph:
+    return replace(after, outputs=tuple(Port(port.name) for port in before.outputs))

@@ -1,0 +1,233 @@
+"""Inputs that land on a graph's thresholds, solved back with Z3 through the arithmetic before each comparison.
+
+Each input is modelled as one number, as if all its elements were equal. That is a guess and no more: what it finds is
+only tried.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+import z3
+
+from graphcert.graph import dims, dtypes
+from graphcert.graph.dtypes import BOOL, Array, DType
+from graphcert.graph.ir import Graph, Node
+from graphcert.graph.types import TensorType, Type
+from graphcert.verify.solver import new_solver
+
+_MAX_DEPTH = 16
+_MAX_ELEMENTS = 4
+_MEETING = frozenset("Equal Less LessOrEqual Greater GreaterOrEqual Min Max Clip".split())
+_UNCHANGED = frozenset(
+    """Identity Reshape Flatten Squeeze Unsqueeze Transpose Expand Tile Slice Split Gather Concat Pad CastLike
+    ReduceMax ReduceMin ReduceMean GlobalAveragePool GlobalMaxPool MaxPool AveragePool Dropout""".split()
+)
+_INVERSES: dict[str, Callable[[float], float]] = {
+    "Exp": math.log,
+    "Log": math.exp,
+    "Tanh": math.atanh,
+    "Sin": math.asin,
+    "Cos": math.acos,
+    "Atan": math.tan,
+    "Sigmoid": lambda y: math.log(y / (1 - y)),
+    "Softplus": lambda y: math.log(math.expm1(y)),
+}
+
+
+class _Opaque(Exception):
+    """The value cannot be modelled."""
+
+
+def solutions(
+    graph: Graph, types: Mapping[str, Type], sizes: Mapping[str, int], node: Node
+) -> Iterator[dict[str, Array]]:
+    """For each threshold of the node, values for some inputs: one that meets it, then its neighbours."""
+    small = [graph.constants[name].array.size for name in node.inputs if name in graph.constants]
+    for element in range(min(max(small, default=1), _MAX_ELEMENTS)):
+        for goal in range(max(len(node.inputs) - 1, 1)):
+            try:
+                found = _Model(graph, types, sizes, element).solve(node, goal)
+            except (_Opaque, z3.Z3Exception, ArithmeticError, ValueError):
+                continue
+            if found:
+                yield found
+
+
+class _Model:
+    def __init__(self, graph: Graph, types: Mapping[str, Type], sizes: Mapping[str, int], element: int) -> None:
+        self._graph = graph
+        self._types = types
+        self._sizes = sizes
+        self._element = element
+        self._solver = new_solver()
+        self._context = self._solver.ctx
+        self._inputs: dict[str, Any] = {}
+        self._terms: dict[str, Any] = {}
+        self._curves: list[tuple[Node, Any]] = []
+
+    def solve(self, node: Node, goal: int) -> dict[str, Array] | None:
+        if node.kind in _MEETING:
+            self._solver.add(self._term(node.inputs[0]) == self._term((*node.inputs, "")[goal + 1]))
+        elif node.kind == "And":
+            self._solver.add(self._term(node.outputs[0]) == 1)
+        elif node.kind in ("Where", "If"):
+            self._solver.add(self._term(node.inputs[0]) == 1 - goal)
+        else:
+            self._solver.add(self._term(node.inputs[node.kind == "Div"]) == 0)
+        # Z3 knows no curves. Each one's result is settled first, and then its operand is asked to be the inverse.
+        while self._solver.check() == z3.sat:
+            model = self._solver.model()
+            if not self._curves:
+                return {
+                    name: _around(_number(model.eval(x, True)), self._dtype(name)) for name, x in self._inputs.items()
+                }
+            curve, result = self._curves.pop(0)
+            operand = _INVERSES[curve.kind](_number(model.eval(result, True)))
+            self._solver.add(result == model.eval(result, True), self._term(curve.inputs[0]) == self._constant(operand))
+        return None
+
+    def _dtype(self, name: str) -> DType:
+        found = self._types.get(name)
+        if not isinstance(found, TensorType) or found.dtype is None or found.dtype.kind in "Oc":
+            raise _Opaque
+        return found.dtype
+
+    def _size(self, name: str) -> int:
+        found = self._types[name]
+        size = (
+            dims.substitute(dims.product(found.shape), self._sizes)
+            if isinstance(found, TensorType) and found.shape is not None
+            else None
+        )
+        if not isinstance(size, int):
+            raise _Opaque
+        return size
+
+    def _constant(self, number: float) -> Any:
+        return z3.RealVal(Fraction(number), self._context)
+
+    def _term(self, name: str, depth: int = _MAX_DEPTH) -> Any:
+        if name not in self._terms:
+            self._terms[name] = self._new_term(name, depth)
+        return self._terms[name]
+
+    def _new_term(self, name: str, depth: int) -> Any:
+        dtype, found = self._dtype(name), self._types[name]
+        if name in self._graph.constants:
+            array = self._graph.constants[name].array
+            return self._constant(array.flat[self._element % array.size].item())
+        elements = found.elements if isinstance(found, TensorType) else None
+        first = elements and (
+            elements[0] if isinstance(elements[0], float) else dims.substitute(elements[0], self._sizes)
+        )
+        if isinstance(first, int | float):
+            return self._constant(first)
+        if name not in self._graph.producers:
+            floats = dtypes.is_float(dtype)
+            x = self._inputs[name] = z3.Real(name, self._context) if floats else z3.ToReal(z3.Int(name, self._context))
+            low, high = (
+                (-dtypes.float_format(dtype)[2], dtypes.float_format(dtype)[2])
+                if floats
+                else dtypes.integer_range(dtype)
+            )
+            self._solver.add(x >= self._constant(low), x <= self._constant(high))
+            return x
+        if not depth:
+            raise _Opaque
+        node = self._graph.producers[name]
+        if node.kind in _INVERSES:
+            self._curves.append((node, z3.FreshReal("curve", self._context)))
+            return self._curves[-1][1]
+        return self._applied(node, dtype, lambda slot: self._term(node.inputs[slot], depth - 1))
+
+    def _applied(self, node: Node, dtype: DType, arg: Callable[[int], Any]) -> Any:
+        def flag(condition: Any) -> Any:
+            return z3.If(condition, self._constant(1), self._constant(0))
+
+        def floor(x: Any) -> Any:
+            return z3.ToReal(z3.ToInt(x))
+
+        def whole(x: Any) -> Any:
+            return x if dtypes.is_float(dtype) else z3.If(x >= 0, floor(x), -floor(-x))
+
+        def root() -> Any:
+            y = z3.FreshReal("root", self._context)
+            self._solver.add(y >= 0, y * y == arg(0))
+            return y
+
+        def quotient(a: Any, b: Any) -> Any:
+            self._solver.add(b != 0)
+            return a / b
+
+        def power() -> Any:
+            exponent = _number(z3.simplify(arg(1)))
+            if exponent not in (2, 3, 4):
+                raise _Opaque
+            return math.prod([arg(0)] * int(exponent))
+
+        def product() -> Any:
+            if node.inputs[1] not in self._graph.constants or self._graph.constants[node.inputs[1]].array.ndim != 2:
+                raise _Opaque
+            matrix = self._graph.constants[node.inputs[1]].array.astype(np.float64)
+            column = matrix[0] if node.attr("transB") else matrix[:, 0]
+            return arg(0) * self._constant(column.sum()) + (arg(2) if node.inputs[2:] else 0)
+
+        rules: dict[str, Callable[[], Any]] = {
+            "Add": lambda: arg(0) + arg(1),
+            "Sub": lambda: arg(0) - arg(1),
+            "Mul": lambda: arg(0) * arg(1),
+            "Div": lambda: whole(quotient(arg(0), arg(1))),
+            "Mod": lambda: arg(0) - arg(1) * floor(quotient(arg(0), arg(1))),
+            "Reciprocal": lambda: quotient(self._constant(1), arg(0)),
+            "Neg": lambda: -arg(0),
+            "Abs": lambda: z3.If(arg(0) < 0, -arg(0), arg(0)),
+            "Relu": lambda: z3.If(arg(0) < 0, self._constant(0), arg(0)),
+            "Max": lambda: z3.If(arg(0) < arg(-1), arg(-1), arg(0)),
+            "Min": lambda: z3.If(arg(0) < arg(-1), arg(0), arg(-1)),
+            "Floor": lambda: floor(arg(0)),
+            "Ceil": lambda: -floor(-arg(0)),
+            "Round": lambda: floor(arg(0) + self._constant(0.5)),
+            "Cast": lambda: flag(arg(0) != 0) if dtype == BOOL else whole(arg(0)),
+            "Sqrt": root,
+            "Pow": power,
+            "MatMul": product,
+            "Gemm": product,
+            "ReduceSum": lambda: arg(0) * (self._size(node.inputs[0]) // self._size(node.outputs[0])),
+            "Equal": lambda: flag(arg(0) == arg(1)),
+            "Less": lambda: flag(arg(0) < arg(1)),
+            "LessOrEqual": lambda: flag(arg(0) <= arg(1)),
+            "Greater": lambda: flag(arg(0) > arg(1)),
+            "GreaterOrEqual": lambda: flag(arg(0) >= arg(1)),
+            "Not": lambda: 1 - arg(0),
+            "And": lambda: flag(arg(0) + arg(1) == 2),
+            "Or": lambda: flag(arg(0) + arg(1) > 0),
+            "Where": lambda: z3.If(arg(0) == 1, arg(1), arg(2)),
+        }
+        if node.kind in _UNCHANGED or node.kind == "Clip":
+            return arg(0)
+        if node.kind not in rules:
+            raise _Opaque
+        return rules[node.kind]()
+
+
+def _number(value: Any) -> float:
+    if z3.is_algebraic_value(value):
+        value = value.approx(20)
+    if not z3.is_rational_value(value):
+        raise _Opaque
+    exact: Fraction = value.as_fraction()
+    return int(exact) if exact.denominator == 1 else float(exact)
+
+
+def _around(number: float, dtype: DType) -> Array:
+    """The nearest value of the type, then some on either side: rounding on the way moves the threshold a little."""
+    if not dtypes.is_float(dtype):
+        low, high = dtypes.integer_range(dtype)
+        return np.array([min(max(int(number) + step, low), high) for step in (0, -1, 1)], dtype)
+    bits, least, greatest = dtypes.float_format(dtype)
+    ulp = 2.0 ** (max(math.frexp(number)[1] - 1 if number else 0, least) - bits)
+    steps: Sequence[int] = (0, -1, 1, -2, 2, -64, 64, -1024, 1024)
+    return np.clip([number + step * ulp for step in steps], -greatest, greatest).astype(dtype)
