@@ -68,7 +68,8 @@ class Layout:
         factors = [factor for axis in self.axes for factor in axis]
         source_order = sorted(factors, key=lambda factor: factor[0])
         own, other = (source_order, factors) if of_source else (factors, source_order)
-        groups, rest = [], list(own)
+        groups: list[float] = []
+        rest = list(own)
         for dim in shape:
             group: list[Factor] = []
             while rest and dims.product(size for _, size in group) != dim:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from graphcert.graph import dims
+from graphcert.graph import dims, dtypes
 from graphcert.graph.dims import Dim
 from graphcert.graph.dtypes import INT64
 from graphcert.passes.reshaping import RESHAPES
@@ -49,10 +49,19 @@ def linear(x: Value, depth: int = _MAX_DEPTH) -> Linear:
     if x.op in ("Add", "Mul"):
         a, b = sorted((_broadcast(arg, x, depth) for arg in x.args), key=lambda found: len(found.axes))
         if x.op == "Add" and not a.axes.keys() & b.axes.keys():
-            return Linear(a.offset + b.offset, {**a.axes, **b.axes})
+            return _unwrapped(Linear(a.offset + b.offset, {**a.axes, **b.axes}))
         if x.op == "Mul" and not a.axes:
-            return Linear(a.offset * b.offset, {axis: (step * a.offset, r) for axis, (step, r) in b.axes.items()})
+            axes = {axis: (step * a.offset, positions) for axis, (step, positions) in b.axes.items()}
+            return _unwrapped(Linear(a.offset * b.offset, axes))
     raise Unknown
+
+
+def _unwrapped(found: Linear) -> Linear:
+    """The form holds only while no element passes the ends of int64."""
+    terms = [found.offset, *(step * positions.shape[0] for step, positions in found.axes.values())]
+    if sum(max(map(abs, dims.bounds(term))) for term in terms) > dtypes.integer_range(INT64)[1]:
+        raise Unknown
+    return found
 
 
 def _broadcast(operand: Value, result: Value, depth: int) -> Linear:

@@ -132,6 +132,7 @@ class Scope:
         return name
 
     def draft(self, op: str, inputs: tuple[str, ...], outputs: int, attrs: Mapping[str, Any]) -> Node:
+        """A new node, or an earlier one that computes the same."""
         node = Node(op, inputs, tuple(f"{DRAFT}{len(self.drafts)}.{i}" for i in range(outputs)), self.opset, attrs)
         drafted = self.draft_constants
         stored = {name: self.first_with_content(drafted[name]) or name for name in inputs if name in drafted}
@@ -139,9 +140,18 @@ class Scope:
         if existing is not None:
             self.seen.add(existing)
             return existing
-        self.drafts[node] = None
-        self.offer(node)
+        self._add_draft(node)
         return node
+
+    def draft_copy(self, name: str) -> str:
+        """A new name for a value. It is never an earlier copy's, which may be an output already."""
+        node = Node("Identity", (name,), (f"{DRAFT}{len(self.drafts)}.0",), self.opset)
+        self._add_draft(node)
+        return node.outputs[0]
+
+    def _add_draft(self, node: Node) -> None:
+        self.offer(node)
+        self.drafts[node] = None
 
     def saving(self, node: Node, results: Iterable[str]) -> int:
         """How many nodes fewer there would be if these values replaced `node`."""
@@ -181,8 +191,7 @@ class Scope:
         self.draft_constants.update(graph.constants)
         self.types.update({name: weight.type for name, weight in graph.constants.items()})
         for node in graph.nodes:
-            self.drafts[node] = None
-            self.offer(node)
+            self._add_draft(node)
 
     def discard_drafts(self) -> None:
         for node in self.drafts:

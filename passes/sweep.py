@@ -11,7 +11,7 @@ from graphcert.graph.window import Window
 from graphcert.ops.registry import CONTROL_FLOW, is_pure
 from graphcert.passes.rule import Replacement, Rule
 from graphcert.passes.scope import DRAFT, Scope, Workshop
-from graphcert.passes.value import Value, build
+from graphcert.passes.value import Value
 
 _MAX_REWRITES_PER_NODE = 200
 
@@ -119,7 +119,7 @@ class _Editor:
                     raise TypeError(f"its replacement for {name!r} is neither a Value nor an array")
                 found = value.name if isinstance(value, Value) else scope.draft_constant(Weight(np.asarray(value)))
                 if name in self._exported and (found in results.values() or not self._can_export(found)):
-                    found = build("Identity", Value(scope, found)).name
+                    found = scope.draft_copy(found)
                 results[name] = found
         return None if any(self._repeats(scope.producers.get(name), node) for name in results.values()) else results
 

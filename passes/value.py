@@ -11,6 +11,7 @@ import numpy as np
 from graphcert.graph import dtypes
 from graphcert.graph.dims import Dim, Shape
 from graphcert.graph.dtypes import INT64, Array, DType
+from graphcert.graph.errors import ModelError
 from graphcert.graph.ir import Node, Weight, schema
 from graphcert.graph.types import UNKNOWN, TensorType
 
@@ -178,7 +179,10 @@ def _input_slots(op: str, opset: int) -> dict[str, int]:
 
 
 def build(op: str, *operands: Operand, **attrs: Any) -> Value:
-    """A new node at the model's opset. A keyword such as `axes` becomes an input in the opsets where it is one."""
+    """A new node at the model's opset. A keyword such as `axes` becomes an input in the opsets where it is one.
+
+    The rule does not apply if the op does not take these types at that opset.
+    """
     return build_many(op, 1, *operands, **attrs)[0]
 
 
@@ -197,7 +201,10 @@ def build_many(op: str, outputs: int, *operands: Operand, **attrs: Any) -> list[
     while inputs and not inputs[-1]:
         inputs.pop()
     plain = {name: _attribute(value) for name, value in attrs.items() if name not in slots and value is not None}
-    return [Value(scope, name) for name in scope.draft(op, tuple(inputs), outputs, plain).outputs]
+    try:
+        return [Value(scope, name) for name in scope.draft(op, tuple(inputs), outputs, plain).outputs]
+    except ModelError:
+        raise Unknown from None
 
 
 def _attribute(value: Any) -> Any:

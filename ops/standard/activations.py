@@ -65,7 +65,9 @@ def sigmoid(x: Tensor) -> Tensor:
 
 @op("HardSigmoid", since=6)
 def hard_sigmoid(x: Tensor, *, alpha: float = 0.20000000298023224, beta: float = 0.5) -> Tensor:
-    return maximum(minimum(alpha * x + beta, 1), 0)
+    # The standard defines HardSwish both by 1/6 and by this op, whose float32 attribute can only come close to it.
+    slope = 1 / 6 if alpha == 0.1666666716337204 else alpha
+    return maximum(minimum(slope * x + beta, 1), 0)
 
 
 @op("HardSwish", since=14)

@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from graphcert.graph import dtypes
 from graphcert.graph.dtypes import FLOAT32, INT64
 from graphcert.passes.pointwise import BROADCASTING, POINTWISE
-from graphcert.passes.reshaping import reshaped
+from graphcert.passes.reshaping import RESHAPES, reshaped
 from graphcert.passes.rule import Replacement, rule
 from graphcert.passes.value import Value, build, integers
 
@@ -16,7 +17,13 @@ def _unexpanded(x: Value) -> Value | None:
     if x.op == "ConstantOfShape":
         value = x.attr("value")
         return x.constant(np.zeros((), FLOAT32) if value is None else value.array.reshape(()))
-    return x.args[0] if x.op == "Expand" else None
+    only_leading_ones = x.op in RESHAPES and x.shape == (1,) * (x.rank - x.args[0].rank) + x.args[0].shape
+    return x.args[0] if x.op == "Expand" or only_leading_ones else None
+
+
+def _never_zero(x: Value) -> bool:
+    source = _unexpanded(x) or x
+    return source.is_constant and bool(source.array.all())
 
 
 @rule(
@@ -29,13 +36,16 @@ def expand_nothing(root: Value, x: Value) -> Replacement:
 
 
 @rule(
-    "Expand((inner := Expand(x, _)), target)",
+    "Expand(inner, target)",
     example="""(float[1,1] x) => (float[3,4] y) <int64[2] a = {1, 4}, int64[2] b = {3, 4}>
         { e = Expand(x, a) y = Expand(e, b) }""",
 )
-def merge_expands(root: Value, x: Value, target: Value) -> Replacement:
-    """Two Expands -> the second, where its target alone gives the shape."""
-    found = build("Expand", x, target)
+def merge_expands(root: Value, inner: Value, target: Value) -> Replacement:
+    """A broadcast, then an Expand -> the Expand, where its target alone gives the shape."""
+    source = None if inner.op == "ConstantOfShape" else _unexpanded(inner)
+    if source is None:
+        return None
+    found = build("Expand", source, target)
     return found if found.shape == root.shape else None
 
 
@@ -58,6 +68,12 @@ def implicit_broadcast(root: Value) -> Replacement:
 )
 def expand_last(root: Value) -> Replacement:
     """An elementwise op moves before the Expand of its operand, which then often meets an op that broadcasts."""
+    # Runtimes lack an Expand for bfloat16 and the narrower types.
+    if root.dtype.isbuiltin != 1:
+        return None
+    # An empty result hides a division by 0, which is an error in integers.
+    if root.op in ("Div", "Mod") and dtypes.is_integer(root.dtype) and not _never_zero(root.args[1]):
+        return None
     for slot, arg in enumerate(root.args[: None if root.op in BROADCASTING else 1]):
         if arg.op == "Expand" and not arg.is_shared:
             source, target = arg.args

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from graphcert.graph import dtypes
+from graphcert.graph import dims, dtypes
 from graphcert.graph.dtypes import FLOAT16, FLOAT32
 from graphcert.passes.rule import Replacement, rule
 from graphcert.passes.value import Unknown, Value, build, integers
@@ -25,7 +25,7 @@ def _is(c: Value, number: float) -> bool:
 
 def _trailing_axes(reduction: Value, x: Value) -> int:
     """The first axis, counted from the back, of a reduction that keeps its dims and runs to the last."""
-    axes = sorted(axis % x.rank for axis in reduction.attr("axes") or ())
+    axes: list[int] = sorted(axis % x.rank for axis in reduction.attr("axes") or ())
     if not axes or not reduction.attr("keepdims") or axes != list(range(axes[0], x.rank)):
         raise Unknown
     return axes[0] - x.rank
@@ -124,6 +124,23 @@ def _power_of(y: Value, x: Value, depth: int = 2) -> float:
     return sum(_power_of(arg, x, depth - 1) for arg in y.args) if y.op == "Mul" and depth else math.nan
 
 
+_RAMP = "(ramp := Clip(Add(x, 3), 0, 6))"
+
+
+@rule(
+    f"Div({_RAMP} | Mul(x, {_RAMP}), _) | Mul({_RAMP} | Mul(x, {_RAMP}), _)",
+    example="""(float[N] x) => (float[N] y) <float zero = {0}, float three = {3}, float six = {6}>
+        { a = Add(x, three) c = Clip(a, zero, six) y = Div(c, six) }""",
+)
+def hard_sigmoid(root: Value, x: Value, ramp: Value) -> Replacement:
+    """clip(x + 3, 0, 6) / 6, alone or times x, as MobileNetV3 is exported -> HardSigmoid."""
+    scaled = _without_factor(root, 1 / 6)
+    if scaled is None or x.dtype != FLOAT32 or root.shape != x.shape:
+        return None
+    gate = build("HardSigmoid", x, alpha=np.float32(1 / 6))
+    return root.smallest(gate if scaled == ramp else x * gate)
+
+
 @rule(
     "Mul(x, (gate := HardSigmoid(x) | Sigmoid(x)))",
     example="(float[N] x) => (float[N] y) { g = HardSigmoid<alpha=0.16666667>(x) y = Mul(x, g) }",
@@ -170,10 +187,33 @@ def log_softmax(weights: Value, x: Value) -> Replacement:
 )
 def pad_into_conv(root: Value, padded: Value, x: Value) -> Replacement:
     """Zero padding of the spatial axes -> the Conv's own pads."""
+    return root.with_operands({0: x}, pads=_joined_pads(root, padded))
+
+
+@rule(
+    "AveragePool((padded := Pad(x, ...)))",
+    example="""(float[N,1,5] x) => (float[N,1,5] y) <int64[6] p = {0, 0, 1, 0, 0, 1}>
+        { q = Pad(x, p) y = AveragePool<kernel_shape=[3]>(q) }""",
+)
+def pad_into_average_pool(root: Value, padded: Value, x: Value) -> Replacement:
+    """Zero padding of the spatial axes -> the pool's own pads, counted in the average."""
+    pads = _joined_pads(root, padded)
+    if root.attr("ceil_mode") or (any(root.attr("pads") or ()) and not root.attr("count_include_pad")):
+        return None
+    # onnxruntime refuses pads as long as the kernel, and an input that is empty without them.
+    if any(pad >= size for pad, size in zip(pads, root.attr("kernel_shape") * 2)):
+        return None
+    filled = all(dims.at_most(1, size) for size in x.shape[2:])
+    return root.with_operands({0: x}, pads=pads, count_include_pad=1) if filled else None
+
+
+def _joined_pads(y: Value, padded: Value) -> list[int]:
+    """The pads of a Conv or a pool, with those of the Pad before it."""
     fill = padded.attr("constant_value") or padded.attr("value") or 0
-    if padded.is_shared or padded.attr("mode") != "constant" or np.any(fill) or padded.operand("axes"):
-        return None
-    pads = np.array(padded.attr("pads")).reshape(2, x.rank)
-    if root.attr("auto_pad") != "NOTSET" or pads[:, :2].any() or (pads < 0).any():
-        return None
-    return root.with_operands({0: x}, pads=(pads[:, 2:].ravel() + (root.attr("pads") or 0)).tolist())
+    if padded.is_shared or padded.attr("mode") != "constant" or np.any(fill) or y.attr("auto_pad") != "NOTSET":
+        raise Unknown
+    pads = np.zeros((2, padded.rank), int)
+    pads[:, list(padded.attr("axes") or range(padded.rank))] = np.reshape(padded.attr("pads"), (2, -1))
+    if pads[:, :2].any() or (pads < 0).any():
+        raise Unknown
+    return [int(pad) for pad in pads[:, 2:].ravel() + (y.attr("pads") or 0)]

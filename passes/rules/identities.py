@@ -3,10 +3,11 @@
 import numpy as np
 
 from graphcert.graph import dtypes
-from graphcert.graph.dtypes import FLOAT32, FLOAT64
+from graphcert.graph.dtypes import FLOAT16, FLOAT32, FLOAT64
+from graphcert.passes.reshaping import reshaped
 from graphcert.passes.rule import Replacement, rule
 from graphcert.passes.uniform import uniform
-from graphcert.passes.value import Value, build
+from graphcert.passes.value import Unknown, Value, build
 
 _NEUTRAL = {"Add": 0, "Sub": 0, "Or": 0, "Xor": 0, "Mul": 1, "Div": 1, "Pow": 1, "And": 1}
 _OPTIONAL_ZEROS = {
@@ -30,7 +31,8 @@ def neutral_operand(root: Value, x: Value, c: Value) -> Replacement:
         return None
     if root.shape == x.shape:
         return x
-    return build("Expand", x, c.args[-1]) if c.op in ("Expand", "ConstantOfShape") else None
+    found = build("Expand", x, c.args[-1]) if c.op in ("Expand", "ConstantOfShape") else None
+    return found if found is not None and found.shape == root.shape else None
 
 
 @rule(
@@ -39,8 +41,9 @@ def neutral_operand(root: Value, x: Value, c: Value) -> Replacement:
 )
 def decided_where(root: Value, condition: Value, a: Value, b: Value) -> Replacement:
     """A Where that always picks the same side -> that side."""
-    chosen = a if a == b else {1: a, 0: b}.get(uniform(condition))  # type: ignore[arg-type]
-    return chosen if chosen is not None and chosen.shape == root.shape else None
+    flag = 1 if a == b else uniform(condition)
+    chosen = a if flag else b
+    return chosen if flag is not None and chosen.shape == root.shape else None
 
 
 @rule(
@@ -111,7 +114,7 @@ def lossless_cast(root: Value, wide: Value, x: Value) -> Replacement:
     changes_kind = dtypes.is_float(wide.dtype) != dtypes.is_float(x.dtype) and dtypes.is_integer(root.dtype)
     if not dtypes.holds_all(wide.dtype, x.dtype) or (changes_kind and not dtypes.holds_all(root.dtype, x.dtype)):
         return None
-    return root.rebuilt(x)
+    return None if root.dtype.hasobject else root.rebuilt(x)  # A number's text depends on its type.
 
 
 @rule(
@@ -145,13 +148,41 @@ def single_operand(root: Value, x: Value) -> Replacement:
 
 
 @rule(
+    " | ".join(f"Reduce{kind}(x, ...)" for kind in ("Sum", "Mean", "Max", "Min", "Prod")),
+    example="(float[N,1] x) => (float[N,1] y) <int64[1] last = {-1}> { s = ReduceMean(x, last) y = Abs(s) }",
+)
+def reduce_nothing(root: Value, x: Value) -> Replacement:
+    """A sum, mean, product or extreme over axes of size 1 -> its input, without those axes unless they are kept."""
+    axes = root.attr("axes") or (() if root.attr("noop_with_empty_axes") else range(x.rank))
+    return reshaped(root, x, root.shape) if all(x.shape[axis] == 1 for axis in axes) else None
+
+
+@rule(
+    "MaxPool(x) | AveragePool(x) | Resize(x, ...)",
+    example="(float[N,2,S] x) => (float[N,2,S] y) { p = MaxPool<kernel_shape=[1]>(x) y = Abs(p) }",
+)
+def resample_nothing(root: Value, x: Value) -> Replacement:
+    """A pool of single elements with no stride or padding, or a Resize by 1 -> its input."""
+    if root.shape != x.shape or len(root.node.outputs) > 1:
+        return None
+    if root.op != "Resize":
+        single = {*root.attr("kernel_shape"), *(root.attr("strides") or ())} == {1}
+        return x if single and not any(root.attr("pads") or ()) else None
+    # The other modes shift the positions even at a scale of 1, and a scale just above 1 keeps the shape.
+    centered = root.attr("coordinate_transformation_mode") in ("half_pixel", "pytorch_half_pixel", "asymmetric")
+    stretches = root.attr("keep_aspect_ratio_policy") in (None, "stretch")
+    return x if centered and stretches and set(root.attr("scales") or ()) <= {1} else None
+
+
+@rule(
     "Clip((inner := Clip(x, ...) | Relu(x)), ...) | Relu((inner := Clip(x, ...)))"
     " | Min((inner := Max(x, _)), _) | Max((inner := Min(x, _)), _)",
     example="(float[N] x) => (float[N] y) <float low = {-1}, float six = {6}> { r = Relu(x) y = Clip(r, low, six) }",
 )
 def merge_clamps(root: Value, inner: Value, x: Value) -> Replacement:
     """Two clamps by constant scalars -> one Clip."""
-    if inner.is_shared or x.dtype not in (dtypes.FLOAT16, FLOAT32, FLOAT64) or root.shape != x.shape:
+    types = (FLOAT16, FLOAT32, FLOAT64) if root.scope.opset >= 12 else (FLOAT16, FLOAT32)  # As onnxruntime's Clip has.
+    if inner.is_shared or x.dtype not in types or root.shape != x.shape:
         return None
     (low, high), (outer_low, outer_high) = _clamp(inner, x), _clamp(root, inner)
     # Each end is what the pair makes of an infinity, which is right also where the ranges do not meet.
@@ -169,6 +200,7 @@ def _clamp(y: Value, x: Value) -> tuple[float, float]:
     else:
         bound = next((arg for arg in y.args if arg != x), x).array
         given = [bound, None] if y.op == "Max" else [None, bound]
-    low, high = (end if found is None else float(np.ravel(found)[0]) if np.size(found) == 1 else np.nan
-                 for found, end in zip(given, (-np.inf, np.inf)))  # fmt: skip
+    if any(np.size(bound) != 1 for bound in given):
+        raise Unknown
+    low, high = (end if bound is None else float(np.ravel(bound)[0]) for bound, end in zip(given, (-np.inf, np.inf)))
     return low, high

@@ -41,7 +41,8 @@ def _sliced(x: Value, cuts: Cuts) -> Value:
 
 @rule(
     "Slice(x, ...)",
-    example="""(float[N,8] x) => (float[N,3] y) <int64[2] starts = {0, -3}> { ends = Shape(x) y = Slice(x, starts, ends) }""",
+    example="""(float[N,8] x) => (float[N,3] y) <int64[2] starts = {0, -3}>
+        { ends = Shape(x) y = Slice(x, starts, ends) }""",
 )
 def static_slice(root: Value, x: Value) -> Replacement:
     """A Slice gets constant, clamped operands without the axes that it takes whole; with none left, it is gone."""
@@ -49,7 +50,7 @@ def static_slice(root: Value, x: Value) -> Replacement:
     for axis, (start, end, step) in _cuts(root).items():
         size = x.shape[axis]
         first, count = slice_range(size, start, end, step) if step > 0 else (0, 0)
-        if step > 0 and count == size:
+        if count == size if step > 0 else size == root.shape[axis] == 1:
             continue
         if step > 0 and isinstance(first, int) and isinstance(count, int) and isinstance(size, int):
             start, end = first, first + (count - 1) * step + 1 if count else first
@@ -107,7 +108,29 @@ def slices_to_split(root: Value, x: Value) -> Replacement:
     if step != 1 or len(ordered) < 2 or not joined or any(first >= last for first, last in ordered):
         return None
     parts = build_many("Split", len(ordered), x, axis=axis, split=[last - first for first, last in ordered])
-    return parts[ordered.index([start, end])]  # type: ignore[list-item]
+    return parts[ordered.index(integers([start, end]))]
+
+
+@rule(
+    "Slice((joined := Concat(...)), ...)",
+    example="""(float[N,2] a, float[N,3] b) => (float[N,3] y)
+        <int64[1] from = {2}, int64[1] to = {5}, int64[1] one = {1}>
+        { c = Concat<axis=1>(a, b) s = Slice(c, from, to, one) y = Abs(s) }""",
+)
+def slice_of_concat(root: Value, joined: Value) -> Replacement:
+    """A Slice that lies within one part of a Concat -> that part, or a Slice of it."""
+    cuts, axis = dict(_cuts(root)), joined.attr("axis") % root.rank
+    if axis not in cuts or cuts[axis][2] != 1:
+        return None
+    first, count = slice_range(joined.shape[axis], *cuts.pop(axis))
+    for part in joined.args:
+        size = part.shape[axis]
+        if first == 0 and count == size:
+            return _sliced(part, cuts)
+        if dims.at_most(0, first) and dims.at_most(first + count, size):
+            return root.smallest(_sliced(part, {**cuts, axis: (first, first + count, 1)}))
+        first -= size
+    return None
 
 
 @rule(
@@ -129,7 +152,8 @@ def flatten_concat(root: Value) -> Replacement:
 
 @rule(
     "Concat(first, ...) | Split(first, ...) | Pad(first, ...)",
-    example="(float[N,4] x) => (float[N,4] y) { a, b = Split<axis=1, num_outputs=2>(x) c = Concat<axis=1>(a, b) y = Abs(c) }",
+    example="""(float[N,4] x) => (float[N,4] y)
+        { a, b = Split<axis=1, num_outputs=2>(x) c = Concat<axis=1>(a, b) y = Abs(c) }""",
 )
 def undivided(root: Value, first: Value) -> Replacement:
     """A Split that is joined again, a Split into one part and a Pad by nothing -> the input."""
@@ -172,6 +196,22 @@ def decided_comparison(root: Value, x: Value, bound: Value) -> Replacement:
     if len(bound.dims) != 1 or x.type.elements is not None or not dims.at_most(bound.dims[0], linear(x).least()):
         return None
     return build("Expand", np.array(root.op.endswith("OrEqual")), shape_vector(root, root.shape))
+
+
+@rule(
+    "Gather((inner := Gather(x, first)), second)",
+    example="""(float[N,4] x) => (float[N] y) <int64[3] some = {3, 0, 2}, int64 last = {-1}>
+        { g = Gather<axis=1>(x, some) y = Gather<axis=1>(g, last) }""",
+)
+def merge_gathers(root: Value, inner: Value, x: Value, first: Value, second: Value) -> Replacement:
+    """Two Gathers by constants, the second along an axis that the first made -> one."""
+    along = root.attr("axis") % inner.rank - inner.attr("axis") % x.rank
+    if inner.is_shared or not 0 <= along < first.rank:
+        return None
+    size = first.array.shape[along]
+    if second.array.size > size or ((second.array < -size) | (second.array >= size)).any():
+        return None
+    return inner.rebuilt(x, np.take(first.array, second.array, along))
 
 
 @rule(

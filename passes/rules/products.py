@@ -16,7 +16,7 @@ _GEMM_TYPES = (FLOAT16, FLOAT32, FLOAT64)  # Runtimes lack an integer Gemm.
 
 
 @rule(
-    "Reshape(y, _)",
+    "Reshape(y, _) | Squeeze(y, ...) | Unsqueeze(y, ...)",
     example="""(float[B,S,4] x, float[4,3] w, float[3] b) => (float[B,S,3] y)
         <int64[2] rows = {-1, 4}, int64[1] n = {3}>
         { flat = Reshape(x, rows) p = Gemm(flat, w, b)
@@ -42,10 +42,11 @@ def _through_pointwise(y: Value, inner: Callable[[Value], Value | None], depth: 
     args = y.args
     for slot, arg in enumerate(args):
         others = args[:slot] + args[slot + 1 :]
-        if arg.shape == y.shape and all(set(other.shape[:-1]) <= {1} and other.rank <= 2 for other in others):
-            found = _through_pointwise(arg, inner, depth - 1)
-            if found is not None:
-                return y.with_operands({slot: found})[0]
+        found = _through_pointwise(arg, inner, depth - 1) if arg.shape == y.shape else None
+        # The other operands may vary only along the last dims, where both shapes agree.
+        varying = max((other.rank - i for other in others for i, dim in enumerate(other.shape) if dim != 1), default=0)
+        if found is not None and found.shape[::-1][:varying] == y.shape[::-1][:varying]:
+            return y.with_operands({slot: found})[0]
     return None
 
 
@@ -56,9 +57,11 @@ def _unreshaped(x: Value, kept: int) -> Value | None:
         if found.op not in RESHAPES:
             return None
         original = found.args[0]
-        return (
-            original if min(original.rank, found.rank) >= 2 and original.shape[-kept:] == found.shape[-kept:] else None
-        )
+        if min(original.rank, found.rank) < 2 or original.shape[-kept:] != found.shape[-kept:]:
+            return None
+        # Where a kept dim is 0, a reshape is free to change the number of rows.
+        same_rows = dims.product(original.shape[:-kept]) == dims.product(found.shape[:-kept])
+        return original if same_rows or dims.at_most(1, dims.product(found.shape[-kept:])) else None
 
     return source(x) or _through_pointwise(x, source)
 
@@ -85,14 +88,21 @@ def _product_of_unreshaped(y: Value) -> Value | None:
         left = _unreshaped(a, 2)
         if left and right and a.shape[:-2] == b.shape[:-2] and left.shape[:-2] == right.shape[:-2]:
             return build("MatMul", left, right)
-    if y.op == "Gemm" and not y.attr("transA") and y.attr("alpha") == 1 and y.attr("beta") == 1:
-        a, b, *bias = y.args
-        left = _unreshaped(a, 1)
-        if left is None or any(set(c.shape[:-1]) - {1} for c in bias):
-            return None
-        product = build("MatMul", left, build("Transpose", b, perm=[1, 0]) if y.attr("transB") else b)
-        return product + bias[0] if bias else product
-    return None
+    return _gemm_of_unreshaped(y) if y.op == "Gemm" and not y.attr("transA") else None
+
+
+def _gemm_of_unreshaped(y: Value) -> Value | None:
+    a, b, *bias = y.args
+    left, alpha, beta = _unreshaped(a, 1), y.attr("alpha"), y.attr("beta") if bias else 1
+    if left is None or any(set(c.shape[:-1]) - {1} for c in bias):
+        return None
+    # The factors must fold away. In fp16, the product could overflow before it is scaled.
+    foldable = y.dtype in (FLOAT32, FLOAT64) and all(x.is_constant for x in (b, *bias))
+    if (alpha, beta) != (1, 1) and not foldable:
+        return None
+    product = build("MatMul", left, build("Transpose", b, perm=[1, 0]) if y.attr("transB") else b)
+    scaled = product if alpha == 1 else product * alpha
+    return scaled + (bias[0] if beta == 1 else bias[0] * beta) if bias else scaled
 
 
 def _rows(x: Value) -> list[object]:

@@ -34,9 +34,10 @@ def resize_to_gather(root: Value, x: Value) -> Replacement:
     (found,) = root.scope.workshop.interpreters[Mode.STRICT].step(probe, operands, Run())
     assert isinstance(found, Held)
     table = found.array.astype(INT64)
-    gathered = build("Gather", reshaped(root, x, (math.prod(old),)), np.maximum(table, 0))
-    outside = np.array(root.attr("extrapolation_value")).astype(x.dtype)
-    return build("Where", table >= 0, gathered, outside) if (table < 0).any() else gathered
+    flat = reshaped(root, x, (math.prod(old),))
+    if (table < 0).any():
+        flat = build("Concat", flat, np.array([root.attr("extrapolation_value")]).astype(x.dtype), axis=0)
+    return build("Gather", flat, table)
 
 
 @rule(

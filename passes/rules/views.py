@@ -107,7 +107,7 @@ def transpose_through_pointwise(root: Value, y: Value) -> Replacement:
 )
 def reshape_through_pointwise(root: Value, y: Value) -> Replacement:
     """Two reshapes with elementwise ops of one value in between -> one, or none."""
-    steps = []
+    steps: list[tuple[Value, int]] = []
     while y.op in POINTWISE and not y.is_shared and len(steps) < _MAX_CHAIN:
         tensors = [slot for slot, name in enumerate(y.node.inputs) if name and Value(y.scope, name).shape != ()]
         if len(tensors) != 1:

@@ -103,7 +103,8 @@ def test_the_whole_graph_run_catches_what_a_window_check_lets_through(monkeypatc
 
 def test_a_wrong_rule_is_caught_inside_a_branch_that_trials_never_take():
     text = """(float[N] x) => (float[N] y) <int64 rare = {77777}> { n = Size(x) c = Equal(n, rare) y = If(c) <
-        then_branch = a () => (float[N] p) { s = Mul(x, x) p = Sqrt(s) }, else_branch = b () => (float[N] q) { q = Neg(x) }> }"""
+        then_branch = a () => (float[N] p) { s = Mul(x, x) p = Sqrt(s) },
+        else_branch = b () => (float[N] q) { q = Neg(x) }> }"""
     result = graphcert.optimize(proto(text), rules=[root_of_square])
     assert [found.rules for found in result.certificate.rejected] == [("root_of_square",)]
 

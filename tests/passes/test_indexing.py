@@ -1,0 +1,168 @@
+from itertools import combinations
+
+import pytest
+from graphs import constant
+from outcomes import becomes, stays
+
+END = 2**63 - 1
+
+
+def vector(name, *values):
+    return f"{name} = Constant<value=int64[{len(values)}] {{{', '.join(map(str, values))}}}>()"
+
+
+def sliced(result, x, start, end, axis, step=1):
+    operands = {f"{result}_{name}": value for name, value in zip("abcd", (start, end, axis, step))}
+    return " ".join([*(vector(*item) for item in operands.items()), f"{result} = Slice({x}, {', '.join(operands)})"])
+
+
+def operands(model):
+    return [constant(model, name).tolist() for name in model.graph.node[0].input[1:]]
+
+
+@pytest.mark.parametrize(
+    "computed", [names for count in range(1, 5) for names in combinations("seat", count)], ids="".join
+)
+def test_slice_operands_that_follow_from_shapes_become_constants(computed):
+    known = {"s": (3, 3), "e": (1, 8), "a": (4, 1), "t": (2, 2)}
+    lines = [
+        f"{name} = Shape<start={axis}, end={axis + 1}>(x)" if name in computed else vector(name, value)
+        for name, (axis, value) in known.items()
+    ]
+    text = f"(float[N,8,2,3,1] x) => (float[N,3,2,3,1] y) {{ {' '.join(lines)} y = Slice(x, s, e, a, t) }}"
+    assert operands(becomes(text, "Slice")) == [[3], [8], [1], [2]]
+
+
+@pytest.mark.parametrize(
+    ("cut", "normal"),
+    [
+        ((-3, END, -2), [[5], [8], [1]]),
+        ((-100, -1, 1), [[0], [7], [1]]),
+        ((5, 2, 1), [[5], [5], [1]]),
+        ((0, -1, 0), [[0], [-1], [0]]),
+        ((0, 1000, 0), [[0], [1000], [0]]),
+        ((0, END, 0, 2), [[0], [END], [0], [2]]),
+        ((-1, -END, 1, -1), [[-1], [-END], [1], [-1]]),
+    ],
+)
+def test_a_slice_is_normalized(cut, normal):
+    assert operands(becomes(f"(float[N,8,1] x) => (float[?,?,1] y) {{ {sliced('y', 'x', *cut)} }}", "Slice")) == normal
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        sliced("s", "x", 0, END, 0),
+        sliced("s", "x", -8, 8, -2),
+        sliced("s", "x", -1, -END, 2, -1),
+        f"{vector('a', 0, 0, 0)} e = Shape(x) s = Slice(x, a, e)",
+    ],
+)
+def test_a_slice_that_takes_everything_is_gone(body):
+    becomes(f"(float[N,8,1] x) => (float[N,8,1] y) {{ {body} y = Abs(s) }}", "Abs")
+
+
+def test_a_bound_that_is_an_input_stays():
+    stays("(float[8] x, int64[1] e) => (float[?] y) <int64[1] s = {0}> { y = Slice(x, s, e) }")
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "expected"),
+    [
+        ((1, 4, 0), (0, END, 1, 2), "Slice"),
+        ((1, 4, 0), (1, END, 0, 2), "Slice"),
+        ((0, -1, 0), (1, 2, 0), "Slice Slice"),
+        ((0, END, 0, 2), (1, 2, 0), "Slice Slice"),
+    ],
+)
+def test_two_slices(first, second, expected):
+    becomes(f"(float[N,M] x) => (float[?,?] y) {{ {sliced('s', 'x', *first)} {sliced('y', 's', *second)} }}", expected)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "expected"),
+    [
+        ((0, 3), (3, END), "Split"),
+        ((3, 8), (0, -5), "Split"),
+        ((0, 4), (3, 8), "Slice Slice"),
+        ((0, 3), (3, 7), "Slice Slice"),
+    ],
+)
+def test_slices_that_share_out_an_axis_are_a_split(first, second, expected):
+    body = f"{sliced('p', 'x', *first, 1)} {sliced('q', 'x', *second, -1)}"
+    becomes(f"(float[N,8] x) => (float[N,?] p, float[N,?] q) {{ {body} }}", expected, 11)
+
+
+@pytest.mark.parametrize(
+    ("cut", "expected"),
+    [
+        ((0, 2, 1), "Abs"),
+        ((-3, END, 1), "Abs"),
+        ((3, 5, 1), "Slice Abs"),
+        ((1, 3, 1), "Concat Slice Abs"),
+        ((0, 2, 0), "Concat Slice Abs"),
+    ],
+)
+def test_a_slice_of_one_part_of_a_concat(cut, expected):
+    body = f"c = Concat<axis=1>(a, b) {sliced('s', 'c', *cut)} y = Abs(s)"
+    becomes(f"(float[N,2] a, float[N,3] b) => (float[?,?] y) {{ {body} }}", expected)
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("c = Concat<axis=1>(x, x) r = Concat<axis=-1>(c, x)", "Concat"),
+        ("c = Concat<axis=0>(x, x) d = Neg(c) r = Concat<axis=1>(c, d)", "Concat Neg Concat"),
+        ("r = Concat<axis=0>(none, x)", ""),
+        ("a, b = Split<axis=1, num_outputs=2>(x) r = Concat<axis=1>(a, b)", ""),
+        ("a, b = Split<axis=1, num_outputs=2>(x) r = Concat<axis=1>(b, a)", "Split Concat"),
+        ("a, b = Split<axis=1, num_outputs=2>(x) r = Concat<axis=0>(a, b)", "Split Concat"),
+        (f"{vector('p', 0, 0, 0, 0)} r = Pad(x, p)", ""),
+        (f"{vector('p', 0, 1, 0, -1)} r = Pad(x, p)", "Pad"),
+        ("s = SequenceConstruct(none, x) r = SequenceAt(s, last)", ""),
+        ("s = SplitToSequence<axis=1>(x, three) r = SequenceAt(s, last)", "Split"),
+        ("s = SplitToSequence<axis=1, keepdims=0>(x) r = SequenceAt(s, last)", "Gather"),
+        ("s = SplitToSequence(x) r = SequenceAt(s, last)", "SplitToSequence SequenceAt"),
+        (f"{vector('i', 0, 1, 2, 3)} r = Gather<axis=1>(x, i)", ""),
+        (f"{vector('i', 0, 1, 3, 2)} r = Gather<axis=1>(x, i)", "Gather"),
+        (f"{vector('i', 0, 1, 2)} r = Gather(x, i)", "Gather"),
+        (f"{vector('i', 3, 1)} g = Gather<axis=1>(x, i) r = Gather<axis=-1>(g, last)", "Gather"),
+        (f"{vector('i', 3, 1)} g = Gather<axis=1>(x, i) r = Gather(g, last)", "Gather Gather"),
+    ],
+)
+def test_joins_sequences_and_gathers(body, expected):
+    text = f"""(float[N,4] x) => (float[?,?] y) <float[0,4] none = {{}}, int64 last = {{-1}}, int64 three = {{3}}>
+        {{ {body} y = Abs(r) }}"""
+    becomes(text, f"{expected} Abs".strip())
+
+
+def with_positions(output, body):
+    return f"""(float[B,S] x) => ({output} y) <int64 zero = {{0}}, int64 one = {{1}}, int64 minus = {{-1}},
+        int64 huge = {{{2**62}}}, int64[1] front = {{0}}, int64[1] back = {{-1}}>
+        {{ s = Shape(x) n = Gather(s, one) r = Range(zero, n, one) {body} }}"""
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("y = GreaterOrEqual(r, zero)", "Shape Expand"),
+        ("y = Less(r, zero)", "Shape Expand"),
+        ("y = GreaterOrEqual(r, one)", "Shape Gather Range GreaterOrEqual"),
+        ("m = Mul(r, minus) y = GreaterOrEqual(m, zero)", "Shape Gather Range Mul GreaterOrEqual"),
+        ("m = Mul(r, huge) y = GreaterOrEqual(m, zero)", "Shape Gather Range Mul GreaterOrEqual"),
+    ],
+)
+def test_positions_compared_with_a_bound(body, expected):
+    becomes(with_positions("bool[S]", body), expected)
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("i = Unsqueeze(r, front) y = Gather<axis=1>(x, i)", "Unsqueeze"),
+        ("i = Add(r, minus) y = Gather<axis=1>(x, i)", "Shape Gather Range Add Gather"),
+        ("y = Gather(x, r)", "Shape Gather Range Gather"),
+    ],
+)
+def test_a_gather_of_every_position_in_order_is_a_view(body, expected):
+    becomes(with_positions("float[?,?]", body), expected)
