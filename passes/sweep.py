@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from graphcert.graph.ir import Graph, Node, Port, Weight
-from graphcert.graph.types import Type
+from graphcert.graph.types import SequenceType, Type
 from graphcert.graph.window import Window
 from graphcert.ops.registry import CONTROL_FLOW, is_pure
 from graphcert.passes.rule import Replacement, Rule
@@ -140,7 +140,7 @@ class _Editor:
 
     def _window(self, rule: Rule, node: Node, results: Mapping[str, str]) -> Window:
         scope = self._scope
-        inside = scope.seen | scope.drafts.keys() | {node}
+        inside = self._with_sequence_makers(scope.seen | scope.drafts.keys() | {node})
         sides = [(self._cone(outputs, inside), outputs) for outputs in (tuple(results), tuple(results.values()))]
         edges = []
         for nodes, outputs in sides:
@@ -153,6 +153,16 @@ class _Editor:
             for (nodes, outputs), edge in zip(sides, edges)
         )
         return Window(rule.name, node.label, before, after, dict(scope.magnitudes))
+
+    def _with_sequence_makers(self, nodes: set[Node]) -> set[Node]:
+        """The checker makes tensors for a window's edge, so a sequence brings along the node that built it."""
+        scope, stack = self._scope, list(nodes)
+        while stack:
+            sequences = (name for name in stack.pop().reads if isinstance(scope.types[name], SequenceType))
+            makers = {scope.producers[name] for name in sequences if name in scope.producers} - nodes
+            nodes = nodes | makers
+            stack += makers
+        return nodes
 
     def _cone(self, names: Iterable[str], inside: Container[Node]) -> tuple[Node, ...]:
         """The nodes among `inside` that these values need, in order."""

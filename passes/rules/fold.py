@@ -4,6 +4,7 @@ import numpy as np
 
 from graphcert.graph import dims, dtypes
 from graphcert.graph.errors import RunError, UnsupportedError
+from graphcert.graph.ir import Graph
 from graphcert.interp.interpreter import Run
 from graphcert.interp.values import Held, Mode, hold_weight
 from graphcert.ops.registry import is_pure
@@ -64,6 +65,29 @@ def known_branch(root: Value, condition: Value) -> Replacement:
     """An If whose condition is known becomes the branch that it takes."""
     if condition.dims not in ((0,), (1,)):
         return None
-    branch = root.node.attrs["then_branch" if condition.dims == (1,) else "else_branch"]
+    return _inlined(root, root.node.attrs["then_branch" if condition.dims == (1,) else "else_branch"])
+
+
+@rule(
+    "If(_)",
+    example="""(float[N,4] x, bool c) => (float[N,4] y) <int64[1] past = {4}> { y = If(c) <
+        then_branch = a () => (float[N,4] p) { p = Abs(x) },
+        else_branch = b () => (float[N,1] q) { q = Gather<axis=1>(x, past) }> }""",
+)
+def impossible_branch(root: Value) -> Replacement:
+    """An If with a branch that runs at no size becomes the other.
+
+    Once its shapes are constants, runtimes would refuse to load the model for that branch's sake.
+    """
+    analyzer, node = root.scope.workshop.analyzer, root.node
+    possible = [
+        branch
+        for branch, given in zip(node.subgraphs, analyzer.infer(node, root.scope.types).bodies)
+        if not analyzer.analyze(branch.computing([port.name for port in branch.outputs]), given).failure
+    ]
+    return _inlined(root, possible[0]) if len(possible) == 1 else None
+
+
+def _inlined(root: Value, branch: Graph) -> list[Value]:
     root.scope.draft_graph(branch)
     return [Value(root.scope, port.name) for port, name in zip(branch.outputs, root.node.outputs) if name]

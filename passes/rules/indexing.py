@@ -29,6 +29,8 @@ def _cuts(y: Value) -> Cuts:
 
     starts, ends = listed("starts"), listed("ends")
     axes, steps = integers(listed("axes")) or range(len(starts)), integers(listed("steps")) or [1] * len(starts)
+    if any(step < 0 and end in (2**31 - 1, _END) for end, step in zip(ends, steps)):  # Runtimes disagree on these.
+        raise Unknown
     return {axis % y.rank: cut for axis, cut in zip(axes, zip(starts, ends, steps))}
 
 

@@ -58,6 +58,13 @@ def test_an_if_on_a_known_condition_is_its_branch(condition, expected):
     becomes(branches(condition), expected)
 
 
+def test_a_branch_that_cannot_run_is_gone_before_it_keeps_the_model_from_loading():
+    text = """(float[S,1,6] x) => (float[S,1,3,2] y) <int64[3] tail = {1, 3, 2}, int64[1] three = {3}>
+        { s = Shape<end=1>(x) t = Concat<axis=0>(s, tail) r = Reshape(x, t) c = LessOrEqual(s, three) y = If(c) <
+          then_branch = a () => (p) { p = Abs(r) }, else_branch = b () => (q) { q = Add(r, x) }> }"""
+    becomes(text, "Reshape Abs")
+
+
 def test_a_loop_of_constants_is_run():
     text = """() => (float y) <int64 trips = {3}, float two = {2}> { y = Loop(trips, "", two) <body = step
         (int64 i, bool go, float h) => (bool on, float next) { on = Identity(go) next = Mul(h, two) }> }"""

@@ -62,6 +62,11 @@ def test_a_slice_that_takes_everything_is_gone(body):
     becomes(f"(float[N,8,1] x) => (float[N,8,1] y) {{ {body} y = Abs(s) }}", "Abs")
 
 
+def test_a_backward_slice_that_runtimes_disagree_on_stays():
+    stays(f"""(float[8] x) => (float[?] y) <int64[1] s = {{3}}, int64[1] e = {{{END}}}, int64[1] back = {{-1}}>
+        {{ y = Slice(x, s, e, back, back) }}""")
+
+
 def test_a_bound_that_is_an_input_stays():
     stays("(float[8] x, int64[1] e) => (float[?] y) <int64[1] s = {0}> { y = Slice(x, s, e) }")
 

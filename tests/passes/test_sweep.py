@@ -94,6 +94,12 @@ def test_a_carried_value_that_grows_has_no_fixed_shape():
     becomes(text, "Loop Identity Shape Concat")
 
 
+def test_a_rewrite_that_reads_a_sequence_is_checked():
+    text = """(int64[3] x) => (int64 y) <int64 first = {0}>
+        { parts = SplitToSequence<keepdims=0>(x) y = SequenceAt(parts, first) }"""
+    becomes(text, "Gather")
+
+
 def test_a_rule_does_not_apply_where_its_op_does_not_take_the_type():
     text = """(float8e4m3fn[2,3] x) => (float[3,2] y) { c = Cast<to=1>(x) e = Exp(c) y = Transpose(e) }"""
     assert not fired(optimized(text, 19))
