@@ -106,7 +106,7 @@ def verification_lines(found: "Verification") -> Iterator[str]:
     if found.node is not None:
         yield f"first wrong node: {found.node}: {found.detail}"
     for name, loss in found.errors.items():
-        yield f"error in output {name!r}: {loss.relative:.3%} of its size, and at most {loss.largest:.3g} in one element"
+        yield f"error in output {name!r}: {loss.relative:.3%} of its size, at most {loss.largest:.3g} in one element"
     yield from (f"warning: {warning}" for warning in found.warnings)
 
 

@@ -29,6 +29,7 @@ class Run:
     """The settings of one run, and what it has used up.
 
     `seed` fixes what random ops draw, each from its own stream. `shake` and `amplitude` (in ulps) steer jitter mode.
+    `work` counts steps on single elements, and `lowered` the words of new tapes.
     `rounded` is set once anything has run on which the modes may differ.
     """
 
@@ -40,6 +41,7 @@ class Run:
     max_work: float = float("inf")
     trips: int = 0
     work: int = 0
+    lowered: int = 0
     rounded: bool = False
     draws: Counter[str] = field(default_factory=Counter)
 
@@ -67,13 +69,14 @@ class _Program:
         self.last_use.update({port.name: len(graph.nodes) for port in graph.outputs})
         self._segments: dict[int, dict[tuple[tuple[str, ...], frozenset[str]], dict[Hashable, Segment]]] = {}
 
-    def segment(self, nodes: Sequence[Node], start: int, env: Mapping[str, Value], mode: Mode) -> Segment:
+    def segment(self, nodes: Sequence[Node], start: int, env: Mapping[str, Value], mode: Mode, run: Run) -> Segment:
         kinds = self._segments.setdefault(start, {})
         for (inputs, read), cached in kinds.items():
             found = cached.get(signature(env, inputs, read))
             if found is not None:
                 return found
         found = lower(nodes, start, env, self.constants, lambda name, end: self.last_use.get(name, -1) >= end, mode)
+        run.lowered += len(found.tape.code)
         cached = kinds.setdefault((found.inputs, found.read), {})
         if len(cached) >= _MAX_CACHED_SEGMENTS:
             del cached[next(iter(cached))]
@@ -98,7 +101,7 @@ class Interpreter:
             while start < len(nodes):
                 node = nodes[start]
                 if is_traced(node):
-                    segment = program.segment(nodes, start, env, self.mode)
+                    segment = program.segment(nodes, start, env, self.mode, run)
                     run.spend(segment.largest, segment.tape.work)
                     run.rounded |= segment.rounds
                     segment.run(env, run.shake, run.amplitude)
@@ -126,7 +129,7 @@ class Interpreter:
                 branch = node.attrs["then_branch" if _scalar(inputs[0]) else "else_branch"]
                 return _all_outputs(node, self.run(branch, env, run))
             return self._loop(node, inputs, env, run) if node.kind == "Loop" else self._direct(node, inputs, run)
-        except RunError as error:
+        except (RunError, ModelError) as error:
             raise type(error)(f"{blame(node)}{error}") from None
 
     def _loop(self, node: Node, inputs: Sequence[Value | None], env: Mapping[str, Value], run: Run) -> list[Value]:
@@ -134,7 +137,7 @@ class Interpreter:
         operands: list[Value | None] = [*inputs, *[None] * (2 - len(inputs))]
         count, condition, *state = operands
         if len(body.inputs) != len(state) + 2 or len(body.outputs) <= len(state):
-            raise ModelError(f"not valid ONNX: the body of the Loop {node.label!r} does not fit its inputs")
+            raise ModelError("not valid ONNX: its body does not fit its inputs")
         limit = None if count is None else _scalar(count)
         going: Value = hold(np.array(True)) if condition is None else condition
         carried = [value for value in state if value is not None]
@@ -183,7 +186,7 @@ def _stand_in(node: Node) -> Graph:
 
 def _all_outputs(node: Node, values: list[Value]) -> list[Value]:
     if len(values) < len(node.outputs):
-        raise ModelError(f"not valid ONNX: the subgraph of {node.label!r} gives too few outputs")
+        raise ModelError("not valid ONNX: its subgraph gives too few outputs")
     return values
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphcert.graph.dtypes import DType
-from graphcert.graph.errors import RunError, UnsupportedError
+from graphcert.graph.errors import ModelError, RunError, UnsupportedError
 from graphcert.graph.ir import Node
 from graphcert.interp.compiled.codes import Region
 from graphcert.interp.layout import Buffer
@@ -100,7 +100,7 @@ def lower(
             if end > start:
                 break
             tracer = _Tracer(env, constants, tracer.read_for(need.tensor, nodes[end]))
-        except RunError as error:
+        except (RunError, ModelError) as error:
             raise type(error)(f"{blame(nodes[end])}{error}") from None
     wanted = {name: value for found in results for name, value in found.items() if needed_after(name, end)}
     lowering = Lowering(mode, (x for value in wanted.values() for x in _members(value)))

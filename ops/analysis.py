@@ -11,7 +11,7 @@ import onnx
 from graphcert.graph import dims, dtypes
 from graphcert.graph.dims import Dim, Expr
 from graphcert.graph.dtypes import BOOL, INT32, INT64
-from graphcert.graph.errors import RunError, UnsupportedError
+from graphcert.graph.errors import ModelError, RunError, UnsupportedError
 from graphcert.graph.ir import Graph, Node, Port, schema
 from graphcert.graph.types import UNKNOWN, SequenceType, TensorType, Type, specialized
 from graphcert.graph.write import fill_node, value_info
@@ -155,6 +155,8 @@ def _trace(node: Node, types: Mapping[str, Type]) -> Inference:
                 return Inference(tuple(map(_as_type, registry.call(rule, node, operands))))
         except RunError as error:
             return Inference((), failure=str(error))
+        except ModelError as error:
+            raise ModelError(f"{node.kind} {node.label!r}: {error}") from None
         except (ValueNeeded, UnsupportedError):
             pass
     return Inference(_types_and_ranks(node, types))

@@ -121,7 +121,7 @@ def check_types(node: Node, operands: Sequence[Any]) -> None:
     found = tuple(x.dtype if isinstance(x, Tensor) else None if x is None else "seq" for x in operands)
     problem = _type_problem(node.op, node.opset, node.domain, found)
     if problem:
-        raise ModelError(f"not valid ONNX: {node.kind} {problem} (node {node.label!r})")
+        raise ModelError(f"not valid ONNX: it {problem}")
 
 
 @cache

@@ -26,7 +26,7 @@ from graphcert.verify.shrink import shrunk
 from graphcert.verify.sizes import Sizes, distinct
 
 MIN_TRIALS = 3
-_LEAST_WORK, _MOST_WORK, _WORK_IN_TRIALS = 4e8, 1.2e10, 60
+_LEAST_WORK, _MOST_WORK, _WORK_IN_TRIALS = 7e8, 1.2e10, 40
 """The budget for optional trials is that of so many first trials, within these bounds."""
 
 _LARGEST_OPTIONAL = 1 << 21
@@ -127,7 +127,8 @@ class _Search:
             noisy
         ):
             return None
-        return f"only {real} trials counted: {(noisy or self._voids or ['no sizes meet the requirements of the original'])[0]}"
+        reasons = noisy or self._voids or ["no sizes meet the requirements of the original"]
+        return f"only {real} trials counted: {reasons[0]}"
 
     def _is_stated(self, sizes: Sizes) -> bool:
         """A dim of 0 is outside the domain unless the user has put it there."""

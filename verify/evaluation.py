@@ -19,7 +19,8 @@ from graphcert.ops.registry import is_pure
 
 _STORE_BYTES = 384 << 20
 _RECENT = 32
-_NODE_WORK = 100_000
+_NODE_WORK = 70_000
+_WORD_WORK = 4_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +63,7 @@ class Evaluator:
     def __init__(self, capacity: int = _STORE_BYTES) -> None:
         self._capacity = capacity
         self.steps = 0
-        self._nodes = 0
+        self._overhead = 0
         self._interpreters = {mode: Interpreter(mode) for mode in Mode}
         self.results: dict[Hashable, list[bytes]] = {}
         self._store: OrderedDict[bytes, Value] = OrderedDict()
@@ -73,7 +74,7 @@ class Evaluator:
     @property
     def work(self) -> int:
         """What it has done, in roughly nanoseconds. Budgets use this and not the clock, so that results repeat."""
-        return self.steps + _NODE_WORK * self._nodes
+        return self.steps + self._overhead
 
     def evaluate(self, graph: Graph, trial: Trial, mode: Mode) -> Evaluation:
         """Raises if the graph does not run. The last few are kept, since one pass's result is the next one's input."""
@@ -85,7 +86,7 @@ class Evaluator:
         return found
 
     def step(self, node: Node, operands: list[Value], mode: Mode, run: Run) -> list[Value]:
-        start = run.work
+        start, lowered = run.work, run.lowered
         try:
             return self._interpreters[mode].step(node, operands, run)
         except GraphcertError as error:
@@ -93,7 +94,7 @@ class Evaluator:
             raise
         finally:
             self.steps += run.work - start
-            self._nodes += 1
+            self._overhead += _NODE_WORK + _WORD_WORK * (run.lowered - lowered)
 
     def held(self, weight: Weight) -> Held:
         return self._weights.get(weight) or self._weights.setdefault(weight, hold_weight(weight))

@@ -12,7 +12,7 @@ from graphcert.graph.errors import UnsupportedError
 from graphcert.graph.ir import Graph, Node, Weight
 from graphcert.graph.types import TensorType
 from graphcert.ops.analysis import Analyzer
-from graphcert.verify import roles
+from graphcert.verify import roles, styles
 from graphcert.verify.evaluation import Trial
 from graphcert.verify.sizes import SizePlan, Sizes
 from graphcert.verify.styles import Style
@@ -74,7 +74,8 @@ class Inputs:
             shape = dims.static(dims.substitute(dim, sizes) for dim in type_.shape)
             if shape is None or math.prod(shape) > _MAX_INPUT_ELEMENTS or type_.dtype.kind in "Oc":
                 raise UnsupportedError(f"no input of type {type_} can be made for {port.name!r}")
-            array = self._values(port.name, type_.dtype, shape, sizes, style, rng)
+            own = styles.ALL[rng.integers(len(styles.ALL))] if style is styles.MIXED else style
+            array = self._values(port.name, type_.dtype, shape, sizes, own, rng)
             pool = self.allowed(port.name, chosen[port.name]) if chosen and port.name in chosen else ()
             if len(pool):
                 array = rng.permutation(np.resize(rng.permutation(pool), array.size)).astype(array.dtype).reshape(shape)

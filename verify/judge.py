@@ -194,7 +194,7 @@ class _Case:
 
     def _meaning(self, new: Sequence[Held]) -> Outcome:
         region, most = self._terms.region, self._terms.samples
-        gaps = [_beyond_last_bits(distance(x, y), x, region is None) for x, y in zip(self._truth, new)]
+        gaps = [_beyond_last_bits(x, y, region is None) for x, y in zip(self._truth, new)]
         if not self._terms.same_nans:
             gaps = [np.where(_is_nan(x), 0, gap) for x, gap in zip(self._truth, gaps)]
         results, constants, casts, narrow = self._spread("results"), Spread(new), Spread(new), Spread(new)
@@ -294,15 +294,16 @@ def _typical(x: Held, average: Callable[[Array], float]) -> float:
     return float(average(sizes)) if sizes.size else 0.0
 
 
-def _beyond_last_bits(gap: Array, truth: Held, all_shaken: bool) -> Array:
-    """Without the gaps that need no sample to explain them.
+def _beyond_last_bits(truth: Held, new: Held, all_shaken: bool) -> Array:
+    """The gaps between two exact outputs, without those that need no sample to explain them.
 
-    Exact mode's own sums leave a trace where they cancel. And if every node is shaken, an inexact output is sure to
-    move by half an ulp or more.
+    The output's type may be unable to tell them apart. Exact mode's own sums leave a trace where they cancel. And if
+    every node is shaken, an inexact output is sure to move by half an ulp or more.
     """
+    gap = distance(truth, new)
     if not dtypes.is_float(truth.dtype) or not gap.any():
         return gap
-    explained = gap <= _FLOAT64_NOISE * _typical(truth, np.median)
+    explained = (truth.declared() == new.declared()) | (gap <= _FLOAT64_NOISE * _typical(truth, np.median))
     if all_shaken:
         size = np.minimum(ulp(truth.array.astype(FLOAT64), truth.dtype), np.abs(truth.array))
         explained |= inexact(truth) & (gap <= ALLOWANCE / 2 * size)

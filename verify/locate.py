@@ -6,7 +6,7 @@ steps back from there for as long as the node itself is as it was.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -18,8 +18,10 @@ from graphcert.graph.ir import Graph, Node, Weight
 from graphcert.interp.values import Held, tensors
 from graphcert.verify.evaluation import Evaluation
 from graphcert.verify.noise import distance
+from graphcert.verify.structure import SYMMETRIC, nodes_only_in
 
 _CONFIRMED = 4
+_MASKED = 5e3
 
 
 @dataclass(frozen=True)
@@ -68,14 +70,14 @@ class Locator:
         strange = (node for node in wrong if node is self._failed or any(map(self._is_strange, node.outputs)))
         node = next(strange, wrong[0])
         old = self._counterpart(node, self._expected.get(node))
+        changed = set(nodes_only_in(self._after.graph, self._before.graph))
+        changed.update(node for node in self._after.graph.nodes if node.kind == "Identity")
         while old is not None and old.form == node.form:
-            unmatched = [(new, was) for new, was in zip(node.reads, old.reads) if not self._matched(new)]
-            steps = [pair for pair in unmatched if pair[0] in self._after.graph.producers]
-            if len(steps) < len(unmatched) or not steps:
+            others = [(new, was) for new, was in _aligned(node, old, self._matched) if was not in self._matched(new)]
+            if not others or any(self._after.graph.producers.get(new) not in changed for new, _ in others):
                 break
-            new, was = min(steps, key=lambda pair: self._is_multiple(*pair))
-            node = self._after.graph.producers[new]
-            old = self._before.graph.producers.get(was)
+            new, was = min(others, key=lambda pair: self._is_multiple(*pair))
+            node, old = self._after.graph.producers[new], self._before.graph.producers.get(was)
         return Blame(node, old, self._note(node, old))
 
     @cached_property
@@ -97,11 +99,12 @@ class Locator:
         x, y = self._before[old], self._after[new]
         if not isinstance(x, Held) or not isinstance(y, Held) or x.array.shape != y.array.shape:
             return 0 if self._before.digests[old] == self._after.digests[new] else np.inf
-        gap = distance(x, y).max(initial=0) if dtypes.is_float(x.dtype) == dtypes.is_float(y.dtype) else np.inf
-        # Against the typical size, so that a mask's huge constant hides nothing.
-        return float(
-            gap and gap / max(np.median(np.abs(_finite(x))), np.abs(_finite(x)).min(where=_finite(x) != 0, initial=1))
-        )
+        if dtypes.is_float(x.dtype) != dtypes.is_float(y.dtype):
+            return np.inf
+        # Relative to each element, or to the typical one if that is larger. A mask's huge constant is not typical.
+        sizes = np.abs(_finite(x))
+        usual = sizes[(sizes > 0) & (sizes < _MASKED)]
+        return float((distance(x, y).ravel() / np.maximum(sizes, np.median(usual) if usual.size else 1)).max(initial=0))
 
     def _allowed(self, value: Held) -> float:
         return (
@@ -181,10 +184,18 @@ class Locator:
         if changed:
             new, was = (", ".join(f"{name}={_shown(side.attr(name))}" for name in changed) for side in (node, old))
             return f"{new} where before has {was}"
-        for new, was in zip(node.reads, old.reads):
+        for new, was in _aligned(node, old, self._matched):
             if was not in self._matched(new):
                 return f"which takes {_operand(self._after, new)} where before takes {_operand(self._before, was)}"
         return f"which differs from {old.label!r} in before"
+
+
+def _aligned(node: Node, old: Node, matched: Callable[[str], list[str]]) -> list[tuple[str, str]]:
+    """The operands of two nodes in pairs, the other way round if the op allows it and more of them match so."""
+    orders = [old.reads, old.reads[::-1]] if node.kind in SYMMETRIC else [old.reads]
+    return max(
+        (list(zip(node.reads, order)) for order in orders), key=lambda pairs: sum(b in matched(a) for a, b in pairs)
+    )
 
 
 def _shapes(values: Evaluation, names: Iterable[str]) -> list[tuple[int, ...]]:
@@ -219,13 +230,7 @@ def _shown(value: object) -> str:
 
 def _operand(values: Evaluation, name: str) -> str:
     value = values[name]
-    small = (
-        isinstance(value, Held)
-        and value.array.size <= 6
-        and (value.known is not None or name in values.graph.constants)
-    )
-    return (
-        f"{name!r} = {_shown(tuple(value.declared().ravel().tolist()))}"
-        if isinstance(value, Held) and small
-        else repr(name)
-    )
+    stated = name in values.graph.constants
+    if not isinstance(value, Held) or value.array.size > 6 or not (stated or value.known is not None):
+        return repr(name)
+    return f"{name!r} = {_shown(tuple(value.declared().ravel().tolist()))}"

@@ -27,7 +27,7 @@ _QUANTIZED_OPERANDS |= dict.fromkeys(("QLinearConv", "QLinearMatMul"), (0, 3))
 
 @dataclass(frozen=True)
 class Loss:
-    """The error in one output. `relative` is its root mean square over the output's; for integers, the share changed."""
+    """The error in one output. `relative` is its norm over the output's; for integers, the share that changed."""
 
     largest: float
     relative: float

@@ -20,6 +20,7 @@ from graphcert.verify.structure import constants_in
 from graphcert.verify.styles import Style
 
 _ROOMY = 4
+_ROUNDS = 3
 _LARGE = (17, 67, 259, 1031)
 _MAX_CONDITIONS = 24
 _MAX_THRESHOLDS = 16
@@ -55,7 +56,8 @@ def schedule(inputs: Inputs, before: Side, after: Side, *, nonfinite: bool) -> I
     roomy = plan.solve({name: size + _ROOMY for name, size in first.items()}) or first
     for i, sizes in enumerate([*ordinary, *[first] * (3 - len(ordinary))]):
         yield Plan(sizes, needed=True, override=i == 1)
-    yield from (Plan(roomy, styles.NONFINITE, needed=True) for _ in range(3 * nonfinite))
+    odd = styles.NONFINITE * nonfinite
+    yield from (Plan(roomy, style, needed=True) for style in odd)
     yield from _changed_rows(inputs, before, after, roomy)
     yield from (Plan(sizes, needed=True) for sizes in _where_shapes_part(inputs, before, after))
     nodes = [*_with_bodies(before.rewritten), *_with_bodies(after.rewritten)]
@@ -70,7 +72,9 @@ def schedule(inputs: Inputs, before: Side, after: Side, *, nonfinite: bool) -> I
     )
     yield from (Plan(sizes, needed=True) for sizes in plan.empty())
     yield from map(Plan, distinct([plan.solve(dict.fromkeys(first, 0), usual=False)]))
-    yield from (Plan(sizes, style) for sizes, style in zip(cycle([roomy, *ordinary]), styles.ALL[1:]))
+    # An input of few elements has had few draws so far.
+    again = (*styles.ALL, *odd * 2, styles.MIXED, styles.MIXED) * _ROUNDS
+    yield from (Plan(sizes, style) for sizes, style in zip(cycle([roomy, *ordinary]), again))
 
 
 def _in_turns(*sources: Iterable[Plan]) -> Iterator[Plan]:
@@ -106,7 +110,7 @@ def _changed_rows(inputs: Inputs, before: Side, after: Side, sizes: Sizes) -> It
 
 
 def _where_shapes_part(inputs: Inputs, before: Side, after: Side) -> list[Sizes]:
-    """Sizes at which analysis says that `after` fails or gives another shape, or at which only one side changes course."""
+    """Sizes at which analysis says that `after` fails or gives another shape, or where only one side changes course."""
     granted = {found.holds for found in before.facts.requirements}
     conditions: list[Dim] = [1 - found.holds for found in after.facts.requirements if found.holds not in granted]
     for old, new in zip(before.graph.outputs, after.graph.outputs):

@@ -7,7 +7,7 @@ from graphcert.graph.ir import Graph, Node, Weight
 from graphcert.ops.registry import is_pure
 from graphcert.ops.standard.creation import constant_node
 
-_SYMMETRIC = frozenset({"Add", "Mul", "And", "Or", "Xor", "Equal"})
+SYMMETRIC = frozenset({"Add", "Mul", "And", "Or", "Xor", "Equal"})
 
 
 def stated_constant(node: Node) -> Weight | None:
@@ -52,9 +52,7 @@ def hashes(
                 continue
         # Two draws differ, so an op that may draw is also known by the name of its stream.
         stream = b"" if is_pure(node) else node.stream.encode()
-        whole = hashlib.sha256(
-            node.form + stream + b"|".join(sorted(operands) if node.kind in _SYMMETRIC else operands)
-        )
+        whole = hashlib.sha256(node.form + stream + b"|".join(sorted(operands) if node.kind in SYMMETRIC else operands))
         found.update({name: whole.digest() + i.to_bytes(4) for i, name in enumerate(node.outputs)})
     return found
 

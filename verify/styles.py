@@ -70,8 +70,15 @@ def _specials(rng: np.random.Generator, shape: tuple[int, ...], specials: Sequen
     )
 
 
-def _nonfinite(rng: np.random.Generator, shape: tuple[int, ...], _: Sequence[float]) -> Array:
-    return np.where(rng.random(shape) < 0.4, rng.choice([np.nan, np.inf, -np.inf], shape), rng.standard_normal(shape))
+def _some(*values: float) -> Draw:
+    """Ordinary numbers with at least one of these among them, and few enough that whole rows escape."""
+
+    def draw(rng: np.random.Generator, shape: tuple[int, ...], _: Sequence[float]) -> Array:
+        luck = np.asarray(rng.random(shape))
+        odd = luck <= max(luck.min(initial=1), rng.choice([0, 0.1, 0.5]))
+        return np.where(odd, rng.choice(values, shape), rng.standard_normal(shape))
+
+    return draw
 
 
 NORMAL = Style("normal", _scaled(1), signed=False, ones=0.8)
@@ -83,7 +90,8 @@ TAME = (
 """What to fall back on where a graph does not run on anything wilder."""
 
 SPECIALS = Style("the graph's constants", _specials, uses_specials=True)
-NONFINITE = Style("infinities and NaNs", _nonfinite)
+NONFINITE = tuple(Style("not finite", _some(*odd)) for odd in ((np.nan,), (np.inf, -np.inf), (np.inf,), (-np.inf,)))
+MIXED = Style("another for each input", _scaled(1))
 THOUSANDS = Style("thousands", _between(-4000, 4000), bits=12)
 SMALL = Style("small", _scaled(1e-3), bits=7)
 LARGE_SUMS = Style("thousands, positive", _between(2000, 4000), bits=64, signed=False)
@@ -95,6 +103,7 @@ ALL = (
     THOUSANDS,
     SMALL,
     Style("tens", _scaled(40), bits=8),
+    MIXED,
     Style("many magnitudes", _spread, bits=26),
     Style("zeros and ones", _among(0, 0, 1), bits=1, signed=False, ones=0.1),
     Style("hundreds, positive", _between(100, 1000), bits=16, signed=False),

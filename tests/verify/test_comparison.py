@@ -1,0 +1,270 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from command import command
+from graphs import proto
+
+import graphcert
+from graphcert import verify_rewrite
+
+MODELS = Path(__file__).parents[1] / "corpus" / "models"
+X_TO_Y = "(float[N,4] x) => (float[N,4] y)"
+
+
+def compared(before, after, head=X_TO_Y, **options):
+    return verify_rewrite(proto(f"{head} {before}"), proto(f"{head} {after}"), **options)
+
+
+def with_table(text, table):
+    model = proto(text)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(table, "table"))
+    return model
+
+
+def test_the_same_expression_under_other_names_is_proved():
+    found = compared("{ a = Exp(x) y = Add(a, x) }", "{ e = Exp(x) i = Identity(e) y = Add(x, i) }")
+    assert (found.verdict, found.evidence, found.trials) == ("equivalent", "proved", 0)
+
+
+def test_an_unused_node_that_can_fail_is_not_proved_away():
+    found = compared("{ y = Exp(x) }", "<int64[1] t = {4}> { unused = Reshape(x, t) y = Exp(x) }")
+    assert (found.verdict, found.kind, found.node) == ("different", "failure", "unused")
+
+
+@pytest.mark.parametrize(
+    ("after", "cause"),
+    [
+        ("(float[N,4] z) => (float[N,4] y) { y = Abs(z) }", "input 'x' is gone"),
+        ("(float[N,4] x, float k) => (float[N,4] y) { y = Abs(x) }", "new input 'k'"),
+        ("(float[N,4] x) => (float[N,4] z) { z = Abs(x) }", "output 'y' is gone"),
+        ("(double[N,4] x) => (double[N,4] y) { y = Abs(x) }", "float64 instead of float32"),
+        ("(float[2,4] x) => (float[2,4] y) { y = Abs(x) }", "--dim N=2:2"),
+        ("(float[N,2,2] x) => (float[N,2,2] y) { y = Abs(x) }", "instead of float32[N, 4]"),
+    ],
+)
+def test_another_interface(after, cause):
+    found = verify_rewrite(proto(f"{X_TO_Y} {{ y = Abs(x) }}"), proto(after))
+    assert (found.verdict, found.kind) == ("different", "interface")
+    assert cause in found.message
+
+
+@pytest.mark.parametrize("dims", [{"N": 2}, {"N": (1, 8)}])
+def test_a_model_optimized_for_some_sizes_holds_for_those_alone(dims):
+    before = proto(f"{X_TO_Y} {{ y = Abs(x) }}")
+    after = graphcert.optimize(before, dims=dims).model
+    assert verify_rewrite(before, after).kind == "interface"
+    assert verify_rewrite(before, after, dims=dims).verdict == "equivalent"
+
+
+def test_a_difference_at_size_0_alone_is_a_warning_unless_0_is_asked_for():
+    graphs = "{ y = Abs(x) }", "<int64[2] t = {0, -1}> { a = Abs(x) y = Reshape(a, t) }"
+    found = compared(*graphs)
+    assert (found.verdict, len(found.warnings)) == ("equivalent", 1)
+    assert "N=0" in found.warnings[0]
+    assert compared(*graphs, dims={"N": (0, 8)}).counterexample["x"].shape == (0, 4)
+
+
+def test_a_range_on_the_inputs_narrows_the_question():
+    graphs = "{ y = Relu(x) }", "{ y = Abs(x) }"
+    assert compared(*graphs, ranges={"x": (0, 10)}).verdict == "equivalent"
+    assert compared(*graphs, ranges={"x": (-2, -1)}).counterexample["x"].max() <= -1
+
+
+def test_an_overflow_past_the_margin_is_a_warning_unless_a_sample_has_it():
+    head = "(float16[N] x) => (float16[N] y) <float16 two = {16384}>"
+    graphs = "{ y = Identity(x) }", "{ d = Mul(x, two) y = Div(d, two) }"
+    found = compared(*graphs, head)
+    assert found.verdict == "equivalent"
+    assert "past the margin" in found.warnings[0]
+    assert compared(*graphs, head, inputs={"x": np.float16([60000])}).kind == "overflow"
+
+
+def test_casts_around_an_op_may_go_but_a_lossy_round_trip_may_not():
+    head = "(float16[N,4] x) => (float16[N,4] y)"
+    wide = "{ w = Cast<to=1>(x) s = Softmax(w) y = Cast<to=10>(s) }"
+    assert compared(wide, "{ y = Softmax(x) }", head).verdict == "equivalent"
+    assert compared("{ y = Softmax(x) }", wide, head).verdict == "equivalent"
+    assert compared("{ e = Sin(x) h = Cast<to=10>(e) y = Cast<to=1>(h) }", "{ y = Sin(x) }").verdict == "different"
+
+
+def test_what_onnx_leaves_undefined_is_no_difference():
+    head = "(float[N] x) => (int64[N] y)"
+    assert compared("{ i = Cast<to=6>(x) y = Cast<to=7>(i) }", "{ y = Cast<to=7>(x) }", head).verdict == "equivalent"
+
+
+def test_float64_running_out_is_no_difference():
+    assert compared("{ s = Softmax(x) y = Log(s) }", "{ y = LogSoftmax(x) }").verdict == "equivalent"
+
+
+@pytest.mark.parametrize(
+    ("type_", "constants", "test"),
+    [
+        ("float", "float a = {3}, float b = {7}, float k = {1234.75}", "m = Mul(x, a) s = Add(m, b) c = Equal(s, k)"),
+        ("float", "float a = {700.1}, float b = {700.2}", "e = Exp(x) p = Greater(e, a) q = Less(e, b) c = And(p, q)"),
+        ("float", "float k = {1522756}", "s = Mul(x, x) c = Equal(s, k)"),
+        (
+            "int64",
+            "int64 a = {100003}, int64 b = {7}, int64 k = {77777}",
+            "m = Mul(x, b) r = Mod(m, a) c = Equal(r, k)",
+        ),
+    ],
+)
+def test_a_threshold_behind_arithmetic_is_reached(type_, constants, test):
+    head = f"({type_}[N] x) => ({type_}[N] y)"
+    found = compared(f"<{constants}> {{ {test} n = Neg(x) y = Where(c, n, x) }}", "{ y = Identity(x) }", head)
+    assert found.verdict == "different"
+
+
+def test_a_size_behind_arithmetic_is_reached():
+    before = """<int64 a = {7}, int64 b = {5}, int64 k = {2161}> { n = Size(x) m = Mul(n, a) s = Add(m, b) c = Equal(s, k)
+        y = If(c) <then_branch = t () => (float[N,4] p) { p = Neg(x) }, else_branch = e () => (float[N,4] q) { q = Abs(x) }> }"""
+    assert compared(before, "{ y = Abs(x) }").counterexample["x"].shape == (77, 4)
+
+
+def test_linked_and_divisible_dims_are_solved():
+    head = "(float[A] a, float[B] b, float[T,1] t) => (float[?,37] y) <int64[2] s = {-1, 37}>"
+    body = "{{ c = Concat<axis=0>(a, b) r = Reshape(c, s) p = MatMul(c, t) y = {}(r, p) }}"
+    shapes = {name: x.size for name, x in compared(body.format("Add"), body.format("Sub"), head).counterexample.items()}
+    assert shapes["a"] + shapes["b"] == shapes["t"] in (37, 74)
+    assert compared(body.format("Add"), body.format("Sum"), head).verdict == "equivalent"
+
+
+@pytest.mark.parametrize("factor", [1, 3.3])
+def test_one_changed_row_of_a_large_table_is_found_at_once(factor):
+    head = f"(int64[N] i) => (float[N,8] y) <int64 two = {{2}}, float k = {{{factor}}}>"
+    table = np.random.default_rng(0).normal(size=(50_000, 8)).astype(np.float32)
+    changed = table * np.float32(factor)
+    changed[31_337, 3] *= 1.01
+    before = with_table(f"{head} {{ j = Add(i, two) g = Gather(table, j) y = Mul(g, k) }}", table)
+    found = verify_rewrite(before, with_table(f"{head} {{ j = Add(i, two) y = Gather(table, j) }}", changed))
+    assert found.counterexample["i"].tolist() == [31_335]
+    assert found.trials <= 3
+
+
+def test_a_changed_row_of_positions_is_reached():
+    text = """(float[S,2] x) => (float[S,2] y) <int64[1] zero = {0}>
+        { n = Shape<end=1>(x) p = Slice(table, zero, n) y = Add(x, p) }"""
+    table = np.random.default_rng(0).normal(size=(3000, 2)).astype(np.float32)
+    changed = table.copy()
+    changed[2500] += 1
+    assert len(verify_rewrite(with_table(text, table), with_table(text, changed)).counterexample["x"]) == 2501
+
+
+def test_random_ops_draw_alike_whatever_their_names():
+    before = "{ r = RandomNormalLike(x) y = Add(x, r) }"
+    assert compared(before, "{ noise = RandomNormalLike(x) y = Sum(noise, x) }").verdict == "equivalent"
+    assert compared(before, "{ noise = RandomNormalLike<scale=2.0>(x) y = Add(noise, x) }").verdict == "different"
+    twice = "{ a = RandomUniformLike(x) b = RandomUniformLike(x) y = Sub(a, b) }"
+    assert compared(twice, "{ a = RandomUniformLike(x) y = Sub(a, a) }").verdict == "different"
+
+
+def test_shapes_that_depend_on_data():
+    head = "(float[N] x) => (float[?] y) <float zero = {0}, int64[1] first = {0}>"
+    before = "{ c = Greater(x, zero) y = Compress(x, c) }"
+    after = "{{ c = {}(x, zero) i = NonZero(c) j = Squeeze(i, first) y = Gather(x, j) }}"
+    assert compared(before, after.format("Greater"), head).verdict == "equivalent"
+    assert compared(before, after.format("GreaterOrEqual"), head).kind == "shape"
+
+
+def test_a_loop_and_its_closed_form():
+    head = "(float[N,4] x) => (float[N,4] y)"
+    before = """<int64 n = {3}> { y = Loop(n, "", x) <body = b (int64 i, bool c, float[N,4] s) => (bool d, float[N,4] t)
+        { d = Identity(c) t = Add(s, x) }> }"""
+    assert compared(before, "<float k = {4}> { y = Mul(x, k) }", head).verdict == "equivalent"
+    assert compared(before, "<float k = {3}> { y = Mul(x, k) }", head).verdict == "different"
+
+
+def test_each_opset_keeps_its_own_meaning():
+    text = "(float[N,2,3] x) => (float[N,2,3] y) { y = Softmax<axis=1>(x) }"
+    assert verify_rewrite(proto(text, 11), proto(text, 13)).verdict == "different"
+    assert verify_rewrite(proto(text, 13), proto(text, 21)).evidence == "proved"
+
+
+@pytest.mark.parametrize(
+    ("after", "verdict"),
+    [
+        ("{ a = Add(x, x) u = custom.Thing<k=1>(a) y = Abs(u) }", "equivalent"),
+        ("<float two = {2}> { a = Mul(x, two) v = custom.Thing<k=1>(a) y = Abs(v) }", "equivalent"),
+        ("{ a = Add(x, x) u = custom.Thing<k=2>(a) y = Abs(u) }", "inconclusive"),
+        ("{ a = Mul(x, x) u = custom.Thing<k=1>(a) y = Abs(u) }", "inconclusive"),
+        ("{ a = Add(x, x) u = custom.Thing<k=1>(a) y = Neg(u) }", "inconclusive"),
+        ("{ a = Add(x, x) y = Abs(a) }", "inconclusive"),
+    ],
+)
+def test_an_op_that_cannot_be_run_must_be_the_same_and_get_the_same(after, verdict):
+    found = compared("{ a = Add(x, x) u = custom.Thing<k=1>(a) y = Abs(u) }", after)
+    assert found.verdict == verdict
+    assert verdict == "equivalent" or "custom.Thing" in found.message
+
+
+def test_an_output_that_can_be_run_is_still_judged():
+    head = "(float[N] x) => (float[N] y, float[N] z)"
+    found = compared("{ y = custom.A(x) z = Abs(x) }", "{ y = custom.B(x) z = Relu(x) }", head)
+    assert (found.verdict, found.node) == ("different", "z")
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        ("<float m = {-1}> {{ a = {}(x) b = Mul(a, a) c = Sub(m, b) y = Sqrt(c) }}", "all NaN"),
+        (
+            "<int64[2] s = {3000000, 4000000}> {{ a = {}(x) z = ConstantOfShape(s) t = ReduceSum(z) y = Add(a, t) }}",
+            "limit",
+        ),
+    ],
+)
+def test_trials_that_count_for_nothing_prove_nothing(body, cause):
+    before, after = (body.replace("{}", op).replace("{{", "{").replace(" }}", " }") for op in ("Abs", "Neg"))
+    found = compared(before, after)
+    assert found.verdict == "inconclusive"
+    assert cause in found.message
+
+
+def test_an_unknown_rank_takes_a_sample():
+    graphs = "{ y = Relu(x) }", "{ y = Abs(x) }", "(float[] x) => (float[] y)"
+    assert compared(*graphs).verdict == "inconclusive"
+    assert compared(*graphs, inputs={"x": np.ones((2, 2), np.float32)}).verdict == "different"
+
+
+def test_the_counterexample_is_small():
+    found = compared("{ y = Relu(x) }", "{ y = Abs(x) }", "(float[N,S,4] x) => (float[N,S,4] y)")
+    assert found.counterexample["x"].shape == (1, 1, 4)
+    assert np.count_nonzero(found.counterexample["x"]) == 1
+
+
+def test_the_wrong_node_is_found_among_right_rewrites():
+    source = onnx.load(MODELS / "bert_ts.onnx")
+    after = graphcert.optimize(source).model
+    assert verify_rewrite(source, after).verdict == "equivalent"
+    node = [node for node in after.graph.node if node.op_type == "Softmax"][1]
+    node.attribute[0].i = 2
+    found = verify_rewrite(source, after)
+    assert (found.node, found.detail) == (node.name, "Softmax, axis=2 where before has axis=-1")
+
+
+def test_the_command_says_what_where_and_how_to_replay(tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, body in {"a": "y = Relu(x)", "b c": "y = Abs(x)", "d": "y = custom.Thing(x)"}.items():
+        onnx.save(proto(f"{X_TO_Y} {{ {body} }}"), f"{name}.onnx")
+    code, out, _ = command(capsys, "verify", "a.onnx", "b c.onnx", "--json", "r.json", "--counterexample", "w.npz")
+    report = json.loads(Path("r.json").read_text())
+    assert [code, *(report[key] for key in ("format", "verdict", "kind", "node"))] == [1, 1, "different", "value", "y"]
+    assert out.splitlines()[1:] == [
+        "first wrong node: y: Abs, where before has Relu 'y'",
+        "replay: graphcert run 'b c.onnx' --inputs w.npz --output out.npz",
+    ]
+    assert command(capsys, "run", "b c.onnx", "--inputs", "w.npz", "--output", "out.npz")[0] == 0
+    assert (np.load("out.npz")["y"] != np.maximum(np.load("w.npz")["x"], 0)).any()
+    assert [command(capsys, "verify", "a.onnx", other)[0] for other in ("a.onnx", "d.onnx", "none.onnx")] == [0, 3, 2]
+
+
+def test_assert_equivalent_hands_over_the_case():
+    relu, absolute = (proto(f"{X_TO_Y} {{ y = {op}(x) }}") for op in ("Relu", "Abs"))
+    graphcert.testing.assert_equivalent(relu, absolute, ranges={"x": (0, 1)})
+    with pytest.raises(AssertionError, match=r"(?s)different: .*first wrong node: y.*input 'x'"):
+        graphcert.testing.assert_equivalent(relu, absolute)
+    with pytest.raises(AssertionError, match="inconclusive"):
+        graphcert.testing.assert_equivalent(relu, proto(f"{X_TO_Y} {{ y = custom.Thing(x) }}"))

@@ -1,0 +1,51 @@
+"""Known wrong and right rewrites. Each counterexample must show its difference outside our interpreter."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from graphs import run_onnxruntime
+from onnx.reference import ReferenceEvaluator
+
+import graphcert
+from graphcert.graph.read import parse_text
+
+CORPUS = Path(__file__).parents[1] / "corpus"
+PAIRS = {path.parent.name: json.loads(path.read_text()) for path in sorted(CORPUS.glob("pairs/*/case.json"))}
+MUTANTS = json.loads((CORPUS / "mutants" / "index.json").read_text())
+
+
+def shows_difference(before, after, feeds):
+    for run in (run_onnxruntime, lambda model, feeds: ReferenceEvaluator(model).run(None, feeds)):
+        try:
+            want = run(before, feeds)
+        except Exception:
+            continue
+        try:
+            got = run(after, feeds)
+        except Exception:
+            return True
+        if not all(np.array_equal(x, y, equal_nan=True) for x, y in zip(got, want)):
+            return True
+    return False
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("name", PAIRS)
+def test_pair(name):
+    before, after = (parse_text((CORPUS / "pairs" / name / f"{s}.onnxtxt").read_text()) for s in ("before", "after"))
+    flags = PAIRS[name]["flags"]
+    dims = {flag.split("=")[0]: tuple(map(int, flag.split("=")[1].split(":"))) for flag in flags if "=" in flag}
+    found = graphcert.verify_rewrite(before, after, dims=dims, nonfinite="--nonfinite" in flags)
+    assert found.verdict == PAIRS[name]["expect"]
+    if found.verdict == "different":
+        assert shows_difference(before, after, dict(found.counterexample))
+        assert found.node in {output for node in after.graph.node for output in node.output}
+
+
+@pytest.mark.parametrize("name", MUTANTS)
+def test_the_wrong_node_is_named(name):
+    before = CORPUS / "models" / f"{MUTANTS[name]['base']}.onnx"
+    found = graphcert.verify_rewrite(before, CORPUS / "mutants" / f"{name}.onnx")
+    assert (found.verdict, found.node, found.counterpart) == ("different", *[MUTANTS[name]["node"]] * 2)
