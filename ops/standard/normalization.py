@@ -11,6 +11,9 @@ from graphcert.ops.tensor import Tensor, convert, elementwise, equal, literal, s
 from graphcert.ops.tracing import require, same_shape
 from graphcert.ops.views import along
 
+_EPSILON = 9.999999747378752e-06
+"""The float32 that the schemas store for 1e-5, so that spelling the attribute out changes nothing."""
+
 
 def _moments(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor, Tensor]:
     """The mean, the deviations from it, and the variance."""
@@ -37,7 +40,13 @@ def _per_channel(values: Tensor, x: Tensor) -> Tensor:
 
 @op("LayerNormalization")
 def layer_normalization(
-    x: Tensor, scale: Tensor, bias: Tensor | None = None, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = _EPSILON,
+    stash_type: int = 1,
 ) -> list[Tensor]:
     centre, deviations, variance = _moments(x, range(x.axis(axis), x.rank))
     inverse = 1 / sqrt(variance + epsilon)
@@ -48,7 +57,7 @@ def layer_normalization(
 
 @op("RMSNormalization")
 def rms_normalization(
-    x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+    x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = _EPSILON, stash_type: int = 1
 ) -> Tensor:
     normalized = x / sqrt(mean(x * x, range(x.axis(axis), x.rank)) + epsilon)
     return convert(normalized, scale.dtype) * broadcast(scale, x.shape)
@@ -62,7 +71,7 @@ def batch_normalization(
     input_mean: Tensor,
     input_var: Tensor,
     *,
-    epsilon: float = 1e-5,
+    epsilon: float = _EPSILON,
     momentum: float = 0.9,
     training_mode: int = 0,
 ) -> list[Tensor]:
@@ -78,7 +87,7 @@ def batch_normalization(
 
 
 @op("InstanceNormalization", since=6)
-def instance_normalization(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5) -> Tensor:
+def instance_normalization(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = _EPSILON) -> Tensor:
     _channels(x)
     return _standardized(x, range(2, x.rank), epsilon) * _per_channel(scale, x) + _per_channel(bias, x)
 
@@ -91,14 +100,14 @@ def _grouped(x: Tensor, groups: int) -> Tensor:
 
 @op("GroupNormalization", since=18)
 def group_normalization_scaled_by_group(
-    x: Tensor, scale: Tensor, bias: Tensor, *, num_groups: int, epsilon: float = 1e-5
+    x: Tensor, scale: Tensor, bias: Tensor, *, num_groups: int, epsilon: float = _EPSILON
 ) -> Tensor:
     return reshape(instance_normalization(_grouped(x, num_groups), scale, bias, epsilon=epsilon), x.shape)
 
 
 @op("GroupNormalization", since=21)
 def group_normalization(
-    x: Tensor, scale: Tensor, bias: Tensor, *, num_groups: int, epsilon: float = 1e-5, stash_type: int = 1
+    x: Tensor, scale: Tensor, bias: Tensor, *, num_groups: int, epsilon: float = _EPSILON, stash_type: int = 1
 ) -> Tensor:
     normalized = reshape(_standardized(_grouped(x, num_groups), range(2, x.rank + 1), epsilon), x.shape)
     return normalized * _per_channel(scale, x) + _per_channel(bias, x)

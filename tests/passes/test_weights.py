@@ -1,4 +1,5 @@
 import pytest
+from graphs import ops, optimized
 from outcomes import becomes, stays
 
 WEIGHTS = """<float[2,2,1] w = {1, 2, 3, 4}, float[2,1,1] depthwise = {1, 2}, float[2,2] matrix = {1, 2, 3, 4},
@@ -62,3 +63,8 @@ def test_what_does_not_go_into_a_conv(body):
 )
 def test_a_scalar_factor_moves_into_the_weights(body, expected):
     becomes(of("N,2,2", f"p = MatMul(x, matrix) {body}"), expected)
+
+
+def test_the_default_epsilon_is_the_same_to_the_rule_and_the_checker():
+    text = of("N,2", "c = Gemm(x, matrix) y = BatchNormalization(c, g, b, m, v)")
+    assert ops(optimized(text.replace("float[", "double[").replace("9, 10", "0, 1")).model) == ["Gemm"]
