@@ -51,9 +51,7 @@ def main() -> None:
             measure(*PEER, "onnxsim", source, files[1])
             own, peer = both(source, files[1], folder)
             verdict, ratio = VERDICTS.get(own.exit_code, "failed"), own.seconds / peer.seconds
-            print(
-                f"{source.stem}: {verdict} in {own.seconds:.1f} s ({ratio:.1f}x onnxsim's check), {own.megabytes:.0f} MB"
-            )
+            print(f"{source.stem}: {verdict} in {own.seconds:.1f} s ({ratio:.1f}x onnxsim's check)")
 
 
 if __name__ == "__main__":

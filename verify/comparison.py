@@ -161,6 +161,7 @@ class _Search:
         return Terms(set(self._sides[0].rewritten), same_nans=self._options.nonfinite)
 
     def _judge(self, trial: Trial, terms: Terms) -> Outcome:
+        outcome: Outcome
         if self._options.lossy:
             found = judge_loss(self._evaluator, self._before, self._after, trial)
             for name, loss in found.items() if isinstance(found, dict) else ():

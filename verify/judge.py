@@ -158,9 +158,12 @@ class _Case:
     @cached_property
     def _narrowed(self) -> set[str]:
         """The results of the rewritten Casts that round one float type to another."""
-        casts = ((node.inputs[0], node.outputs[0]) for node in self._region if node.kind in ("Cast", "CastLike"))
-        types = ((name, *(tensors(self._strict_before[x])[0].dtype for x in (source, name))) for source, name in casts)
-        return {name for name, old, new in types if dtypes.is_float(old) and not dtypes.holds_all(new, old)}
+        types = {
+            node.outputs[0]: [tensors(self._strict_before[name])[0].dtype for name in (node.inputs[0], node.outputs[0])]
+            for node in self._region
+            if node.kind in ("Cast", "CastLike")
+        }
+        return {name for name, (old, new) in types.items() if dtypes.is_float(old) and not dtypes.holds_all(new, old)}
 
     @cached_property
     def _labels(self) -> list[str]:

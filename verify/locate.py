@@ -210,7 +210,7 @@ def _finite(value: Held) -> Array:
 def _sketch(value: Held) -> Array:
     """A few elements, by which the nearest value of the same shape is found."""
     flat = value.array.reshape(-1)
-    return np.nan_to_num(np.clip(flat[:: max(len(flat) // 16, 1) | 1].astype(FLOAT64), -1e30, 1e30))
+    return np.asarray(np.nan_to_num(np.clip(flat[:: max(len(flat) // 16, 1) | 1].astype(FLOAT64), -1e30, 1e30)))
 
 
 def _moments(value: Held) -> Array:

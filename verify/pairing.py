@@ -34,7 +34,8 @@ def plain(graph: Graph) -> Graph:
 def with_streams_of(before: Graph, after: Graph) -> Graph:
     """`after`, with each random op drawing what its counterpart in `before` does: by name, or else by order."""
     old, new = _draws(before), _draws(after)
-    fresh, names = Names.of(after).fresh, {}
+    fresh = Names.of(after).fresh
+    names: dict[str, str] = {}
     for kind, streams in new.items():
         spare = [stream for stream in old[kind] if stream not in streams]
         for stream, target in zip([stream for stream in streams if stream not in old[kind]], spare):

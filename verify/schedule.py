@@ -139,7 +139,7 @@ def _thresholds(before: Side, after: Side, sizes: Sizes) -> Iterator[Plan]:
     found = (
         s for side, node in nodes[: 4 * _MAX_THRESHOLDS] for s in solutions(side.graph, side.facts.types, sizes, node)
     )
-    seen = set()
+    seen: set[object] = set()
     for chosen in islice(found, 4 * _MAX_THRESHOLDS):
         key = tuple((name, values[0].item()) for name, values in chosen.items())
         if key not in seen and len(seen) < _MAX_THRESHOLDS:

@@ -42,7 +42,8 @@ def test_subgraphs_round_trip(tmp_path, name):
 
 
 def test_functions_are_inlined():
-    text = """<ir_version: 10, opset_import: ["" : 18, "local" : 1]> g (float[N] x) => (float[N] y) { y = local.Twice(x) }
+    text = """<ir_version: 10, opset_import: ["" : 18, "local" : 1]>
+        g (float[N] x) => (float[N] y) { y = local.Twice(x) }
         <domain: "local", opset_import: ["" : 18]> Twice (a) => (b) { b = Add(a, a) }"""
     written = to_proto(read_model(parse_text(text)))
     assert ([node.op_type for node in written.graph.node], len(written.functions)) == (["Add"], 0)

@@ -119,8 +119,10 @@ def test_a_threshold_behind_arithmetic_is_reached(type_, constants, test):
 
 
 def test_a_size_behind_arithmetic_is_reached():
-    before = """<int64 a = {7}, int64 b = {5}, int64 k = {2161}> { n = Size(x) m = Mul(n, a) s = Add(m, b) c = Equal(s, k)
-        y = If(c) <then_branch = t () => (float[N,4] p) { p = Neg(x) }, else_branch = e () => (float[N,4] q) { q = Abs(x) }> }"""
+    before = """<int64 a = {7}, int64 b = {5}, int64 k = {2161}>
+        { n = Size(x) m = Mul(n, a) s = Add(m, b) c = Equal(s, k)
+        y = If(c) <then_branch = t () => (float[N,4] p) { p = Neg(x) },
+        else_branch = e () => (float[N,4] q) { q = Abs(x) }> }"""
     assert compared(before, "{ y = Abs(x) }").counterexample["x"].shape == (77, 4)
 
 
