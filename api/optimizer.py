@@ -1,6 +1,5 @@
 """`optimize`: the rules and the checker, brought together."""
 
-import gc
 import hashlib
 import itertools
 import os
@@ -83,9 +82,8 @@ def optimize(
         if cases:
             graph = manager.run(manager.replace("specialize", graph, specialized(graph, cases, source.opset)), chosen)
         whole_graph = checker.evidence
-    record, not_run, warnings = manager.record, checker.not_run, checker.warnings
-    del checker, manager  # Their stored results are large, and writing needs the room.
-    gc.collect()
+    checker.forget()
+    record = manager.record
     types = analyzer.analyze(graph).types
     # Annotated from what the result itself shows, so that optimizing it again writes the same file.
     final = annotated(with_sizes_that_run(graph, domain, analyzer), analyzer)
@@ -104,9 +102,9 @@ def optimize(
         rejected=tuple(record.rejected),
         declined=certificate.declined(record),
         whole_graph=whole_graph,
-        not_run=not_run,
+        not_run=checker.not_run,
         output_shapes=certificate.output_shapes(graph, types),
-        warnings=tuple(dict.fromkeys(warnings)),
+        warnings=tuple(dict.fromkeys(checker.warnings)),
     )
     return Optimized(found, result)
 

@@ -2,7 +2,7 @@
 
 import ast
 import inspect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -17,20 +17,20 @@ COMMUTATIVE = frozenset({"Add", "Mul", "And", "Or", "Xor", "Equal", "Max", "Min"
 
 @dataclass(frozen=True)
 class Rule:
-    """`ops` are those that its pattern can end in; None for any."""
+    """`patterns` holds the pattern's alternatives by the op that they end in; under None, those for any op."""
 
     name: str
     summary: str
     example: str
     opset: int
     default: bool
-    ops: frozenset[str] | None
-    pattern: ast.expr
+    patterns: Mapping[str | None, Sequence[ast.expr]]
     function: Callable[..., Replacement]
     parameters: tuple[str, ...]
 
     def apply(self, root: Value) -> Replacement:
-        for bindings in _match(self.pattern, root, {"root": root}):
+        alternatives = (*self.patterns.get(root.op, ()), *self.patterns.get(None, ()))
+        for bindings in (found for tree in alternatives for found in _match(tree, root, {"root": root})):
             try:
                 result = self.function(**{name: bindings[name] for name in self.parameters if name in bindings})
             except Unknown:
@@ -60,25 +60,26 @@ def rule(
     `example` is a graph in ONNX text, at `opset`, on which the rule fires. A rule with `default=False` runs only when
     it is enabled by name.
     """
-    tree = ast.parse(f"({pattern})", mode="eval").body
+    patterns: dict[str | None, list[ast.expr]] = {}
+    for op, tree in _alternatives(ast.parse(f"({pattern})", mode="eval").body):
+        patterns.setdefault(op, []).append(tree)
 
     def make(function: Callable[..., Replacement]) -> Rule:
         summary = " ".join((inspect.getdoc(function) or "").split("\n\n")[0].split())
         parameters = tuple(inspect.signature(function).parameters)
-        return Rule(function.__name__, summary, example, opset, default, _root_ops(tree), tree, function, parameters)
+        return Rule(function.__name__, summary, example, opset, default, patterns, function, parameters)
 
     return make
 
 
-def _root_ops(tree: ast.expr) -> frozenset[str] | None:
+def _alternatives(tree: ast.expr) -> list[tuple[str | None, ast.expr]]:
     match tree:
         case ast.Call(func=ast.Name(id=op)):
-            return frozenset({op})
+            return [(op, tree)]
         case ast.BinOp(left, ast.BitOr(), right):
-            first, second = _root_ops(left), _root_ops(right)
-            return None if first is None or second is None else first | second
+            return _alternatives(left) + _alternatives(right)
         case ast.Name():
-            return None
+            return [(None, tree)]
     raise ValueError(f"a pattern must end in an op or a name, not {ast.unparse(tree)!r}")
 
 

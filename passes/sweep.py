@@ -36,7 +36,7 @@ class Sweep:
 
     def rules_for(self, op: str) -> list[Rule]:
         if op not in self._by_op:
-            self._by_op[op] = [rule for rule in self._rules if rule.ops is None or op in rule.ops]
+            self._by_op[op] = [rule for rule in self._rules if op in rule.patterns or None in rule.patterns]
         return self._by_op[op]
 
     def over(self, graph: Graph) -> Graph:

@@ -94,6 +94,10 @@ class Checker:
         how = "run in strict and exact mode before and after each pass"
         return Evidence("tested", how, len(counted), tuple(distinct(trial.sizes for trial in counted)))
 
+    def forget(self) -> None:
+        """Drop the stored results, which are large."""
+        self._evaluator.forget()
+
     def _breaks_assumption(self, graph: Graph, trial: Trial, assumed: Mapping[str, tuple[float, float]]) -> bool:
         values = self._evaluator.evaluate(graph, trial, Mode.EXACT)
         # A value inside a subgraph cannot be seen from here, so it may be anywhere.

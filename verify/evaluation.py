@@ -112,6 +112,11 @@ class Evaluator:
         while self._stored_bytes > self._capacity:
             self._stored_bytes -= _size(self._store.popitem(last=False)[1])
 
+    def forget(self) -> None:
+        self._store.clear()
+        self._recent.clear()
+        self._stored_bytes = 0
+
     def start(self, graph: Graph, trial: Trial) -> dict[str, Value]:
         defaults = {name: hold(weight.array) for name, weight in graph.defaults.items()}
         return {**defaults, **trial.held, **{name: self.held(weight) for name, weight in graph.constants.items()}}

@@ -14,7 +14,7 @@ from graphcert.graph.ir import Graph, Node
 from graphcert.graph.window import Finding, Kind
 from graphcert.interp.values import Held, Mode, tensors
 from graphcert.verify.evaluation import Evaluation, Evaluator, Trial
-from graphcert.verify.noise import Shaker, Spread, distance, flat, inexact, rounded_constants, ulp
+from graphcert.verify.noise import Shaker, Spread, distance, flat, inexact, rounded_attributes, rounded_constants, ulp
 from graphcert.verify.structure import constants_of, nodes_only_in
 
 ALLOWANCE = 16
@@ -208,7 +208,7 @@ class _Case:
             return np.maximum(np.maximum(results.allowance[i], constants.allowance[i]), shared)
 
         def draws() -> Iterator[None]:
-            shake = self._shaker.outputs
+            shake, attributes = self._shaker.outputs, rounded_attributes(self._after, self._before)
             while results.samples < most or constants.samples < most:
                 if results.samples < most:
                     by = _amplitude(results)
@@ -216,7 +216,9 @@ class _Case:
                     yield
                 if results.samples >= min(4, most) and constants.samples < most:  # Most gaps never need these.
                     by = _amplitude(constants)
-                    constants.add(shake(self._after, Mode.JITTER, 0, self._rounded, by), new, ALLOWANCE / by)
+                    constants.add(
+                        shake(self._after, Mode.JITTER, by, self._rounded, by, attributes), new, ALLOWANCE / by
+                    )
                     yield
                     if self._narrowed:
                         casts.add(shake(self._before, Mode.JITTER, 0, self._narrowed, by), self._truth, ALLOWANCE / by)

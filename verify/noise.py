@@ -47,6 +47,13 @@ def rounded_constants(graph: Graph, other: Graph) -> list[str]:
     ]
 
 
+def rounded_attributes(graph: Graph, other: Graph) -> set[Node]:
+    """The nodes whose float attributes may be rounded results, as Gemm's alpha is when a division went into it."""
+    theirs = {node.form for node in other.nodes}
+    floats = ((node, x) for node in graph.nodes if node.form not in theirs for x in node.attrs.values())
+    return {node for node, x in floats if isinstance(x, float) and _uses_last_bits(Weight(np.array(x, np.float32)))}
+
+
 def _uses_last_bits(weight: Weight) -> bool:
     dtype = weight.array.dtype
     if not dtypes.is_float(dtype) or dtype.itemsize < 2:

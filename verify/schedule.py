@@ -15,14 +15,13 @@ from graphcert.ops.analysis import Facts
 from graphcert.verify import styles
 from graphcert.verify.inputs import Inputs
 from graphcert.verify.regions import changed_tables
-from graphcert.verify.sizes import Sizes, calls, distinct, hints
+from graphcert.verify.sizes import Sizes, calls, distinct, either_side, hints
 from graphcert.verify.structure import constants_in
 from graphcert.verify.styles import Style
 
 _ROOMY = 4
 _ROUNDS = 3
 _LARGE = (17, 67, 259, 1031)
-_MAX_CONDITIONS = 24
 _MAX_THRESHOLDS = 16
 _MAX_POSITIONS = 4
 _COMPARING = frozenset("Equal Less LessOrEqual Greater GreaterOrEqual Min Max Clip And Where If".split())
@@ -120,12 +119,8 @@ def _where_shapes_part(inputs: Inputs, before: Side, after: Side) -> list[Sizes]
         dict.fromkeys(calls(d for t in side.facts.types.values() for d in dims_of(t))) for side in (before, after)
     )
     for call in [*(call for call in own if call not in theirs), *(call for call in theirs if call not in own)]:
-        gap = call.args[0] if call.kind == "zero" else call.args[0] - call.args[1]
-        conditions += [] if call.kind == "//" else [dims.is_zero(gap), dims.is_positive(gap), dims.is_positive(-gap)]
-    plan = inputs.sizes
-    known = set(plan.symbols)
-    solvable = [c for c in dict.fromkeys(conditions) if c != 0 and known.issuperset(dims.symbols(c)) and c != 1]
-    return distinct(plan.solve(plan.primes(), meeting=condition) for condition in solvable[:_MAX_CONDITIONS])
+        conditions += either_side(call)
+    return inputs.sizes.meeting(conditions)
 
 
 def _thresholds(before: Side, after: Side, sizes: Sizes) -> Iterator[Plan]:

@@ -15,6 +15,7 @@ Sizes = Mapping[str, int]
 _PRIMES = (2, 3, 5, 7, 11, 13)
 _LARGEST_HINT = 1 << 17
 _LARGEST_STRIDE = 64
+_MAX_CONDITIONS = 24
 
 
 class SizePlan:
@@ -87,6 +88,12 @@ class SizePlan:
                 found.append(self.solve({**self.primes(), s.name: size}, [s.name], usual=False))
         return distinct(found)
 
+    def meeting(self, conditions: Iterable[Dim]) -> list[Sizes]:
+        """For each condition on the symbols, small sizes at which it is not 0."""
+        known = set(self.symbols)
+        open_ = [c for c in dict.fromkeys(conditions) if not isinstance(c, int) and known.issuperset(dims.symbols(c))]
+        return distinct(self.solve(self.primes(), meeting=condition) for condition in open_[:_MAX_CONDITIONS])
+
     def around(self, hints: Iterable[int]) -> Iterator[Sizes]:
         """Each dim on either side of each hint, while the others stay small."""
         for hint in hints:
@@ -120,6 +127,12 @@ def distinct(found: Iterable[Sizes | None]) -> list[Sizes]:
 
 def _is_size(s: Symbol) -> bool:
     return s.low >= 0 and s.high > 1
+
+
+def either_side(call: Call) -> list[Dim]:
+    """The conditions under which a minimum, a maximum or a test goes each of its ways."""
+    gap = call.args[0] if call.kind == "zero" else call.args[0] - call.args[1]
+    return [] if call.kind == "//" else [dims.is_zero(gap), dims.is_positive(gap), dims.is_positive(-gap)]
 
 
 def calls(found: Iterable[Dim]) -> Iterator[Call]:

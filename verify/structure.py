@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable, Iterable, Mapping
 
+from graphcert.graph.dtypes import BOOL
 from graphcert.graph.ir import Graph, Node, Weight
 from graphcert.ops.registry import is_pure
 from graphcert.ops.standard.creation import constant_node
@@ -47,8 +48,10 @@ def hashes(
                 (body, hashes(body, {name: found[name] for name in body.captures}, weight)) for body in node.subgraphs
             ]
             first, second = ([inner[port.name] for port in body.outputs] for body, inner in sides)
-            if first == second:  # Whichever branch it takes.
-                found.update(zip(node.outputs, first))
+            stated = graph.constants.get(node.inputs[0])
+            taken = stated.array.item() if stated and stated.array.size == 1 and stated.array.dtype == BOOL else None
+            if first == second or taken is not None:  # `else_branch` comes first.
+                found.update(zip(node.outputs, second if taken else first))
                 continue
         # Two draws differ, so an op that may draw is also known by the name of its stream.
         stream = b"" if is_pure(node) else node.stream.encode()

@@ -17,7 +17,7 @@ from graphcert.verify.evaluation import Evaluator, Trial
 from graphcert.verify.inputs import Inputs, special_numbers
 from graphcert.verify.judge import Void, judge
 from graphcert.verify.noise import flat
-from graphcert.verify.sizes import Sizes, distinct, hints
+from graphcert.verify.sizes import Sizes, calls, distinct, either_side, hints
 from graphcert.verify.structure import constants_in
 from graphcert.verify.styles import Style
 from graphcert.verify.validity import invalid_node
@@ -26,6 +26,7 @@ _STORE_BYTES = 64 << 20
 _MAX_SCALES = 5  # A shorter list of floats may decide a shape, as Resize's scales do.
 _MIN_TRIALS = 3
 _MAX_HINTED = 12
+_MAX_TURNS = 4
 _HINTED_ELEMENTS = 1 << 18
 _BUDGET = 1 << 24
 """Elements of input, over all of a window's trials, after which it gets only the least number."""
@@ -89,7 +90,7 @@ class WindowChecker:
         spent, reason = 0, "no sizes meet its requirements"
         tested = layout in self._layouts
         for sizes, style, needed in (
-            _for_values(inputs) if tested else _schedule(inputs, before, hints(nodes, constants))
+            _for_values(inputs) if tested else _schedule(inputs, before, hints(nodes, constants), passed)
         ):
             if spent > _BUDGET and not needed and len(passed) >= _MIN_TRIALS:
                 continue
@@ -111,16 +112,20 @@ class WindowChecker:
         return Evidence("tested", f"run on generated inputs{assumed}", len(passed), tuple(distinct(passed)))
 
 
-def _schedule(inputs: Inputs, before: Graph, suggested: list[int]) -> Iterator[tuple[Sizes, Style, bool]]:
-    """Sizes and styles to try, and whether the trial is needed at any cost."""
+def _schedule(
+    inputs: Inputs, before: Graph, suggested: list[int], passed: list[Sizes]
+) -> Iterator[tuple[Sizes, Style, bool]]:
+    """Sizes and styles to try, and whether the trial is needed at any cost. `passed` grows as the trials are run."""
     plan = inputs.sizes
     ordinary = plan.ordinary()
     if not ordinary:
         return
-    hinted = islice(plan.around(suggested), 4 * _MAX_HINTED)
-    small = [sizes for sizes in hinted if inputs.largest(sizes) <= max(_HINTED_ELEMENTS, inputs.largest(ordinary[0]))]
-    needed = distinct([*ordinary, *plan.empty()])
-    others = distinct([*needed, *plan.edges(), *small[-_MAX_HINTED:]])[len(needed) :]
+    edge = calls(dim for port in before.inputs for dim in dims_of(port.type))
+    turning = plan.meeting(condition for call in islice(edge, _MAX_TURNS) for condition in either_side(call))
+    limit = max(_HINTED_ELEMENTS, inputs.largest(ordinary[0]))
+    hinted = [sizes for sizes in islice(plan.around(suggested), 4 * _MAX_HINTED) if inputs.largest(sizes) <= limit]
+    needed = distinct([*ordinary, *plan.empty(), *(sizes for sizes in turning if inputs.largest(sizes) <= limit)])
+    others = distinct([*needed, *plan.edges(), *hinted[-_MAX_HINTED:]])[len(needed) :]
     for sizes in [*needed, *ordinary[:1] * (_MIN_TRIALS - len(ordinary))]:
         yield sizes, styles.NORMAL, True
     for sizes, style in zip(others, cycle(styles.ALL)):
@@ -133,7 +138,7 @@ def _schedule(inputs: Inputs, before: Graph, suggested: list[int]) -> Iterator[t
         for t in results
     )
     for style in styles.ALL[1 : 3 if by_shape else None]:
-        yield ordinary[0], style, False
+        yield next((sizes for sizes in passed if 0 not in sizes.values()), ordinary[0]), style, False
 
 
 def _for_values(inputs: Inputs) -> Iterator[tuple[Sizes, Style, bool]]:

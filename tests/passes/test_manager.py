@@ -136,3 +136,21 @@ def test_a_sample_on_which_the_model_fails_is_an_error():
     text = "(int64[N] i) => (float[N] y) <float[2] t = {1, 2}> { y = Gather(t, i) }"
     with pytest.raises(graphcert.GraphcertError, match="index 2 is out of range"):
         graphcert.optimize(proto(text), inputs=[{"i": np.array([2])}])
+
+
+def test_a_window_is_tried_on_both_sides_of_a_minimum_at_its_edge():
+    @rule("ReduceSum(Concat(a, b), ...)")
+    def halves_are_as_long(a, b):
+        return build("ReduceSum", a + b)
+
+    text = """(float[N] x) => (float[1] y) <int64[1] a = {0}, int64[1] b = {512}>
+        { s = Slice(x, a, b) c = Concat<axis=0>(x, s) y = ReduceSum(c) }"""
+    (found,) = graphcert.optimize(proto(text), passes=[], rules=[halves_are_as_long]).certificate.rejected
+    assert (found.kind, "N=51" in found.message) == ("failure", True)
+
+
+def test_a_constant_branch_is_taken_though_it_cannot_be_run():
+    text = """(float[N] x) => (float[N] y) <bool c = {1}> { y = If(c) <
+        then_branch = a () => (float[N] p) { p = custom.Thing(x) },
+        else_branch = b () => (float[N] q) { q = Neg(x) }> }"""
+    assert ops(optimized(text).model)[0] == "Thing"

@@ -270,3 +270,10 @@ def test_assert_equivalent_hands_over_the_case():
         graphcert.testing.assert_equivalent(relu, absolute)
     with pytest.raises(AssertionError, match="inconclusive"):
         graphcert.testing.assert_equivalent(relu, proto(f"{X_TO_Y} {{ y = custom.Thing(x) }}"))
+
+
+def test_a_rounded_attribute_is_a_folded_constant():
+    head = "(float[N,4] x, float[4,4] w) => (float[N,4] y)"
+    before = "<float n = {49}> { p = MatMul(x, w) y = Div(p, n) }"
+    assert compared(before, "{ y = Gemm<alpha=0.020408163>(x, w) }", head).verdict == "equivalent"
+    assert compared(before, "{ y = Gemm<alpha=0.020409>(x, w) }", head).verdict == "different"
