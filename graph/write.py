@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias, cast
 
@@ -36,14 +37,30 @@ def write_model(model: Model, path: Path) -> str:
     """
     weights = [w for graph in model.graph.graphs() for w in (*graph.constants.values(), *graph.defaults.values())]
     if path.suffix.lower() in TEXT_SUFFIXES:
-        content = onnx.printer.to_text(to_proto(model)).encode()
+        parts = [onnx.printer.to_text(to_proto(model)).encode()]
     elif model.external_data or sum(weight.array.nbytes for weight in weights) > _PROTO_BYTES:
-        content = _write_weights(model, _data_path(path, weights)).SerializeToString(deterministic=True)
+        parts = [_write_weights(model, _data_path(path, weights)).SerializeToString(deterministic=True)]
     else:
-        content = to_proto(model).SerializeToString(deterministic=True)
+        parts = _serialized(model)
+    digest = hashlib.sha256()
     with replacing(path) as file:
-        file.write(content)
-    return hashlib.sha256(content).hexdigest()
+        for part in parts:
+            file.write(part)
+            digest.update(part)
+    return digest.hexdigest()
+
+
+def _serialized(model: Model) -> list[bytes]:
+    """The file in pieces. Protobuf needs three times the weights in memory to serialize them as one message."""
+    graph = model.graph
+    parts = [to_proto(replace(model, graph=replace(graph, constants={}))).graph.SerializeToString(deterministic=True)]
+    for name, weight in graph.constants.items():  # A message that follows another adds to its lists.
+        parts.append(
+            onnx.GraphProto(initializer=[onnx.numpy_helper.from_array(weight.array, name)]).SerializeToString()
+        )
+    size = sum(map(len, parts))
+    varint = [size >> shift & 0x7F | 0x80 * (size >> shift > 0x7F) for shift in range(0, size.bit_length(), 7)]
+    return [model.source, bytes([onnx.ModelProto.GRAPH_FIELD_NUMBER << 3 | 2, *varint]), *parts]
 
 
 def _data_path(path: Path, weights: list[Weight]) -> Path:
