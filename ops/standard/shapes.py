@@ -56,13 +56,30 @@ def reshape_to(x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
     if len(open_axes) > 1:
         raise ValueNeeded(shape)
     for axis in open_axes:
-        others = dims.product(size for i, size in enumerate(target) if i != axis)
         inferred = dims.is_zero(target[axis] + 1)
-        require(1 - inferred * dims.is_zero(others), *problem)
-        if others != 0:
-            exact = dims.divide_exactly(x.size, others) if inferred == 1 else None
-            target[axis] = dims.select(inferred, x.size // others if exact is None else exact, target[axis])
+        possible, size = _solved(x.shape, target[:axis] + target[axis + 1 :], allowzero)
+        require(dims.select(inferred, possible, 1), *problem)
+        target[axis] = dims.select(inferred, size, target[axis])
     return reshape(x, target)
+
+
+def _solved(shape: Sequence[Dim], others: Sequence[Dim], allowzero: int) -> tuple[Dim, Dim]:
+    """Whether a -1 beside these other dims can be solved for, and its size.
+
+    Beside a 0 the standard has no answer. With `allowzero`, onnxruntime leaves out the zeros on both sides, and exported
+    models rely on that for an empty batch.
+    """
+
+    def quotient(top: Dim, bottom: Dim) -> Dim:
+        exact = 0 if bottom == 0 else dims.divide_exactly(top, bottom)
+        return top // bottom if exact is None else exact
+
+    empty, usual = dims.is_zero(dims.product(others)), quotient(dims.product(shape), dims.product(others))
+    if not allowzero or empty == 0:
+        return 1 - empty, usual
+    top, bottom = (dims.product(dims.maximum(size, 1) for size in side) for side in (shape, others))
+    size = quotient(top, bottom)
+    return dims.select(empty, dims.is_zero(top - size * bottom), 1), dims.select(empty, size, usual)
 
 
 @op("Flatten")

@@ -259,8 +259,9 @@ def _by_columns(root: Value, matrix: Value, rows: Linear, columns: Linear) -> Va
         return None
     ((down, (row_step, all_rows)),), ((across, (step, picked)),) = rows.axes.items(), columns.axes.items()
     in_order = down < across and row_step == step == 1 and all_rows.shape == matrix.shape[:1]
+    whole = picked.shape == matrix.shape[1:]
     # With no rows the original reads nothing, while Gather still checks its indices.
-    if not in_order or not dims.at_most(1, matrix.shape[0]):
+    if not in_order or not (whole or dims.at_most(1, matrix.shape[0])):
         return None
-    found = matrix if picked.shape == matrix.shape[1:] else build("Gather", matrix, picked, axis=1)
+    found = matrix if whole else build("Gather", matrix, picked, axis=1)
     return reshaped(root, found, root.shape) if dims.product(found.shape) == dims.product(root.shape) else None
