@@ -11,6 +11,7 @@ from graphcert.graph.ir import Graph
 from graphcert.graph.types import TensorType, Type
 from graphcert.graph.window import Evidence
 from graphcert.passes.manager import Record, Rejection
+from graphcert.stamp import reported
 
 FORMAT = 1
 _SIZES_SHOWN = 8
@@ -62,7 +63,7 @@ class Certificate:
         found = asdict(self, dict_factory=lambda items: {renamed.get(key, key): value for key, value in items})
         found["whole_graph"] = {"evidence": found["whole_graph"].pop("kind"), **found["whole_graph"]}
         found["domain"] = {"dims": found.pop("dims"), "ranges": found.pop("ranges")}
-        return {"format": FORMAT, **found}
+        return {"format": FORMAT, **reported(found)}
 
 
 def grouped(found: Mapping[tuple[str, str], Sequence[Evidence]]) -> tuple[Rewrites, ...]:

@@ -2,7 +2,9 @@
 
 import gc
 import json
+import os
 import shlex
+import stat
 import sys
 import tempfile
 from collections.abc import Callable, Mapping
@@ -190,14 +192,20 @@ def _bounds(flag: str, options: Names, number: Callable[[str], N]) -> dict[str, 
 
 def _check_targets(targets: list[Path | None], sources: list[Path]) -> None:
     """Refuse, before any work, a file that cannot be written or that would overwrite another of this command."""
-    taken = {path.resolve() for path in sources}
+    taken = set(map(os.path.realpath, sources))
     for path in filter(None, targets):
-        if path.is_dir() or not path.parent.is_dir():
-            cause = "it is a folder" if path.is_dir() else f"there is no folder {path.parent}"
+        if os.path.isdir(path) or not os.path.isdir(path.parent):
+            cause = "it is a folder" if os.path.isdir(path) else f"there is no folder {path.parent}"
             raise InputError(f"cannot write {path}: {cause}")
-        if path.resolve() in taken and not path.is_char_device():
+        try:
+            device = stat.S_ISCHR(path.stat().st_mode)
+        except FileNotFoundError:
+            device = False
+        except OSError as error:
+            raise InputError(f"cannot write {path}: {error.strerror}") from None
+        if os.path.realpath(path) in taken and not device:
             raise InputError(f"cannot write {path}: this command also uses that file for something else")
-        taken.add(path.resolve())
+        taken.add(os.path.realpath(path))
 
 
 def _write_json(path: Path | None, content: Mapping[str, Any]) -> None:

@@ -60,7 +60,10 @@ def fitted(graph: Graph, feeds: Feeds, domain: Domain) -> tuple[dict[str, Any], 
     sizes: dict[str, int] = {}
     for port in graph.inputs:
         if port.name in given:
-            arrays[port.name] = _fitted(port, given[port.name], sizes)
+            try:
+                arrays[port.name] = _fitted(port, given[port.name], sizes)
+            except ValueError as error:
+                raise InputError(f"the input {port.name!r} is not an array: {error}") from None
         elif port.name not in graph.defaults:
             raise InputError(f"the input {port.name!r} is missing")
     for name, (low, high) in domain.dims.items():

@@ -72,7 +72,8 @@ def optimize(
     failure = analyzer.analyze(original.computing([port.name for port in original.outputs])).failure
     if failure:
         raise ModelError(f"the model runs at no size{' within the given dims' * bool(domain.dims)}: {failure}")
-    given = samples(original, inputs, domain, checked_seed(seed))
+    seed = checked_seed(seed)
+    given = samples(original, inputs, domain, seed)
     cases = checked_cases(original, domain, specialize or {})
     pinned = [dict(zip(cases, sizes)) for sizes in itertools.product(*cases.values()) if sizes]
     checker = Checker(original, analyzer, domain, given, pinned, seed, progress)

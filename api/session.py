@@ -1,6 +1,7 @@
 """Running a model."""
 
 from collections.abc import Sequence
+from numbers import Integral
 from typing import Any
 
 from graphcert.feeds import Feeds, fitted
@@ -47,6 +48,6 @@ class Session:
 
 
 def checked_seed(seed: int) -> int:
-    if seed < 0:
-        raise InputError(f"the seed must be 0 or more, not {seed}")
-    return seed
+    if not isinstance(seed, Integral) or seed < 0:
+        raise InputError(f"the seed must be a whole number, 0 or more, not {seed!r}")
+    return int(seed)

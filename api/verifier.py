@@ -15,7 +15,7 @@ from graphcert.graph.types import TensorType
 from graphcert.graph.window import Evidence, Finding, Kind
 from graphcert.interp.compiled.machine import one_blas_thread
 from graphcert.session import checked_seed
-from graphcert.stamp import DimBounds, ValueBounds, stamped_domain, stated_domain
+from graphcert.stamp import DimBounds, ValueBounds, reported, stamped_domain, stated_domain
 from graphcert.verify.comparison import Options, Result, compare
 from graphcert.verify.evaluation import Trial
 from graphcert.verify.interface import interface_problem
@@ -52,7 +52,7 @@ class Verification:
         found = asdict(replace(self, counterexample=None))
         del found["counterexample"]
         found["domain"] = {"dims": found.pop("dims"), "ranges": found.pop("ranges")}
-        return {"format": FORMAT, **found}
+        return {"format": FORMAT, **reported(found)}
 
 
 def verify_rewrite(
@@ -76,7 +76,8 @@ def verify_rewrite(
     progress("reading the models")
     old, new = read_model(before), read_model(after)
     domain = stated_domain(old, dims, ranges)
-    given = samples(old.graph, inputs, domain, checked_seed(seed))
+    seed = checked_seed(seed)
+    given = samples(old.graph, inputs, domain, seed)
     bounds = {s.name: domain.sizes(s.name) for s in input_symbols(old.graph)}
     problem = interface_problem(with_sizes(old.graph, bounds), new.graph, stamped_domain(new), lossy=lossy)
     if problem:

@@ -109,7 +109,7 @@ class _Reader:
         results = [name for node in proto.node for name in node.output if name]
         scope = self.scope([*(info.name for info in inputs), *(n for n in weights if n not in listed), *results], outer)
         for info in proto.output:
-            if info.name not in scope:
+            if not info.name or info.name not in scope:
                 raise ModelError(f"nothing computes the output {info.name!r}")
         fields = "node", "initializer", "sparse_initializer", "input", "output", "value_info"
         return Graph(

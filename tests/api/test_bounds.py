@@ -1,0 +1,55 @@
+import json
+import math
+
+import numpy as np
+import onnx
+import pytest
+from command import command
+from graphs import proto
+
+import graphcert
+
+
+def pair(type_):
+    head = f"({type_}[N] x) => ({type_}[N] y)"
+    return proto(f"{head} {{ a = Transpose(x) y = Transpose(a) }}"), proto(f"{head} {{ y = Identity(x) }}")
+
+
+@pytest.mark.parametrize(
+    ("type_", "ends"),
+    [
+        ("float", (math.inf, math.inf)),
+        ("float", (math.nan, 1)),
+        ("float", "wide"),
+        ("float16", (1e6, 1e7)),
+        ("int64", (0.2, 0.8)),
+        ("uint8", (-5, -1)),
+        ("bool", (2, 3)),
+    ],
+)
+def test_a_range_with_no_value_in_it_is_refused(type_, ends):
+    with pytest.raises(graphcert.GraphcertError, match="'x'"):
+        graphcert.verify_rewrite(*pair(type_), ranges={"x": ends})
+
+
+@pytest.mark.parametrize("type_", ["float", "int64", "bool"])
+def test_reports_are_valid_json_with_open_ranges_and_numpy_numbers(type_):
+    before, after = pair(type_)
+    options = {"ranges": {"x": (np.float32(0), math.inf)}, "dims": {"N": np.int64(3)}, "seed": np.int64(1)}
+    found = graphcert.verify_rewrite(before, after, **options), graphcert.optimize(before, **options).certificate
+    for report in found:
+        domain = json.loads(json.dumps(report.to_json(), allow_nan=False))["domain"]
+        assert domain == {"dims": {"N": [3, 3]}, "ranges": {"x": [0, None]}}
+
+
+def test_an_output_with_no_name_is_refused():
+    model = pair("float")[0]
+    model.graph.output.add(name="")
+    with pytest.raises(graphcert.GraphcertError, match="nothing computes the output ''"):
+        graphcert.optimize(model)
+
+
+def test_a_file_name_that_is_too_long_is_one_line(tmp_path, capsys):
+    onnx.save(pair("float")[0], tmp_path / "a.onnx")
+    code, _, error = command(capsys, "optimize", tmp_path / "a.onnx", tmp_path / ("x" * 300))
+    assert (code, error.count("\n")) == (2, 1)
