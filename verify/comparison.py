@@ -1,6 +1,7 @@
 """May one foreign graph replace another? The search for a difference, and what is said of it."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
@@ -10,18 +11,19 @@ import numpy as np
 from graphcert.graph.domain import Domain, input_symbols, with_sizes
 from graphcert.graph.errors import GraphcertError, ModelError, RunError, UnsupportedError
 from graphcert.graph.ir import Graph, Node
+from graphcert.graph.limits import MAX_ELEMENTS
 from graphcert.graph.window import Evidence, Finding
 from graphcert.interp.values import Mode
 from graphcert.ops.analysis import Analyzer, Facts, entry_types
 from graphcert.verify import pairing, structure, styles
 from graphcert.verify.evaluation import Evaluator, Trial
 from graphcert.verify.inputs import Inputs, special_numbers
-from graphcert.verify.judge import Outcome, PastMargin, Terms, Void, judge
+from graphcert.verify.judge import Outcome, PastMargin, Terms, Void, judge, where
 from graphcert.verify.locate import Blame, Locator, first_overflow
 from graphcert.verify.loss import Loss, converted, judge_loss
 from graphcert.verify.noise import distance, flat
 from graphcert.verify.regions import rewritten
-from graphcert.verify.schedule import Plan, Side, schedule
+from graphcert.verify.schedule import Plan, Side, opened, other_shapes, schedule
 from graphcert.verify.shrink import shrunk
 from graphcert.verify.sizes import Sizes, distinct
 
@@ -86,7 +88,7 @@ class _Search:
         self._analyzer.analyze(self._before)  # Raises if the original is not valid.
         if self._is_identical() and not self._pair.obstacle:
             return Result("equivalent", Evidence("proved", "both models are the same expression"))
-        unseen = None
+        unseen, hollow = None, None
         for trial, outcome in self._outcomes() if self._before.outputs else ():
             if isinstance(outcome, Void):
                 self._voids.append(outcome.reason)
@@ -94,13 +96,17 @@ class _Search:
                 self._warnings.setdefault("empty", f"with an empty input, {outcome.message}")
             elif isinstance(outcome, Finding) and not self._shows(trial):
                 unseen = unseen or f"{outcome.message} in exact arithmetic, but no run in the declared types shows it"
+            elif isinstance(outcome, Finding) and self._is_hollow(trial):
+                hollow = hollow or (trial, outcome)
             elif isinstance(outcome, Finding):
                 return self._different(trial, outcome)
             else:
                 self._passed.append(trial.sizes)
                 if isinstance(outcome, PastMargin):
                     self._warnings.setdefault("margin", f"on values past the margin, {outcome.finding.message}")
-        doubt = self._pair.obstacle or unseen or self._too_few()
+        if hollow:
+            return self._different(*hollow)
+        doubt = self._pair.obstacle or unseen or self._too_few() or self._out_of_reach()
         return self._result("inconclusive", doubt) if doubt else self._result("equivalent", "no trial told them apart")
 
     def _result(self, verdict: Literal["equivalent", "different", "inconclusive"], how: str) -> Result:
@@ -118,6 +124,9 @@ class _Search:
             types[port.name] == getattr(port.type, "dtype", None) for port in self._before.inputs
         )
         extra = structure.nodes_only_in(self._after, self._before)
+        # An If that hashes as its branch may still fail, on its condition or in a node that nothing needs.
+        forms = {node.form for node in self._before.nodes}
+        extra += [node for node in self._after.nodes if node.kind == "If" and node.form not in forms]
         return same_inputs and not extra and structure.same_outputs(self._before, self._after)
 
     def _too_few(self) -> str | None:
@@ -129,6 +138,26 @@ class _Search:
             return None
         reasons = noisy or self._voids or ["no sizes meet the requirements of the original"]
         return f"only {real} trials counted: {reasons[0]}"
+
+    def _out_of_reach(self) -> str | None:
+        """Where analysis gives an output another shape, but the tensors were too large to try."""
+        for name, sizes in other_shapes(self._inputs, *self._sides) if self._passed and not self._options.lossy else ():
+            if (
+                self._is_stated(sizes)
+                and sizes not in self._passed
+                and _LARGEST_OPTIONAL < self._inputs.largest(sizes) <= MAX_ELEMENTS
+            ):
+                return f"output {name!r} seems to change shape{where(sizes)}, which is too large to try; pass --dim"
+        return None
+
+    def _is_hollow(self, trial: Trial) -> bool:
+        """Whether an output is empty though no input is, as when a window does not fit. Runtimes disagree there."""
+        if trial.sample or not all(x.size for x in trial.inputs.values()):
+            return False
+        outputs = flat(self._evaluator.evaluate(self._before, trial, Mode.STRICT).outputs)
+        with suppress(RunError, ModelError):
+            outputs += flat(self._evaluator.evaluate(self._after, self._for_after(trial), Mode.STRICT).outputs)
+        return not all(x.array.size for x in outputs)
 
     def _is_stated(self, sizes: Sizes) -> bool:
         """A dim of 0 is outside the domain unless the user has put it there."""
@@ -144,21 +173,24 @@ class _Search:
         given = {**entry_types(self._after), **{port.name: facts.types[port.name] for port in self._before.inputs}}
         try:
             theirs = self._analyzer.analyze(self._after, given)
-        except ModelError:  # The first trial reports it.
-            theirs = Facts(dict.fromkeys(self._after.defined, facts.types[self._before.outputs[0].name]), (), None)
+        except ModelError as error:  # The first trial reports it.
+            theirs = Facts(
+                dict.fromkeys(self._after.defined, facts.types[self._before.outputs[0].name]), (), str(error)
+            )
         old, new = rewritten(self._before, self._after), rewritten(self._after, self._before)
-        return Side(self._before, facts, old), Side(self._after, theirs, new)
+        return opened(Side(self._before, facts, old), self._analyzer), opened(
+            Side(self._after, theirs, new), self._analyzer
+        )
 
     @cached_property
     def _inputs(self) -> Inputs:
-        changed = [node for side in self._sides for node in side.rewritten]
-        nodes = [inner for node in changed for inner in (node, *(n for g in node.subgraphs for n in g.all_nodes()))]
+        nodes = [node for side in self._sides for node in side.rewritten]
         specials = special_numbers(nodes, structure.constants_in(nodes, self._before, self._after))
         return Inputs(self._before, self._analyzer, self._options.domain, self._options.seed, specials)
 
     @cached_property
     def _terms(self) -> Terms:
-        return Terms(set(self._sides[0].rewritten), same_nans=self._options.nonfinite)
+        return Terms(set(self._sides[0].rewritten).intersection(self._before.nodes), same_nans=self._options.nonfinite)
 
     def _judge(self, trial: Trial, terms: Terms) -> Outcome:
         outcome: Outcome
@@ -181,7 +213,7 @@ class _Search:
             except RunError as error:
                 raise RunError(f"the original does not run on the sample inputs: {error}") from None
             yield trial, self._judge(trial, self._terms)
-        inputs, rate = self._inputs, None
+        inputs, rate, limited = self._inputs, None, 0
         for plan in self._plans():
             if sum(size == 0 for size in plan.sizes.values()) > 1 and not self._is_stated(plan.sizes):
                 continue
@@ -195,7 +227,12 @@ class _Search:
                 outcome = self._judge(trial, self._terms)
                 if not isinstance(outcome, Void):
                     break
+                if outcome.limit == "after":
+                    self._warnings.setdefault("limit", outcome.reason)
             yield trial, outcome
+            limited += isinstance(outcome, Void) and bool(outcome.limit)
+            if limited >= MIN_TRIALS and not self._passed:  # Such as an endless Loop, whose every run is slow.
+                return
             if rate is None:
                 cost = self._evaluator.work - start
                 rate = (self._evaluator.steps - steps) / sum(counts), max(counts)
@@ -238,10 +275,12 @@ class _Search:
             return real if real.verdict == "different" else self._result("inconclusive", doubt)
         self._options.progress("shrinking the counterexample")
         quick, limit = replace(self._terms, samples=_QUICK_SAMPLES), self._evaluator.work + self._budget / 2
+        hollow = self._is_hollow(trial)
 
         def fails(candidate: Trial) -> bool:
             found = self._judge(candidate, quick) if self._evaluator.work < limit else None
-            return isinstance(found, Finding) and found.kind == finding.kind and self._shows(candidate)
+            alike = isinstance(found, Finding) and found.kind == finding.kind
+            return alike and self._shows(candidate) and (hollow or not self._is_hollow(candidate))
 
         small = trial if self._options.lossy else shrunk(self._before, self._inputs, trial, fails)
         confirmed = finding if small is trial else self._judge(small, self._terms)

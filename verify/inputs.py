@@ -49,7 +49,7 @@ class Inputs:
         self._made = 0
         self.facts = analyzer.analyze(graph)
         self.indices = roles.index_bounds(graph, self.facts.types, analyzer)
-        self.sizes = SizePlan(graph, self.facts, roles.slack(graph, self.facts.types))
+        self.sizes = SizePlan(graph, self.facts, roles.slack(graph, self.facts.types), domain.ranges)
         self._masks = roles.masks(graph)
 
     def largest(self, sizes: Sizes) -> int:
@@ -72,7 +72,7 @@ class Inputs:
             if not isinstance(type_, TensorType) or type_.dtype is None or type_.shape is None:
                 raise UnsupportedError(f"no input can be made for {port.name!r}, whose type or rank is unknown")
             shape = dims.static(dims.substitute(dim, sizes) for dim in type_.shape)
-            if shape is None or math.prod(shape) > _MAX_INPUT_ELEMENTS or type_.dtype.kind in "Oc":
+            if shape is None or math.prod(filter(None, shape)) > _MAX_INPUT_ELEMENTS or type_.dtype.kind in "Oc":
                 raise UnsupportedError(f"no input of type {type_} can be made for {port.name!r}")
             own = styles.ALL[rng.integers(len(styles.ALL))] if style is styles.MIXED else style
             array = self._values(port.name, type_.dtype, shape, sizes, own, rng)
@@ -107,7 +107,9 @@ class Inputs:
             return np.array(_within(values, *stated, dtype, rng) if stated else values, dtype)
         if dtype == BOOL or (name in self._masks and not stated):
             low, high = stated or (0, 1)
-            return np.array(np.clip(rng.random(shape) < style.ones, math.ceil(low), math.floor(high)), dtype)
+            return np.array(
+                np.clip(rng.random(shape) < style.ones, math.ceil(max(low, 0)), math.floor(min(high, 1))), dtype
+            )
         low, high = dtypes.integer_range(dtype)
         if stated:
             low, high = math.ceil(max(low, stated[0])), math.floor(min(high, stated[1]))

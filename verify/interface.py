@@ -1,5 +1,7 @@
 """Whether one graph takes and gives what another does."""
 
+import onnx
+
 from graphcert.graph import dims, dtypes
 from graphcert.graph.domain import Domain
 from graphcert.graph.dtypes import DType
@@ -17,6 +19,9 @@ def interface_problem(before: Graph, after: Graph, narrowed: Domain, *, lossy: b
         for port in old:
             if port.name not in theirs:
                 return f"the {kind} {port.name!r} is gone"
+            kinds = _container(port), _container(theirs[port.name])
+            if all(kinds) and kinds[0] != kinds[1]:
+                return f"the {kind} {port.name!r} has the type {kinds[1]} instead of {kinds[0]}"
             was, now = _tensor(port).dtype, _tensor(theirs[port.name]).dtype
             if was is not None and now is not None and was != now and not (lossy and _both_floats(was, now)):
                 return f"the {kind} {port.name!r} is {now} instead of {was}"
@@ -30,6 +35,11 @@ def interface_problem(before: Graph, after: Graph, narrowed: Domain, *, lossy: b
 
 def _tensor(port: Port) -> TensorType:
     return port.type if isinstance(port.type, TensorType) else UNKNOWN
+
+
+def _container(port: Port) -> str:
+    """Such as `tensor` or `sequence`; empty if the file does not say."""
+    return (onnx.ValueInfoProto.FromString(port.source).type.WhichOneof("value") or "").removesuffix("_type")
 
 
 def _both_floats(a: DType, b: DType) -> bool:

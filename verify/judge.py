@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
 
@@ -26,10 +26,14 @@ _FLOAT64_NOISE = 2.0**-44
 
 @dataclass(frozen=True)
 class Void:
-    """A trial that counts for nothing. With a `refusal`, other inputs would fare no better."""
+    """A trial that counts for nothing. With a `refusal`, other inputs would fare no better.
+
+    `limit` names the graph that passed one.
+    """
 
     reason: str
     refusal: UnsupportedError | None = None
+    limit: Literal["before", "after"] | None = None
 
 
 @dataclass(frozen=True)
@@ -63,6 +67,8 @@ def judge(evaluator: Evaluator, before: Graph, after: Graph, trial: Trial, terms
             case = _Case(evaluator, before, after, trial, terms or Terms())
             outcome = case.decide()
             return Void("a float is cast out of range") if outcome and case.is_undefined() else outcome
+        except LimitError as error:
+            return Void(str(error), limit="before")
         except (RunError, UnsupportedError) as error:
             return Void(str(error), error if isinstance(error, UnsupportedError) else None)
 
@@ -114,8 +120,8 @@ class _Case:
             return Void("the outputs are all NaN")
         try:
             strict_after = self._evaluator.evaluate(self._after, self._trial, Mode.STRICT)
-        except LimitError:
-            raise
+        except LimitError as error:
+            return Void(f"only the rewritten graph passes a limit{where(self._trial.sizes)}: {error}", limit="after")
         except (RunError, ModelError) as error:
             return self._finding("failure", f"it fails where the original runs: {error}")
         found = mismatch(self._strict_before, strict_after)

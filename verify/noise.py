@@ -1,5 +1,6 @@
 """How far rounding alone moves a graph's outputs. This sets the judge's allowance, element by element."""
 
+import zlib
 from collections.abc import Container, Iterable, Sequence
 
 import numpy as np
@@ -15,6 +16,7 @@ from graphcert.verify.structure import constants_of
 _UNDERFLOWING = frozenset({"Exp", "Softmax", "Sigmoid", "Softplus"})
 _SATURATING = frozenset({"Softmax", "Sigmoid", "Tanh", "Erf"})
 _OVERFLOWING = frozenset({"Exp", "Sinh", "Cosh"})
+_SEEDING_ELEMENTS = 256
 
 
 def flat(values: Iterable[Value]) -> list[Held]:
@@ -42,9 +44,9 @@ def ulp(array: Array, dtype: dtypes.DType) -> Array:
 def rounded_constants(graph: Graph, other: Graph) -> list[str]:
     """The constants that may be rounded results: `other` lacks them, and they use their last bits."""
     theirs = {weight.digest for weight in constants_of(other).values()}
-    return [
-        name for name, found in constants_of(graph).items() if found.digest not in theirs and _uses_last_bits(found)
-    ]
+    stated = {x for node in other.nodes for x in node.attrs.values() if isinstance(x, float)}
+    new = ((name, found) for name, found in constants_of(graph).items() if found.digest not in theirs)
+    return [name for name, x in new if _uses_last_bits(x) and not (x.array.size == 1 and x.array.item() in stated)]
 
 
 def rounded_attributes(graph: Graph, other: Graph) -> set[Node]:
@@ -95,13 +97,28 @@ class Shaker:
             if region is not None and node in region:
                 operands = [_moved_if_inexact(x, results, run.shake) if isinstance(x, Held) else x for x in operands]
             first, *rest = self._evaluator.step(node, operands, mode, run)
-            return [self._unsaturated(node, first) if mode is Mode.JITTER else first, *rest]
+            if mode is Mode.JITTER:
+                first = self._unabsorbed(node, operands, self._unsaturated(node, first))
+            return [first, *rest]
 
         try:
             values = walk(graph, self._evaluator.start(graph, self._trial), step)
         except RunError:
             return None
         return flat(map(read, (port.name for port in graph.outputs), values))
+
+    def _unabsorbed(self, node: Node, operands: Sequence[Value], value: Value) -> Value:
+        """A sum that lost a whole term even in float64 only looks exact. The true one is within an ulp of that type."""
+        if node.kind not in ("Add", "Sub", "Sum") or not isinstance(value, Held) or value.array.dtype != FLOAT64:
+            return value
+        least = np.spacing(np.abs(value.array))
+        lost = np.zeros(value.array.shape, bool)
+        for term in flat(operands):
+            lost |= (np.abs(term.array) < least) & (term.array != 0)
+        if not lost.any():
+            return value
+        array = np.where(lost, value.array + least * self._rng.choice([-1, 1], lost.shape), value.array)
+        return Held(np.require(array, FLOAT64, ["C"]), value.dtype, value.known)
 
     def _unsaturated(self, node: Node, value: Value) -> Value:
         """Where float64 itself has run out, the result only looks exact. Move it to where the true one may lie."""
@@ -124,7 +141,8 @@ def moved(value: Held, by: float, mode: Mode, shake: int) -> Held:
     if not dtypes.is_float(value.dtype):
         return value
     array = value.array.astype(FLOAT64)
-    rng = np.random.default_rng([shake, array.size])
+    # Equal tensors move alike. Others must not, or their errors could cancel in every sample.
+    rng = np.random.default_rng([shake, array.size, zlib.crc32(array.flat[:_SEEDING_ELEMENTS].tobytes())])
     step = np.minimum(by * ulp(array, value.dtype), np.abs(array))
     array = np.where(np.isfinite(array), array + step * rng.uniform(-1, 1, array.shape), array)
     return Held(np.asarray(array.astype(value.dtype) if mode is Mode.STRICT else array), value.dtype, value.known)

@@ -1,22 +1,22 @@
 """The trials on which two foreign graphs are compared, the most telling first."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, cycle, islice, zip_longest
 
 import numpy as np
 
-from graphcert.graph import dims
+from graphcert.graph import dims, dtypes
 from graphcert.graph.dims import Dim
-from graphcert.graph.dtypes import Array
+from graphcert.graph.dtypes import BOOL, Array
 from graphcert.graph.ir import Graph, Node
 from graphcert.graph.types import TensorType, dims_of
-from graphcert.ops.analysis import Facts
+from graphcert.ops.analysis import Analyzer, Facts
 from graphcert.verify import styles
-from graphcert.verify.inputs import Inputs
+from graphcert.verify.inputs import SPARE_ELEMENTS, Inputs
 from graphcert.verify.regions import changed_tables
 from graphcert.verify.sizes import Sizes, calls, distinct, either_side, hints
-from graphcert.verify.structure import constants_in
+from graphcert.verify.structure import constants_in, constants_of
 from graphcert.verify.styles import Style
 
 _ROOMY = 4
@@ -24,6 +24,7 @@ _ROUNDS = 3
 _LARGE = (17, 67, 259, 1031)
 _MAX_THRESHOLDS = 16
 _MAX_POSITIONS = 4
+_FEW_ROWS = 16
 _COMPARING = frozenset("Equal Less LessOrEqual Greater GreaterOrEqual Min Max Clip And Where If".split())
 _POLES = frozenset("Div Reciprocal Sqrt Log Sign".split())
 
@@ -46,7 +47,24 @@ class Side:
     rewritten: Sequence[Node]
 
 
+def opened(side: Side, analyzer: Analyzer) -> Side:
+    """With the nodes of its subgraphs among its own, each Loop as on its first trip. It guides guesses only."""
+    nodes, changed = list(side.graph.nodes), dict.fromkeys(side.rewritten)
+    types, constants = dict(side.facts.types), dict(side.graph.constants)
+    for node in nodes:  # The list grows, so nested subgraphs are reached too.
+        known = node.kind in ("If", "Loop") and not side.facts.failure
+        for body, given in zip(node.subgraphs, analyzer.infer(node, types).bodies if known else ()):
+            types = {**analyzer.analyze(body, given).types, **types}
+            constants |= constants_of(body)
+            carried = zip(node.inputs[2:], body.inputs[2:])
+            nodes += [*(Node("Identity", (name,), (port.name,), node.opset) for name, port in carried), *body.nodes]
+            changed |= dict.fromkeys(body.nodes if node in changed else ())
+    graph = replace(side.graph, nodes=tuple(nodes), constants=constants)
+    return Side(graph, replace(side.facts, types=types), list(changed))
+
+
 def schedule(inputs: Inputs, before: Side, after: Side, *, nonfinite: bool) -> Iterator[Plan]:
+    """The sides are `opened`."""
     plan = inputs.sizes
     ordinary = plan.ordinary()
     if not ordinary:
@@ -58,8 +76,9 @@ def schedule(inputs: Inputs, before: Side, after: Side, *, nonfinite: bool) -> I
     odd = styles.NONFINITE * nonfinite
     yield from (Plan(roomy, style, needed=True) for style in odd)
     yield from _changed_rows(inputs, before, after, roomy)
-    yield from (Plan(sizes, needed=True) for sizes in _where_shapes_part(inputs, before, after))
-    nodes = [*_with_bodies(before.rewritten), *_with_bodies(after.rewritten)]
+    parting = [*_where_shapes_part(inputs, before, after), *(sizes for _, sizes in other_shapes(inputs, before, after))]
+    yield from (Plan(sizes, needed=True) for sizes in distinct(parting))
+    nodes = [*before.rewritten, *after.rewritten]
     suggested = hints(nodes, constants_in(nodes, before.graph, after.graph))
     large = (plan.solve({**plan.primes(), s.name: size}, [s.name]) for size in _LARGE for s in plan.symbols)
     yield from _in_turns(
@@ -67,7 +86,9 @@ def schedule(inputs: Inputs, before: Side, after: Side, *, nonfinite: bool) -> I
         (Plan(sizes) for sizes in plan.edges()),
         (Plan(sizes) for sizes in plan.around(suggested)),
         (Plan(sizes, style) for sizes in large if sizes for style in (styles.NORMAL, styles.LARGE_SUMS)),
-        _thresholds(before, after, roomy),
+        _thresholds(inputs, before, after, roomy),
+        _all_rows(inputs, before, after),
+        [Plan(roomy, styles.ENDS) for _ in range(_ROUNDS) if any(_integer_inputs(before))],
     )
     yield from (Plan(sizes, needed=True) for sizes in plan.empty())
     yield from map(Plan, distinct([plan.solve(dict.fromkeys(first, 0), usual=False)]))
@@ -81,10 +102,29 @@ def _in_turns(*sources: Iterable[Plan]) -> Iterator[Plan]:
     return filter(None, chain.from_iterable(zip_longest(*sources)))
 
 
-def _with_bodies(nodes: Iterable[Node]) -> Iterator[Node]:
-    for node in nodes:
-        yield node
-        yield from (inner for body in node.subgraphs for inner in body.all_nodes())
+def _integer_inputs(side: Side) -> Iterator[tuple[str, tuple[Dim, ...]]]:
+    for port in side.graph.inputs:
+        type_ = side.facts.types[port.name]
+        if isinstance(type_, TensorType) and type_.dtype is not None and dtypes.is_integer(type_.dtype):
+            yield port.name, type_.shape or ()
+
+
+def _all_rows(inputs: Inputs, before: Side, after: Side) -> Iterator[Plan]:
+    """Every index of a rewritten look-up at once, for a table that has no twin or an index that is computed."""
+    tables = (
+        (side.facts.types[node.inputs[0]], node.attr("axis") or 0)
+        for side in (before, after)
+        for node in side.rewritten
+        if node.op.startswith("Gather")
+    )
+    counts = {t.shape[axis % len(t.shape)] for t, axis in tables if isinstance(t, TensorType) and t.shape}
+    ones = dict.fromkeys(inputs.sizes.primes(), 1)
+    for rows in sorted(count for count in counts if isinstance(count, int) and _FEW_ROWS < count <= SPARE_ELEMENTS):
+        for name, shape in _integer_inputs(before):
+            grown = (inputs.sizes.solve({**ones, s.name: rows}, [s.name]) for s in dims.symbols(*shape))
+            fitting = inputs.indices.get(name, (0, rows))[1]
+            chosen = {name: np.arange(min(rows, fitting + 1) if isinstance(fitting, int) else rows)}
+            yield from (Plan(sizes, styles.TAME[0], chosen=chosen) for sizes in distinct(grown)[:1])
 
 
 def _changed_rows(inputs: Inputs, before: Side, after: Side, sizes: Sizes) -> Iterator[Plan]:
@@ -108,6 +148,15 @@ def _changed_rows(inputs: Inputs, before: Side, after: Side, sizes: Sizes) -> It
             yield from (Plan(found, styles.TAME[0], needed=True) for found in distinct(reaching))
 
 
+def other_shapes(inputs: Inputs, before: Side, after: Side) -> Iterator[tuple[str, Sizes]]:
+    """Outputs, each with sizes at which analysis gives it another shape, however large those are."""
+    for old, new in zip(before.graph.outputs, after.graph.outputs):
+        was, now = before.facts.types[old.name], after.facts.types[new.name]
+        if isinstance(was, TensorType) and isinstance(now, TensorType):
+            unequal = (1 - dims.is_zero(a - b) for a, b in zip(was.shape or (), now.shape or ()))
+            yield from ((old.name, sizes) for sizes in inputs.sizes.meeting(unequal, far=True))
+
+
 def _where_shapes_part(inputs: Inputs, before: Side, after: Side) -> list[Sizes]:
     """Sizes at which analysis says that `after` fails or gives another shape, or where only one side changes course."""
     granted = {found.holds for found in before.facts.requirements}
@@ -123,21 +172,34 @@ def _where_shapes_part(inputs: Inputs, before: Side, after: Side) -> list[Sizes]
     return inputs.sizes.meeting(conditions)
 
 
-def _thresholds(before: Side, after: Side, sizes: Sizes) -> Iterator[Plan]:
+def _has_threshold(node: Node) -> bool:
+    return node.kind in _COMPARING | _POLES or (node.kind == "Cast" and dtypes.from_onnx(node.attrs["to"]) == BOOL)
+
+
+def _thresholds(inputs: Inputs, before: Side, after: Side, sizes: Sizes) -> Iterator[Plan]:
     """Those in the rewritten nodes come first. Any other may still decide whether a rewritten node matters."""
-    nodes = [(side, node) for side in (before, after) for node in side.rewritten if node.kind in _COMPARING | _POLES]
+    nodes = [(side, node) for side in (before, after) for node in side.rewritten if _has_threshold(node)]
     nodes += [(before, node) for node in before.graph.nodes if node.kind in _COMPARING and node not in before.rewritten]
     if not nodes:
         return
     from graphcert.verify.thresholds import solutions  # Z3 is slow to import.
 
     found = (
-        s for side, node in nodes[: 4 * _MAX_THRESHOLDS] for s in solutions(side.graph, side.facts.types, sizes, node)
+        solution
+        for i, (side, node) in enumerate(nodes[: 4 * _MAX_THRESHOLDS])
+        for solution in solutions(
+            side.graph, side.facts.types, sizes, node, resize=i < _MAX_THRESHOLDS and node in side.rewritten
+        )
     )
     seen: set[object] = set()
-    for chosen in islice(found, 4 * _MAX_THRESHOLDS):
-        key = tuple((name, values[0].item()) for name, values in chosen.items())
+    for solution in islice(found, 4 * _MAX_THRESHOLDS):
+        chosen, moved = solution.values, solution.sizes
+        key = *((name, values[0].item()) for name, values in chosen.items()), *moved.items()
         if key not in seen and len(seen) < _MAX_THRESHOLDS:
             seen.add(key)
-            yield Plan(sizes, chosen={name: values[:1] for name, values in chosen.items()})
-            yield Plan(sizes, chosen=chosen)
+            # Right at a threshold, rounding may decide. A little past it, it cannot.
+            wishes = moved, {name: size + size // 64 + 1 for name, size in moved.items()}
+            places = distinct(inputs.sizes.solve({**inputs.sizes.primes(), **wish}, wish) for wish in wishes if wish)
+            for at in places if moved else [sizes]:
+                yield Plan(at, chosen={name: values[:1] for name, values in chosen.items()})
+                yield from [Plan(at, chosen=chosen)] * bool(chosen)

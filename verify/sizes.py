@@ -1,5 +1,6 @@
 """The sizes at which a graph is tried."""
 
+import math
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import lru_cache
 from itertools import cycle
@@ -7,7 +8,7 @@ from itertools import cycle
 from graphcert.graph import dims, dtypes
 from graphcert.graph.dims import Call, Dim, Symbol
 from graphcert.graph.ir import Graph, Node, Weight
-from graphcert.graph.types import TensorType, dims_of
+from graphcert.graph.types import MAX_TRACKED, TensorType, dims_of
 from graphcert.ops.analysis import Facts
 
 Sizes = Mapping[str, int]
@@ -22,9 +23,12 @@ class SizePlan:
     """Its symbols are the inputs' dims, and those of their elements that decide a shape.
 
     `slack` are expressions that had better not be negative, and that are usually 0 if they link several dims.
+    `ranges` bounds the values of inputs, and so the symbols of their elements.
     """
 
-    def __init__(self, graph: Graph, facts: Facts, slack: Iterable[Dim]) -> None:
+    def __init__(
+        self, graph: Graph, facts: Facts, slack: Iterable[Dim], ranges: Mapping[str, tuple[float, float]]
+    ) -> None:
         edge = [facts.types[port.name] for port in graph.inputs]
         self._shapes = {t.shape for t in facts.types.values() if isinstance(t, TensorType) and t.shape}
         shapes = {dim for shape in self._shapes for dim in shape}
@@ -33,6 +37,8 @@ class SizePlan:
         free = {dim.atom for dim in listed if isinstance(dim, dims.Expr) and listed.count(dim) == 1} - deciding
         shared = {s for dim in listed if isinstance(dim, dims.Expr) and not dim.atom for s in dim.symbols}
         self.symbols = tuple(s for s in dims.symbols(*listed) if s not in free or s in shared or _is_size(s))
+        stated = {f"{name}#{i}": ends for name, ends in ranges.items() for i in range(MAX_TRACKED)}
+        self._bounded = tuple(_within(s, *stated.get(s.name, (s.low, s.high))) for s in self.symbols)
         real = [dims.is_positive(dim + 1) for t in edge if isinstance(t, TensorType) for dim in t.shape or ()]
         known = [found for found in facts.requirements if set(dims.symbols(found.holds)) <= set(self.symbols)]
         usual, holds = [found.usual for found in known], [found.holds for found in known]
@@ -47,16 +53,18 @@ class SizePlan:
                 for s in set(dims.symbols(call.args[0])) & self._strides.keys():
                     self._strides[s] = max(self._strides[s], call.args[1])
 
-    def solve(self, wish: Sizes, pinned: Collection[str] = (), *, usual: bool = True, meeting: Dim = 1) -> Sizes | None:
+    def solve(
+        self, wish: Sizes, pinned: Collection[str] = (), *, usual: bool = True, meeting: Dim = 1, far: bool = False
+    ) -> Sizes | None:
         """The sizes nearest to `wish` at which the graph can run; None if there are none with these pinned.
 
-        `meeting` is a further condition, which must not be 0.
+        `meeting` is a further condition, which must not be 0. With `far`, the sizes may be too large to run.
         """
-        clamped = tuple((s.name, min(max(wish[s.name], s.low), s.high)) for s in self.symbols)
+        clamped = tuple((s.name, min(max(wish[s.name], s.low), s.high)) for s in self._bounded)
         if any(wish[name] != size for name, size in clamped if name in pinned):
             return None
         for conditions in dict.fromkeys(self._tiers if usual else self._tiers[2:]):
-            found = _solve(self.symbols, (*conditions, meeting), clamped, tuple(pinned))
+            found = _solve(self._bounded, (*conditions, meeting), clamped, tuple(pinned), far)
             if found is not None:
                 return found
         return None
@@ -82,17 +90,17 @@ class SizePlan:
         """Each dim alone at 1, and alone above 1; equal dims; negative elements; and the ends of narrow ranges."""
         found = [self.solve(dict.fromkeys(self.primes(), size)) for size in (2, 4, 8)]
         found.append(self.solve(self.primes(len(_PRIMES))))
-        for s in self.symbols:
+        for s in self._bounded:
             found.append(self.solve({**dict.fromkeys(self.primes(), 1), s.name: 3}, [s.name], usual=False))
             for size in (1, -1, -3, *([s.low, s.high] if s.high < _LARGEST_HINT else [])):
                 found.append(self.solve({**self.primes(), s.name: size}, [s.name], usual=False))
         return distinct(found)
 
-    def meeting(self, conditions: Iterable[Dim]) -> list[Sizes]:
+    def meeting(self, conditions: Iterable[Dim], *, far: bool = False) -> list[Sizes]:
         """For each condition on the symbols, small sizes at which it is not 0."""
         known = set(self.symbols)
         open_ = [c for c in dict.fromkeys(conditions) if not isinstance(c, int) and known.issuperset(dims.symbols(c))]
-        return distinct(self.solve(self.primes(), meeting=condition) for condition in open_[:_MAX_CONDITIONS])
+        return distinct(self.solve(self.primes(), meeting=condition, far=far) for condition in open_[:_MAX_CONDITIONS])
 
     def around(self, hints: Iterable[int]) -> Iterator[Sizes]:
         """Each dim on either side of each hint, while the others stay small."""
@@ -125,6 +133,10 @@ def distinct(found: Iterable[Sizes | None]) -> list[Sizes]:
     return list({tuple(sizes.items()): sizes for sizes in found if sizes is not None}.values())
 
 
+def _within(s: Symbol, low: float, high: float) -> Symbol:
+    return Symbol(s.name, math.ceil(max(s.low, low)), math.floor(min(s.high, high)))
+
+
 def _is_size(s: Symbol) -> bool:
     return s.low >= 0 and s.high > 1
 
@@ -146,7 +158,11 @@ def calls(found: Iterable[Dim]) -> Iterator[Call]:
 
 @lru_cache(1 << 12)
 def _solve(
-    symbols: tuple[Symbol, ...], conditions: tuple[Dim, ...], wish: tuple[tuple[str, int], ...], pinned: tuple[str, ...]
+    symbols: tuple[Symbol, ...],
+    conditions: tuple[Dim, ...],
+    wish: tuple[tuple[str, int], ...],
+    pinned: tuple[str, ...],
+    far: bool,
 ) -> Sizes | None:
     sizes = dict(wish)
     if all(dims.substitute(condition, sizes) != 0 for condition in conditions):
@@ -155,4 +171,4 @@ def _solve(
         return None
     from graphcert.verify.solver import nearest  # Most graphs never need Z3, which is slow to import.
 
-    return nearest(symbols, conditions, sizes, pinned)
+    return nearest(symbols, conditions, sizes, pinned, far=far)

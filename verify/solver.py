@@ -11,7 +11,7 @@ from graphcert.graph.dims import Atom, Dim, Symbol
 
 # A limit on Z3's own count of work, not on the clock, so that results repeat.
 _RESOURCE_LIMIT = 300_000
-_LARGEST = 1 << 17
+LARGEST = 1 << 17
 
 
 def new_solver() -> Any:
@@ -39,22 +39,30 @@ def as_z3(dim: Dim, context: z3.Context) -> Any:
 
 
 def nearest(
-    symbols: Sequence[Symbol], conditions: Collection[Dim], wish: Mapping[str, int], pinned: Collection[str]
+    symbols: Sequence[Symbol],
+    conditions: Collection[Dim],
+    wish: Mapping[str, int],
+    pinned: Collection[str],
+    *,
+    far: bool,
 ) -> dict[str, int] | None:
-    """Sizes at which no condition is 0. The pinned ones are as wished; each other is as near as the earlier allow."""
+    """Sizes at which no condition is 0. The pinned ones are as wished; each other is as near as the earlier allow.
+
+    With `far`, they need not be small enough to run.
+    """
     solver = new_solver()
     context = solver.ctx
     unknowns = {s.name: z3.Int(s.name, context) for s in symbols}
     solver.add([as_z3(condition, context) != 0 for condition in conditions])
     for s in symbols:
-        low, high = max(s.low, min(wish[s.name], 1)), min(s.high, max(_LARGEST, wish[s.name]))
+        low, high = max(s.low, min(wish[s.name], 1)), s.high if far else min(s.high, max(LARGEST, wish[s.name]))
         low, high = (wish[s.name], wish[s.name]) if s.name in pinned else (low, high)
         solver.add(unknowns[s.name] >= low, unknowns[s.name] <= high)
     if solver.check() != z3.sat:
         return None
     model = solver.model()
     for name, unknown in unknowns.items():
-        for reach in (0, *(1 << power for power in range(18))):
+        for reach in (0, *(1 << power for power in range(32 if far else 18))):
             low, high = wish[name] - reach // 4, wish[name] + reach  # Sizes that only shrink end at the trivial 1.
             if low <= model.eval(unknown, True).as_long() <= high:
                 break

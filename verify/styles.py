@@ -16,7 +16,7 @@ Draw = Callable[[np.random.Generator, tuple[int, ...], Sequence[float]], Array]
 class Style:
     """`bits` is about how large a free integer is, and `signed` whether indices may count from the end.
 
-    A share `ones` of each mask is 1.
+    A share `ones` of each mask is 1. With `at_ends`, many integers are the least or the greatest allowed.
     """
 
     name: str
@@ -25,6 +25,7 @@ class Style:
     signed: bool = True
     ones: float = 0.5
     uses_specials: bool = False
+    at_ends: bool = False
 
     def integers(
         self, rng: np.random.Generator, shape: tuple[int, ...], low: int, high: int, specials: Sequence[float]
@@ -38,6 +39,9 @@ class Style:
         whole = [int(x) for x in specials if float(x).is_integer() and low <= int(x) <= high]
         if self.uses_specials and whole:
             values = np.where(rng.random(shape) < 0.8, rng.choice(np.array(whole, values.dtype), shape), values)
+        if self.at_ends and high < 1 << 63:
+            ends = np.clip(np.array([low, low, low + (low < high), high, high - (low < high), high]), low, high)
+            values = np.where(rng.random(shape) < 0.6, rng.choice(ends, shape), values)
         return np.asarray(values)
 
     def floats(
@@ -95,6 +99,7 @@ MIXED = Style("another for each input", _scaled(1))
 THOUSANDS = Style("thousands", _between(-4000, 4000), bits=12)
 SMALL = Style("small", _scaled(1e-3), bits=7)
 LARGE_SUMS = Style("thousands, positive", _between(2000, 4000), bits=64, signed=False)
+ENDS = Style("integers at their ends", _scaled(1), bits=1, at_ends=True)
 BRIEF = (NORMAL, THOUSANDS, SMALL)
 ALL = (
     NORMAL,

@@ -5,7 +5,9 @@ only tried.
 """
 
 import math
+import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
 
@@ -16,7 +18,9 @@ from graphcert.graph import dims, dtypes
 from graphcert.graph.dtypes import BOOL, Array, DType
 from graphcert.graph.ir import Graph, Node
 from graphcert.graph.types import TensorType, Type
-from graphcert.verify.solver import new_solver
+from graphcert.verify.solver import LARGEST, as_z3, new_solver
+
+Relation = Callable[[Any, Any], Any]
 
 _MAX_DEPTH = 16
 _MAX_ELEMENTS = 4
@@ -41,23 +45,47 @@ class _Opaque(Exception):
     """The value cannot be modelled."""
 
 
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """`values` holds, for some inputs, a value that meets a threshold and then its neighbours.
+
+    `sizes` holds the dims that had to move for that.
+    """
+
+    values: Mapping[str, Array]
+    sizes: Mapping[str, int]
+
+
 def solutions(
-    graph: Graph, types: Mapping[str, Type], sizes: Mapping[str, int], node: Node
-) -> Iterator[dict[str, Array]]:
-    """For each threshold of the node, values for some inputs: one that meets it, then its neighbours."""
+    graph: Graph, types: Mapping[str, Type], sizes: Mapping[str, int], node: Node, *, resize: bool
+) -> Iterator[Solution]:
+    """For each threshold of the node. With `resize`, one that depends on the sizes is also sought at other sizes."""
+
+    def attempt(model: _Model, goal: int, relation: Relation) -> list[Solution]:
+        try:
+            found = model.solve(node, goal, relation)
+        except (_Opaque, z3.Z3Exception, ArithmeticError, ValueError):
+            return []
+        return [found] if found and (found.values or found.sizes) else []
+
     small = [graph.constants[name].array.size for name in node.inputs if name in graph.constants]
     for element in range(min(max(small, default=1), _MAX_ELEMENTS)):
         for goal in range(max(len(node.inputs) - 1, 1)):
-            try:
-                found = _Model(graph, types, sizes, element).solve(node, goal)
-            except (_Opaque, z3.Z3Exception, ArithmeticError, ValueError):
-                continue
-            if found:
-                yield found
+            fixed = _Model(graph, types, sizes, element, resize=False)
+            found = attempt(fixed, goal, operator.eq)
+            yield from found
+            # A whole size seldom lands on a fractional threshold, so each side is asked for too.
+            relations = (operator.eq, operator.gt, operator.lt) if node.kind in _MEETING else (operator.eq,)
+            for relation in relations if resize and fixed.dims and not found else ():
+                yield from attempt(_Model(graph, types, sizes, element, resize=True), goal, relation)
 
 
 class _Model:
-    def __init__(self, graph: Graph, types: Mapping[str, Type], sizes: Mapping[str, int], element: int) -> None:
+    def __init__(
+        self, graph: Graph, types: Mapping[str, Type], sizes: Mapping[str, int], element: int, *, resize: bool
+    ) -> None:
+        self.dims: set[str] = set()
+        self._resize = resize
         self._graph = graph
         self._types = types
         self._sizes = sizes
@@ -68,9 +96,9 @@ class _Model:
         self._terms: dict[str, Any] = {}
         self._curves: list[tuple[Node, Any]] = []
 
-    def solve(self, node: Node, goal: int) -> dict[str, Array] | None:
+    def solve(self, node: Node, goal: int, relation: Relation) -> Solution | None:
         if node.kind in _MEETING:
-            self._solver.add(self._term(node.inputs[0]) == self._term((*node.inputs, "")[goal + 1]))
+            self._solver.add(relation(self._term(node.inputs[0]), self._term((*node.inputs, "")[goal + 1])))
         elif node.kind == "And":
             self._solver.add(self._term(node.outputs[0]) == 1)
         elif node.kind in ("Where", "If"):
@@ -81,9 +109,12 @@ class _Model:
         while self._solver.check() == z3.sat:
             model = self._solver.model()
             if not self._curves:
-                return {
-                    name: _around(_number(model.eval(x, True)), self._dtype(name)) for name, x in self._inputs.items()
-                }
+                numbers = {name: _number(model.eval(x, True)) for name, x in self._inputs.items()}
+                moved = {name: z3.Int(name, self._context) for name in sorted(self.dims) if self._resize}
+                return Solution(
+                    {name: _around(number, self._dtype(name)) for name, number in numbers.items()},
+                    {name: model.eval(x, True).as_long() for name, x in moved.items()},
+                )
             curve, result = self._curves.pop(0)
             operand = _INVERSES[curve.kind](_number(model.eval(result, True)))
             self._solver.add(result == model.eval(result, True), self._term(curve.inputs[0]) == self._constant(operand))
@@ -123,7 +154,13 @@ class _Model:
         first = elements and (
             elements[0] if isinstance(elements[0], float) else dims.substitute(elements[0], self._sizes)
         )
-        if isinstance(first, int | float):
+        if elements and isinstance(elements[0], dims.Expr) and isinstance(first, int):
+            self.dims.update(s.name for s in elements[0].symbols)
+            if self._resize:
+                unknowns = [(z3.Int(s.name, self._context), s) for s in elements[0].symbols]
+                self._solver.add([z3.And(x >= max(s.low, 1), x <= min(s.high, LARGEST)) for x, s in unknowns])
+                return z3.ToReal(as_z3(elements[0], self._context))
+        if isinstance(first, int | float) and not (self._resize and isinstance(first, float)):
             return self._constant(first)
         if name not in self._graph.producers:
             floats = dtypes.is_float(dtype)
@@ -168,6 +205,12 @@ class _Model:
                 raise _Opaque
             return math.prod([arg(0)] * int(exponent))
 
+        def counted() -> Any:
+            steps = z3.FreshInt("steps", self._context)
+            value = arg(0) + z3.ToReal(steps) * arg(2)
+            self._solver.add(steps >= 0, (arg(1) - value) * arg(2) > 0)
+            return value
+
         def product() -> Any:
             if node.inputs[1] not in self._graph.constants or self._graph.constants[node.inputs[1]].array.ndim != 2:
                 raise _Opaque
@@ -177,6 +220,9 @@ class _Model:
 
         rules: dict[str, Callable[[], Any]] = {
             "Add": lambda: arg(0) + arg(1),
+            "Sum": lambda: sum(map(arg, range(len(node.inputs)))),
+            "Mean": lambda: sum(map(arg, range(len(node.inputs)))) / len(node.inputs),
+            "Range": counted,
             "Sub": lambda: arg(0) - arg(1),
             "Mul": lambda: arg(0) * arg(1),
             "Div": lambda: whole(quotient(arg(0), arg(1))),
@@ -204,6 +250,7 @@ class _Model:
             "Not": lambda: 1 - arg(0),
             "And": lambda: flag(arg(0) + arg(1) == 2),
             "Or": lambda: flag(arg(0) + arg(1) > 0),
+            "Xor": lambda: flag(arg(0) != arg(1)),
             "Where": lambda: z3.If(arg(0) == 1, arg(1), arg(2)),
         }
         if node.kind in _UNCHANGED or node.kind == "Clip":

@@ -41,6 +41,7 @@ def test_an_unused_node_that_can_fail_is_not_proved_away():
         ("(float[N,4] x, float k) => (float[N,4] y) { y = Abs(x) }", "new input 'k'"),
         ("(float[N,4] x) => (float[N,4] z) { z = Abs(x) }", "output 'y' is gone"),
         ("(double[N,4] x) => (double[N,4] y) { y = Abs(x) }", "float64 instead of float32"),
+        ("(seq(float[N,4]) x) => (seq(float[N,4]) y) { y = Identity(x) }", "sequence instead of tensor"),
         ("(float[2,4] x) => (float[2,4] y) { y = Abs(x) }", "--dim N=2:2"),
         ("(float[N,2,2] x) => (float[N,2,2] y) { y = Abs(x) }", "instead of float32[N, 4]"),
     ],
@@ -277,3 +278,93 @@ def test_a_rounded_attribute_is_a_folded_constant():
     before = "<float n = {49}> { p = MatMul(x, w) y = Div(p, n) }"
     assert compared(before, "{ y = Gemm<alpha=0.020408163>(x, w) }", head).verdict == "equivalent"
     assert compared(before, "{ y = Gemm<alpha=0.020409>(x, w) }", head).verdict == "different"
+
+
+VECTOR = "(float[N] x) => (float[N] y)"
+NEEDLE = "m = Mul({0}, a) e = Equal(m, k) {1} = Where(e, m, {0})"
+LOOP_BODY = "body = b (int64 i, bool c, float[N] s) => (bool d, float[N] t)"
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "m = Mul(x, a) s = Sum(m, x, a, a) e = Equal(s, k) y = Where(e, m, x)",
+        "m = Mul(x, a) s = Sub(m, k) b = Cast<to=9>(s) y = Where(b, x, m)",
+        f'y = Loop(one, "", x) <{LOOP_BODY} {{ d = Identity(c) {NEEDLE.format("s", "t")} }}>',
+        f"""n = Size(x) c = Greater(n, one)
+        y = If(c) <then_branch = t () => (p) {{ {NEEDLE.format("x", "p")} }},
+        else_branch = f () => (q) {{ q = Identity(x) }}>""",
+        "n = Size(x) f = Cast<to=1>(n) r = Div(f, a) s = Div(r, a) c = Greater(s, far) y = Where(c, r, x)",
+        "n = Shape(x) m = Mul(n, n) s = Add(m, n) f = Cast<to=1>(s) c = Equal(f, product) y = Where(c, a, x)",
+    ],
+)
+def test_needles_in_subgraphs_and_behind_sizes(body):
+    constants = "<float a = {3}, float k = {3702}, int64 one = {1}, float far = {333.3}, float product = {6006}>"
+    assert compared(f"{constants} {{ {body} }}", "{ y = Identity(x) }", VECTOR).verdict == "different"
+
+
+def test_an_integer_is_tried_at_its_ends():
+    head = "(int32[N] x) => (int32[N] y) <int32 one = {1}>"
+    found = compared("{ a = Add(x, one) y = Max(a, x) }", "{ y = Add(x, one) }", head)
+    assert found.counterexample["x"].max() == 2**31 - 1
+
+
+def test_a_constant_that_was_an_attribute_is_not_rounded():
+    after = "<float k = {2.7}, float z = {0}> { c = GreaterOrEqual(x, k) y = Where(c, x, z) }"
+    assert compared("{ y = ThresholdedRelu<alpha=2.7>(x) }", after).verdict == "different"
+
+
+def test_every_row_is_tried_where_the_index_is_computed():
+    text = "(int64[N] i) => (float[N] y) <int64 n = {50000}> { j = Mod(i, n) y = Gather(table, j) }"
+    table = np.arange(50_000, dtype=np.float32)
+    assert verify_rewrite(with_table(text, table), with_table(text, table + (table == 31_234))).verdict == "different"
+
+
+@pytest.mark.parametrize(("end", "verdict"), [(300_000, "different"), (10**8, "inconclusive"), (2**31, "equivalent")])
+def test_a_shape_that_changes_at_a_large_size(end, verdict):
+    before = f"<int64[1] start = {{0}}, int64[1] end = {{{end}}}> {{ y = Slice(x, start, end) }}"
+    assert compared(before, "{ y = Identity(x) }", VECTOR).verdict == verdict
+
+
+def test_a_counterexample_avoids_windows_that_do_not_fit():
+    pool = "{{ y = MaxPool<kernel_shape=[2], strides=[2], ceil_mode={}>(x) }}"
+    found = compared(pool.format(1), pool.format(0), "(float[1,1,W] x) => (float[1,1,?] y)")
+    assert found.counterexample["x"].size > 2
+
+
+def test_an_if_with_equal_branches_may_still_fail():
+    after = "{ y = If(c) <then_branch = t () => (p) { p = Abs(x) }, else_branch = e () => (q) { q = Abs(x) }> }"
+    assert compared("{ y = Abs(x) }", after, "(float[N] x, bool[N] c) => (float[N] y)").kind == "failure"
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("<float one = {1}> { e = Exp(x) a = Add(e, one) y = Log(a) }", "{ y = Softplus(x) }"),
+        ("{ a = Add(x, z) y = Sub(a, z) }", "{ y = Identity(x) }"),
+    ],
+)
+def test_a_term_that_float64_absorbs_is_no_difference(before, after):
+    assert compared(before, after, "(float[N,4] x, float[N,4] z) => (float[N,4] y)").verdict == "equivalent"
+
+
+def test_the_roundings_of_two_constants_do_not_cancel():
+    before = "<float16 mean = {14275}, float16 std = {13140}> { a = Sub(x, mean) y = Div(a, std) }"
+    after = "<float16 scale = {17502}, float16 shift = {16444}> { a = Mul(x, scale) y = Sub(a, shift) }"
+    assert compared(before, after, "(float16[N,4] x) => (float16[N,4] y)").verdict == "equivalent"
+
+
+def test_a_range_bounds_an_input_that_decides_a_shape():
+    head = "(int64 n) => (int64[?] y) <int64 zero = {0}, int64 one = {1}, int64 most = {9}>"
+    graphs = "{ y = Range(zero, n, one) }", "{ m = Min(n, most) y = Range(zero, m, one) }", head
+    assert compared(*graphs, ranges={"n": (1, 9)}).verdict == "equivalent"
+    assert compared(*graphs, ranges={"n": (1, 10)}).counterexample["n"] == 10
+
+
+def test_an_endless_loop_ends_the_search_early(monkeypatch):
+    monkeypatch.setattr("graphcert.verify.inputs.MAX_GENERATED_TRIPS", 10)
+    after = f'<bool go = {{1}}> {{ y = Loop("", go, x) <{LOOP_BODY} {{ d = Identity(c) t = Neg(s) }}> }}'
+    steps = []
+    found = compared("{ y = Neg(x) }", after, VECTOR, progress=steps.append)
+    assert (found.verdict, steps[-1]) == ("inconclusive", "trial 3")
+    assert "only the rewritten graph passes a limit" in found.warnings[0]
