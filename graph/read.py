@@ -17,7 +17,7 @@ from onnx.external_data_helper import ExternalDataInfo, load_external_data_for_t
 from graphcert.graph import dtypes
 from graphcert.graph.dims import Dim, symbol
 from graphcert.graph.errors import ModelError
-from graphcert.graph.ir import Graph, Model, Names, Node, Port, Weight, plain_attribute
+from graphcert.graph.ir import Graph, Model, Names, Node, Port, Weight, plain_attribute, schema
 from graphcert.graph.limits import MAX_ELEMENTS, MAX_NESTING
 from graphcert.graph.types import UNKNOWN, TensorType
 
@@ -148,8 +148,12 @@ class _Reader:
         node = Node(proto.op_type, inputs, outputs, self.opsets[domain], attrs, proto.name, domain, source)
         # onnx's checker cannot see the scope around a subgraph, or the folder of external data.
         external = any(uses_external_data(a.t) for a in proto.attribute if a.HasField("t"))
-        if not proto.domain and not node.subgraphs and not external and node.opset <= onnx.defs.onnx_opset_version():
-            onnx.checker.check_node(proto, self.context)
+        if not domain and not node.subgraphs and not external and node.opset <= onnx.defs.onnx_opset_version():
+            onnx.checker.check_node(_without(proto, "domain") if proto.domain else proto, self.context)
+            return node
+        rules = None if domain else schema(node.op, node.opset, "")
+        if rules and (len(inputs) < rules.min_input or len(outputs) < rules.min_output):
+            raise ModelError(f"{node.kind} {node.label!r} has too few inputs or outputs")
         return node
 
     def attribute(self, value: Any, scope: Mapping[str, str], depth: int) -> Any:

@@ -22,6 +22,8 @@ MAX_SAMPLES = 32
 FP16_MARGIN, WIDE_MARGIN = 4096.0, 1e15
 
 _FLOAT64_NOISE = 2.0**-44
+_SUMS = frozenset({"MatMul", "Gemm", "Conv", "ConvTranspose", "Einsum"})
+_ROOM_FOR_SUMS = 3
 
 
 @dataclass(frozen=True)
@@ -264,7 +266,12 @@ class _Case:
                 yield
 
         results = self._spread("results")
-        problem = self._worst(new, gaps, lambda i: np.maximum(spread.allowance[i], results.allowance[i]), draws())
+        # A long sum also rounds each partial sum. Where its terms cancel, that outweighs an ulp of every input.
+        sums = any(gap.any() for gap in gaps) and any(n.kind in _SUMS for n in nodes_only_in(self._after, self._before))
+        room = _ROOM_FOR_SUMS if sums else 1
+        problem = self._worst(
+            new, gaps, lambda i: np.maximum(room * spread.allowance[i], results.allowance[i]), draws()
+        )
         return self._finding("accuracy", f"in its declared precision, {problem}") if problem else None
 
     def _past_margin(self) -> bool:

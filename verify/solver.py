@@ -11,6 +11,7 @@ from graphcert.graph.dims import Atom, Dim, Symbol
 
 # A limit on Z3's own count of work, not on the clock, so that results repeat.
 _RESOURCE_LIMIT = 300_000
+_LAST_RESORT_MS = 10_000
 LARGEST = 1 << 17
 
 
@@ -18,6 +19,9 @@ def new_solver() -> Any:
     """In a context of its own, so that no answer depends on an earlier question."""
     solver = z3.SimpleSolver(z3.Context())
     solver.set("rlimit", _RESOURCE_LIMIT)
+    # Groebner bases hardly count towards that limit, and take minutes on the products that Reshape's 0 and -1 make.
+    solver.set("arith.nl.grobner", False)
+    solver.set("timeout", _LAST_RESORT_MS)
     return solver
 
 

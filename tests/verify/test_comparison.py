@@ -368,3 +368,8 @@ def test_an_endless_loop_ends_the_search_early(monkeypatch):
     found = compared("{ y = Neg(x) }", after, VECTOR, progress=steps.append)
     assert (found.verdict, steps[-1]) == ("inconclusive", "trial 3")
     assert "only the rewritten graph passes a limit" in found.warnings[0]
+
+
+def test_a_reassociated_product_may_round_its_partial_sums():
+    folder = MODELS.parent / "pairs" / "eq_matmul_chain"
+    assert verify_rewrite(folder / "before.onnxtxt", folder / "after.onnxtxt", seed=1).verdict == "equivalent"

@@ -49,6 +49,14 @@ def test_an_output_with_no_name_is_refused():
         graphcert.optimize(model)
 
 
+@pytest.mark.parametrize(("domain", "opset"), [("ai.onnx", 18), ("", 99)])
+def test_a_missing_operand_is_refused_however_the_standard_is_named(domain, opset):
+    model = proto("(float[N] x) => (float[N] y) { y = Identity() }", opset)
+    model.graph.node[0].domain = domain
+    with pytest.raises(graphcert.GraphcertError, match="input"):
+        graphcert.verify_rewrite(model, model)
+
+
 def test_a_file_name_that_is_too_long_is_one_line(tmp_path, capsys):
     onnx.save(pair("float")[0], tmp_path / "a.onnx")
     code, _, error = command(capsys, "optimize", tmp_path / "a.onnx", tmp_path / ("x" * 300))
