@@ -26,7 +26,7 @@ _MAX_THRESHOLDS = 16
 _MAX_POSITIONS = 4
 _FEW_ROWS = 16
 _COMPARING = frozenset("Equal Less LessOrEqual Greater GreaterOrEqual Min Max Clip And Where If".split())
-_POLES = frozenset("Div Reciprocal Sqrt Log Sign".split())
+_POLES = frozenset("Div Reciprocal Sqrt Log Sign Relu".split())
 
 
 @dataclass(frozen=True, eq=False)

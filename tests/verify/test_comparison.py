@@ -289,6 +289,7 @@ LOOP_BODY = "body = b (int64 i, bool c, float[N] s) => (bool d, float[N] t)"
     "body",
     [
         "m = Mul(x, a) s = Sum(m, x, a, a) e = Equal(s, k) y = Where(e, m, x)",
+        "m = Mul(x, a) s = Sub(m, k) b = Abs(s) p = Mul(b, far) g = Sub(a, p) r = Relu(g) y = Add(x, r)",
         "m = Mul(x, a) s = Sub(m, k) b = Cast<to=9>(s) y = Where(b, x, m)",
         f'y = Loop(one, "", x) <{LOOP_BODY} {{ d = Identity(c) {NEEDLE.format("s", "t")} }}>',
         f"""n = Size(x) c = Greater(n, one)
