@@ -18,6 +18,7 @@ from graphcert.ops.analysis import Analyzer, Facts, entry_types
 from graphcert.verify import pairing, structure, styles
 from graphcert.verify.evaluation import Evaluator, Trial
 from graphcert.verify.inputs import Inputs, special_numbers
+from graphcert.verify.interface import tied_dims
 from graphcert.verify.judge import Outcome, PastMargin, Terms, Void, judge, where
 from graphcert.verify.locate import Blame, Locator, first_overflow
 from graphcert.verify.loss import Loss, converted, judge_loss
@@ -86,6 +87,10 @@ class _Search:
 
     def run(self) -> Result:
         self._analyzer.analyze(self._before)  # Raises if the original is not valid.
+        for (old, new), condition in tied_dims(self._before, self._after):
+            if any(map(self._is_stated, self._inputs.sizes.meeting([condition]))):
+                found = Finding("interface", f"the dims {old} and {new} may differ, but now have one name")
+                return Result("different", Evidence("tested", "the interfaces differ"), found)
         if self._is_identical() and not self._pair.obstacle:
             return Result("equivalent", Evidence("proved", "both models are the same expression"))
         unseen, hollow = None, None

@@ -1,8 +1,11 @@
 """Whether one graph takes and gives what another does."""
 
+from collections.abc import Iterator
+
 import onnx
 
 from graphcert.graph import dims, dtypes
+from graphcert.graph.dims import Dim
 from graphcert.graph.domain import Domain
 from graphcert.graph.dtypes import DType
 from graphcert.graph.ir import Graph, Port
@@ -31,6 +34,16 @@ def interface_problem(before: Graph, after: Graph, narrowed: Domain, *, lossy: b
         return f"the input {name!r} has lost its default"
     inputs = {port.name: port for port in after.inputs}
     return next(filter(None, (_narrower(port, inputs[port.name], narrowed) for port in before.inputs)), None)
+
+
+def tied_dims(before: Graph, after: Graph) -> Iterator[tuple[tuple[Dim, Dim], Dim]]:
+    """Dims of `before` that share a name in `after`, with the condition under which they differ."""
+    theirs = {port.name: _tensor(port).shape or () for port in after.inputs}
+    first: dict[Dim, Dim] = {}
+    for port in before.inputs:
+        for old, new in zip(_tensor(port).shape or (), theirs[port.name]):
+            if not isinstance(new, int) and first.setdefault(new, old) != old:
+                yield (first[new], old), 1 - dims.is_zero(first[new] - old)
 
 
 def _tensor(port: Port) -> TensorType:

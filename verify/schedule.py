@@ -88,6 +88,7 @@ def schedule(inputs: Inputs, before: Side, after: Side, *, nonfinite: bool) -> I
         (Plan(sizes, style) for sizes in large if sizes for style in (styles.NORMAL, styles.LARGE_SUMS)),
         _thresholds(inputs, before, after, roomy),
         _all_rows(inputs, before, after),
+        _turning_points(inputs, before),
         [Plan(roomy, styles.ENDS) for _ in range(_ROUNDS) if any(_integer_inputs(before))],
     )
     yield from (Plan(sizes, needed=True) for sizes in plan.empty())
@@ -100,6 +101,13 @@ def schedule(inputs: Inputs, before: Side, after: Side, *, nonfinite: bool) -> I
 def _in_turns(*sources: Iterable[Plan]) -> Iterator[Plan]:
     """So that each kind gets its share of a budget that ends early."""
     return filter(None, chain.from_iterable(zip_longest(*sources)))
+
+
+def _turning_points(inputs: Inputs, before: Side) -> Iterator[Plan]:
+    """Sizes at which a minimum or maximum in the shapes turns, such as the longest sequence that has positions."""
+    found = dict.fromkeys(calls(dim for type_ in before.facts.types.values() for dim in dims_of(type_)))
+    turns = (either_side(call)[0] for call in found if call.kind in ("min", "max"))
+    yield from map(Plan, inputs.sizes.meeting(islice(turns, _MAX_POSITIONS)))
 
 
 def _integer_inputs(side: Side) -> Iterator[tuple[str, tuple[Dim, ...]]]:

@@ -28,7 +28,7 @@ _MIN_TRIALS = 3
 _MAX_HINTED = 12
 _MAX_TURNS = 4
 _HINTED_ELEMENTS = 1 << 18
-_BUDGET = 1 << 24
+_BUDGET = 1 << 23
 """Elements of input, over all of a window's trials, after which it gets only the least number."""
 
 _IDENTICAL = Evidence("proved", "both sides are the same expression")

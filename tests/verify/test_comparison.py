@@ -374,3 +374,11 @@ def test_an_endless_loop_ends_the_search_early(monkeypatch):
 def test_a_reassociated_product_may_round_its_partial_sums():
     folder = MODELS.parent / "pairs" / "eq_matmul_chain"
     assert verify_rewrite(folder / "before.onnxtxt", folder / "after.onnxtxt", seed=1).verdict == "equivalent"
+
+
+def test_two_dims_may_share_a_name_only_if_they_had_to_be_equal():
+    def verdict(body):
+        graphs = (proto(f"(float[N] a, float[{dim}] b) => (float[] y) {{ {body} }}") for dim in "MN")
+        return verify_rewrite(*graphs).verdict
+
+    assert (verdict("y = Concat<axis=0>(a, b)"), verdict("y = MatMul(a, b)")) == ("different", "equivalent")
