@@ -66,8 +66,8 @@ def reshape_to(x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
 def _solved(shape: Sequence[Dim], others: Sequence[Dim], allowzero: int) -> tuple[Dim, Dim]:
     """Whether a -1 beside these other dims can be solved for, and its size.
 
-    Beside a 0 the standard has no answer. With `allowzero`, onnxruntime leaves out the zeros on both sides, and exported
-    models rely on that for an empty batch.
+    Beside a 0 the standard has no answer. With `allowzero`, onnxruntime leaves out the zeros on both sides, and
+    exported models rely on that for an empty batch.
     """
 
     def quotient(top: Dim, bottom: Dim) -> Dim:
