@@ -35,7 +35,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         files, costs = [folder / "before.onnx", folder / "after.onnx"], []
-        for case in sorted(PAIRS.iterdir())[::5]:
+        for case in sorted(PAIRS.iterdir())[::12]:
             for path in files:
                 onnx.save(onnx.parser.parse_model((case / f"{path.stem}.onnxtxt").read_text()), path)
             if not costs:
@@ -46,7 +46,7 @@ def main() -> None:
         print(
             f"{len(costs)} small pairs: median {statistics.median(ours):.1f} s ({ratio:.1f}x onnxsim's check)", end=""
         )
-        print(f", slowest {max(ours):.1f} s")
+        print(f", slowest {max(ours):.1f} s", flush=True)
         for source in map(Path, sys.argv[1:]):
             measure(*PEER, "onnxsim", source, files[1])
             own, peer = both(source, files[1], folder)
