@@ -221,3 +221,5 @@ def main() -> None:
     except GraphcertError as error:
         terminal.say([f"error: {error}"], error=True)
         sys.exit(2)
+    finally:
+        gc.freeze()  # Or Python would walk every object of Numba's on its way out.
