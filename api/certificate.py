@@ -9,7 +9,7 @@ from graphcert.graph.dims import MAX_DIM, Dim
 from graphcert.graph.domain import Domain, input_symbols
 from graphcert.graph.ir import Graph
 from graphcert.graph.types import TensorType, Type
-from graphcert.graph.window import Evidence
+from graphcert.graph.window import Evidence, Part
 from graphcert.passes.manager import Record, Rejection
 from graphcert.stamp import reported
 
@@ -21,6 +21,7 @@ _SIZES_SHOWN = 8
 class Rewrites:
     """The applications of one rule that have one kind of evidence. `trials` is the fewest that any of them had.
 
+    `proved` are the parts of equivalence that are proved.
     `fp16` counts the tested ones that compute in fp16, and `fp16_proved` those that are proved not to overflow.
     """
 
@@ -33,6 +34,7 @@ class Rewrites:
     sizes: tuple[Mapping[str, int], ...]
     fp16: int
     fp16_proved: int
+    proved: tuple[Part, ...]
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,7 @@ class Certificate:
     def to_json(self) -> dict[str, Any]:
         renamed = {"pass_name": "pass"}
         found = asdict(self, dict_factory=lambda items: {renamed.get(key, key): value for key, value in items})
-        del found["whole_graph"]["bounded"]
+        del found["whole_graph"]["bounded"], found["whole_graph"]["proved"]
         found["whole_graph"] = {"evidence": found["whole_graph"].pop("kind"), **found["whole_graph"]}
         found["domain"] = {"dims": found.pop("dims"), "ranges": found.pop("ranges")}
         return {"format": FORMAT, **reported(found)}
@@ -88,6 +90,7 @@ def grouped(found: Mapping[tuple[str, str], Sequence[Evidence]]) -> tuple[Rewrit
             group[0].sizes[:_SIZES_SHOWN],
             sum(e.bounded is not None for e in group),
             sum(bool(e.bounded) for e in group),
+            group[0].proved,
         )
         for (name, rule, how), group in groups.items()
     )

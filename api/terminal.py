@@ -65,6 +65,7 @@ def certificate_lines(certificate: "Certificate") -> Iterator[str]:
             f"{r.count:5}",
             r.evidence
             + (f" ({r.trials}+ trials each)" if r.trials else "")
+            + f", {' and '.join(r.proved)} proved" * (r.evidence == "tested" and bool(r.proved))
             + f", {r.fp16_proved} of {r.fp16} in fp16 proved not to overflow" * bool(r.fp16),
         )
         for r in sorted(certificate.rewrites, key=lambda r: r.pass_name)
@@ -95,7 +96,9 @@ def verification_lines(found: "Verification") -> Iterator[str]:
     else:
         reach = {name: [sizes[name] for sizes in found.sizes if name in sizes] for name in found.dims}
         spans = "".join(f", {name} from {min(sizes)} to {max(sizes)}" for name, sizes in reach.items() if sizes)
-        yield f"equivalent{' up to its lower precision' * bool(found.errors)} (tested): {found.trials} trials{spans}"
+        parts = f"; {' and '.join(found.proved)} proved" * bool(found.proved)
+        lossy = " up to its lower precision" * bool(found.errors)
+        yield f"equivalent{lossy} (tested): {found.trials} trials{spans}{parts}"
     if found.node is not None:
         yield f"first wrong node: {found.node}: {found.detail}"
     for name, loss in found.errors.items():

@@ -11,7 +11,7 @@ from graphcert.graph.dtypes import Array, DType
 from graphcert.graph.ir import Graph, Port
 from graphcert.graph.read import Source, read_model
 from graphcert.graph.types import TensorType
-from graphcert.graph.window import Evidence, Finding, Kind
+from graphcert.graph.window import Evidence, Finding, Kind, Part
 from graphcert.interp.compiled.machine import one_blas_thread
 from graphcert.session import checked_seed
 from graphcert.stamp import DimBounds, ValueBounds, reported, stamped_domain, stated_domain
@@ -30,10 +30,12 @@ class Verification:
 
     `node` is the first wrong node in the second model, and `counterpart` its match in the first. `sizes` are those of
     the `trials` that found nothing. `errors` holds, for a lossy conversion, the worst error seen in each output.
+    `proved` are the parts of equivalence that are proved: all three if the `evidence` is `proved`.
     """
 
     verdict: Literal["equivalent", "different", "inconclusive"]
     evidence: Literal["proved", "tested", "unchecked"]
+    proved: tuple[Part, ...]
     message: str
     kind: Kind | None
     node: str | None
@@ -94,6 +96,7 @@ def verify_rewrite(
     return Verification(
         verdict=result.verdict,
         evidence=result.evidence.kind if not problem else "tested",
+        proved=result.evidence.proved,
         message=finding.message if finding else result.evidence.how,
         kind=finding.kind if finding else None,
         node=blame.node.label if blame else None,

@@ -26,7 +26,7 @@ from graphcert.verify.validity import broken_wiring
 SPECIALIZE = "specialize"
 
 
-class _Witness:
+class Witness:
     """A check that notes each window. With no `inner` check it admits them all, for the whole graph to be judged."""
 
     def __init__(self, inner: Check | None) -> None:
@@ -67,7 +67,7 @@ class OwnPasses:
     def examine(self, case: Case, thorough: bool, excuse: Callable[[], None]) -> Report:
         source, analyzer = model_of(case), self._bench.analyzer
         before = with_sizes_that_run(source.graph, Domain(), analyzer)
-        check = _Witness(Checker(before, analyzer, Domain(), (), (), case.seed, _quiet) if thorough else None)
+        check = Witness(Checker(before, analyzer, Domain(), (), (), case.seed, _quiet) if thorough else None)
         manager = PassManager(source.opset, analyzer, check, _quiet)
         after = self._optimized(manager, before, case, source.opset)
         excuse()

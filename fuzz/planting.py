@@ -18,7 +18,7 @@ from graphcert.passes import catalog
 from graphcert.passes.rule import Rule
 from graphcert.verify.pairing import plain
 
-_FAMILIES = [
+FAMILIES = [
     family.split()
     for family in (
         "Add Sub Mul Div Max Min Pow",
@@ -160,7 +160,7 @@ class _Planter:
         slips = ["op", "order", "shared", *("attribute",) * 3 * bool(old and old.attributes)]
         slip = g.choice(*slips, *("more",) * 2 * (kind in _VARIADIC)) if node in self._slips else ""
         if slip == "op":
-            kind = g.choice(*g.choice(*[family for family in _FAMILIES if kind in family] or [[kind]]))
+            kind = g.choice(*g.choice(*[family for family in FAMILIES if kind in family] or [[kind]]))
         elif slip == "order":
             operands[-2:] = operands[-2:][::-1]
         elif slip == "attribute":

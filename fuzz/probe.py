@@ -58,6 +58,13 @@ class Probe:
         """The first trial on which the whole graph runs, with its strict results."""
         return next(self.running(self._graph), None)
 
+    def both(self, after: Graph) -> tuple[Evaluation, Evaluation] | None:
+        """The strict results of both graphs on the first trial."""
+        with suppress(UnsupportedError):
+            if self.first and (new := self._run(after, self.first[0])):
+                return self.first[1], new
+        return None
+
     def difference(self, after: Graph) -> tuple[int, tuple[Finding, Trial] | None]:
         """How many trials counted, and the first that tells the graphs apart. Their outputs are in the same order.
 

@@ -2,6 +2,7 @@
 
 import pkgutil
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from graphcert.fuzz import peers
@@ -9,6 +10,7 @@ from graphcert.fuzz.case import OWN, Subject
 from graphcert.fuzz.devices import DEVICES, Kernels
 from graphcert.fuzz.foreign import ForeignPass
 from graphcert.fuzz.own import OwnPasses
+from graphcert.fuzz.proving import PROVER, Proofs
 from graphcert.fuzz.report import Target
 from graphcert.graph.errors import InputError
 from graphcert.passes import catalog
@@ -17,10 +19,9 @@ from graphcert.passes.rule import Pass, Rule
 
 def target(subject: Subject) -> Target:
     if subject.target == OWN:
-        rules = [rule.name for found in catalog.built_in() for rule in found.rules]
-        catalog.select(subject.only, (), (), ())  # Refuses a name that it does not know.
-        only = rules if subject.only is None else subject.only
-        return OwnPasses(catalog.select(only, (), only, ()), specializes=subject.only is None)
+        return OwnPasses(_own_passes(subject.only), specializes=subject.only is None)
+    if subject.target == PROVER:
+        return Proofs(_own_passes(None))
     if subject.target in DEVICES:
         return Kernels(subject.target)
     if subject.target in peers.NAMES:
@@ -33,11 +34,18 @@ def target(subject: Subject) -> Target:
     return ForeignPass(subject.target, found)
 
 
+def _own_passes(only: Sequence[str] | None) -> list[Pass]:
+    """With the rules that are off by default."""
+    catalog.select(only, (), (), ())  # Refuses a name that it does not know.
+    only = [rule.name for found in catalog.built_in() for rule in found.rules] if only is None else only
+    return catalog.select(only, (), only, ())
+
+
 def _imported(name: str, folder: str) -> object:
     module, _, attribute = name.rpartition(":")
     if not module or not attribute:
         raise InputError(
-            f"there is no target {name!r}; give {', '.join((OWN, *peers.NAMES, *DEVICES))} or module:function"
+            f"there is no target {name!r}; give {', '.join((OWN, PROVER, *peers.NAMES, *DEVICES))} or module:function"
         )
     if module.endswith(".py"):
         folder, module = str(Path(folder, module).parent), Path(module).stem

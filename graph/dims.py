@@ -2,6 +2,8 @@
 
 Expressions are kept in a normal form, so `a == b` means "equal for all sizes". `a != b` means nothing more than "not
 known to be equal": ask `equal` or `at_most`, which answer True, False or None for unknown.
+
+Whatever simplifies or decides is `claimed`, and has its meaning stated in `graphcert.verify.proof.audit`.
 """
 
 from __future__ import annotations
@@ -11,6 +13,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Literal, TypeAlias
+
+from graphcert.graph.claims import claimed
 
 MAX_DIM = 2**31 - 1
 """The greatest size of an input's dim. It is part of the domain that every certificate states."""
@@ -151,6 +155,7 @@ def symbols(*dims: Dim) -> tuple[Symbol, ...]:
     return tuple(dict.fromkeys(s for dim in dims if isinstance(dim, Expr) for s in dim.symbols))
 
 
+@claimed
 def bounds(dim: Dim) -> tuple[int, int]:
     return dim.bounds if isinstance(dim, Expr) else (dim, dim)
 
@@ -178,6 +183,7 @@ def static(shape: Iterable[Dim]) -> tuple[int, ...] | None:
     return dims  # type: ignore[return-value]
 
 
+@claimed
 def at_most(a: Dim, b: Dim) -> bool | None:
     gap = b - a
     if isinstance(gap, int):
@@ -185,6 +191,7 @@ def at_most(a: Dim, b: Dim) -> bool | None:
     return True if _never_negative(gap) else False if _never_negative(-gap - 1) else None
 
 
+@claimed
 def equal(a: Dim, b: Dim) -> bool | None:
     if a == b:
         return True
@@ -192,14 +199,17 @@ def equal(a: Dim, b: Dim) -> bool | None:
     return False if below is False or above is False else True if below and above else None
 
 
+@claimed
 def minimum(*dims: Dim) -> Dim:
     return _extreme("min", dims)
 
 
+@claimed
 def maximum(*dims: Dim) -> Dim:
     return _extreme("max", dims)
 
 
+@claimed
 def is_zero(dim: Dim) -> Dim:
     """1 where `dim` is 0, and 0 elsewhere."""
     answer = equal(dim, 0)
@@ -210,6 +220,7 @@ def is_zero(dim: Dim) -> Dim:
     return _from_atom(Call("zero", (dim if next(iter(terms(dim).values())) > 0 else -dim,), 0, 1))
 
 
+@claimed
 def is_positive(dim: Dim) -> Dim:
     """1 where `dim` is above 0, and 0 elsewhere."""
     return minimum(maximum(dim, 0), 1)
@@ -220,6 +231,7 @@ def select(flag: Dim, chosen: Dim, otherwise: Dim) -> Dim:
     return otherwise + flag * (chosen - otherwise)
 
 
+@claimed
 def vanishes_with(dim: Dim, other: Dim) -> bool:
     """Whether `dim` is sure to be 0 wherever `other` is."""
     if dim == 0 or equal(other, 0) is False or (other != 0 and divide_exactly(dim, other) is not None):
@@ -240,8 +252,13 @@ def substitute(dim: Dim, values: Mapping[str, Dim]) -> Dim:
         return dim
     if isinstance(dim.atom, Symbol):
         return values.get(dim.atom.name, dim)
-    if not any(s.name in values for s in dim.symbols):
-        return dim
+    used = tuple((s.name, values[s.name]) for s in dim.symbols if s.name in values)
+    return _substitute(dim, used) if used else dim
+
+
+@claimed
+def _substitute(dim: Expr, used: tuple[tuple[str, Dim], ...]) -> Dim:
+    values = dict(used)
 
     def image(atom: Atom) -> Dim:
         if isinstance(atom, Symbol):
@@ -254,6 +271,7 @@ def substitute(dim: Dim, values: Mapping[str, Dim]) -> Dim:
     return _replace(dim, {atom: image(atom) for atom in dim.atoms})
 
 
+@claimed
 def divide_exactly(a: Dim, b: Dim) -> Dim | None:
     """The polynomial `q` with `a == q * b`, if there is one. `b` is not the constant 0."""
     lead, scale = next(iter(terms(b).items()))
@@ -289,6 +307,7 @@ def _from_terms(found: Terms) -> Dim:
     return Expr(found) if any(found) else found.get((), 0)
 
 
+@claimed
 @lru_cache(1 << 16)
 def _add(a: Expr, b: Dim) -> Dim:
     total = dict(a.terms)
@@ -297,6 +316,7 @@ def _add(a: Expr, b: Dim) -> Dim:
     return _from_terms(total)
 
 
+@claimed
 @lru_cache(1 << 16)
 def _multiply(a: Expr, b: Dim) -> Dim:
     total: Terms = {}
@@ -314,6 +334,7 @@ def _replace(dim: Expr, images: Mapping[Atom, Dim]) -> Dim:
     return total
 
 
+@claimed
 @lru_cache(1 << 14)
 def _floor_divide(a: Dim, b: Dim) -> Dim:
     if b == 0:

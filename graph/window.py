@@ -4,9 +4,22 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
-from graphcert.graph.ir import Graph
+from graphcert.graph.ir import Graph, Node
+from graphcert.graph.types import Type
 
 Kind: TypeAlias = Literal["interface", "failure", "shape", "value", "overflow", "accuracy"]
+Part: TypeAlias = Literal["interface", "meaning", "safety"]
+PARTS: tuple[Part, ...] = ("interface", "meaning", "safety")
+"""Of the definition of equivalence."""
+
+
+@dataclass(frozen=True, eq=False)
+class Origins:
+    """Where the types in one graph come from. A subgraph's are handed down by a node of an `outer` graph."""
+
+    producers: Mapping[str, Node]
+    types: Mapping[str, Type]
+    outer: "tuple[Origins, Node] | None" = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,6 +30,7 @@ class Window:
     what took its place. They have the same inputs, whose types are the facts assumed at the window's edge.
 
     `magnitudes` is a precondition on some inputs: float safety is claimed only while their absolute values lie there.
+    Without `origins`, the inputs are a model's own.
     """
 
     rule: str
@@ -24,6 +38,7 @@ class Window:
     before: Graph
     after: Graph
     magnitudes: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    origins: Origins | None = None
 
 
 @dataclass(frozen=True)
@@ -31,7 +46,7 @@ class Evidence:
     """`how` says in words what was shown, or for `unchecked` why nothing was. `sizes` are those of the trials.
 
     `bounded` is None unless the rewrite computes in fp16. Then it says whether range analysis proves that it cannot
-    overflow within the margin of float safety.
+    overflow within the margin of float safety. `proved` are the parts that are proved: all three, if it is `proved`.
     """
 
     kind: Literal["proved", "tested", "unchecked"]
@@ -39,6 +54,7 @@ class Evidence:
     trials: int = 0
     sizes: tuple[Mapping[str, int], ...] = ()
     bounded: bool | None = None
+    proved: tuple[Part, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,9 +9,10 @@ from weakref import WeakKeyDictionary
 
 import onnx
 
-from graphcert.graph import dims, dtypes
-from graphcert.graph.dims import Dim, Expr
-from graphcert.graph.dtypes import BOOL, INT32, INT64
+from graphcert.graph import claims, dims, dtypes
+from graphcert.graph.claims import Claim
+from graphcert.graph.dims import Dim, Expr, Shape
+from graphcert.graph.dtypes import BOOL, INT32, INT64, DType
 from graphcert.graph.errors import ModelError, RunError, UnsupportedError
 from graphcert.graph.ir import Graph, Node, Port, schema
 from graphcert.graph.types import UNKNOWN, SequenceType, TensorType, Type, specialized
@@ -27,12 +28,16 @@ _LISTS = frozenset({INT64, INT32, BOOL})
 
 @dataclass(frozen=True)
 class Inference:
-    """`failure` says why the node runs at no size. `bodies` holds the types of what each subgraph takes or captures."""
+    """`failure` says why the node runs at no size. `bodies` holds the types of what each subgraph takes or captures.
+
+    `claims` are the conclusions of the dim algebra that all this rests on.
+    """
 
     outputs: tuple[Type, ...]
     requirements: tuple[Requirement, ...] = ()
     failure: str | None = None
     bodies: tuple[Mapping[str, Type], ...] = ()
+    claims: tuple[Claim, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -57,6 +62,7 @@ class Analyzer:
         failure = None
         for node in graph.nodes:
             found = self.infer(node, types)
+            claims.rely_on(found.claims)
             types.update(zip(node.outputs, found.outputs))
             requirements.update(dict.fromkeys(found.requirements))
             if found.failure and not failure:
@@ -75,13 +81,15 @@ class Analyzer:
         if found is None:
             found = None if node.subgraphs else self._memo.get((node.form, read))
             if found is None:
-                with symbolic(next((name for name in node.outputs if name), "")) as trace:
+                with symbolic(next((name for name in node.outputs if name), "")) as trace, claims.recording() as made:
                     found = self._control(node, types) if node.subgraphs else _trace(node, types)
-                found = replace(found, requirements=tuple(trace.requirements))
+                found = replace(found, requirements=tuple(trace.requirements), claims=tuple(made))
                 if not trace.unknowns and not node.subgraphs:  # Each node's unknown dims are its own.
                     self._memo[node.form, read] = found
             outputs = found.outputs + (UNKNOWN,) * (len(node.outputs) - len(found.outputs))
-            found = self._named[own_key] = replace(found, outputs=tuple(map(_named, node.outputs, outputs)))
+            with claims.recording() as made:
+                outputs = tuple(map(_named, node.outputs, outputs))
+            found = self._named[own_key] = replace(found, outputs=outputs, claims=(*found.claims, *made))
         self._last[node] = read, found
         return found
 
@@ -148,7 +156,7 @@ def as_traced(type_: Type) -> Traced | None:
     return Tensor("opaque", (), None, type_.dtype, type_.shape, known)
 
 
-def _as_type(value: Traced) -> Type:
+def as_type(value: Traced) -> Type:
     def tensor(x: Tensor) -> TensorType:
         return TensorType(x.dtype, x.shape, None if x.known is None else tuple(x.known.ravel()))
 
@@ -163,7 +171,7 @@ def _trace(node: Node, types: Mapping[str, Type]) -> Inference:
             registry.check_types(node, operands)
             rule = found.shapes if found.direct else found.function
             if rule is not None:
-                return Inference(tuple(map(_as_type, registry.call(rule, node, operands))))
+                return Inference(tuple(map(as_type, registry.call(rule, node, operands))))
         except RunError as error:
             return Inference((), failure=str(error))
         except ModelError as error:
@@ -208,6 +216,13 @@ def _types_and_ranks(node: Node, types: Mapping[str, Type]) -> tuple[Type, ...]:
     )
 
 
+def named_elements(dtype: DType | None, shape: Shape) -> int | None:
+    """How many elements a short integer vector has, each of which may decide a shape. None for any other tensor."""
+    size = shape[0] if shape else 1
+    listlike = dtype in _LISTS and len(shape) <= 1
+    return size if listlike and isinstance(size, int) and size <= _MAX_NAMED_ELEMENTS else None
+
+
 def _named(name: str, type_: Type) -> Type:
     """Give a symbol to each unknown element of a short integer vector, and to each expression that grew too long."""
     if not isinstance(type_, TensorType) or type_.shape is None:
@@ -219,16 +234,13 @@ def _named(name: str, type_: Type) -> Type:
     def plain(dim: Dim, label: str, floor: int | None = None) -> Dim:
         if not isinstance(dim, Expr) or dims.complexity(dim) <= _MAX_COMPLEXITY:
             return dim
-        return dims.symbol(
-            f"{name}#{label}", dim.bounds[0] if floor is None else max(dim.bounds[0], floor), dim.bounds[1]
-        )
+        low, high = dims.bounds(dim)
+        return dims.symbol(f"{name}#{label}", low if floor is None else max(low, floor), high)
 
     shape = tuple(plain(dim, f"axis{i}", 0) for i, dim in enumerate(type_.shape))
     elements = type_.elements and tuple(
         plain(e, str(i)) if isinstance(e, Expr) else e for i, e in enumerate(type_.elements)
     )
-    size = dims.product(shape)
-    listlike = type_.dtype in _LISTS and len(shape) <= 1
-    if elements is None and listlike and isinstance(size, int) and size <= _MAX_NAMED_ELEMENTS:
-        elements = tuple(dims.symbol(f"{name}#{i}", *dtypes.integer_range(type_.dtype)) for i in range(size))
+    if elements is None and (count := named_elements(type_.dtype, shape)) is not None:
+        elements = tuple(dims.symbol(f"{name}#{i}", *dtypes.integer_range(type_.dtype)) for i in range(count))
     return type_ if (shape, elements) == (type_.shape, type_.elements) else TensorType(type_.dtype, shape, elements)

@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from graphcert.graph import dims, dtypes
+from graphcert.graph.claims import claimed
 from graphcert.graph.dims import Dim, Expr
 from graphcert.graph.dtypes import BOOL, FLOAT16, FLOAT32, INT64, DType
 
@@ -102,8 +103,14 @@ def _from_integer(value: Dim, dtype: DType) -> Element | None:
     low, high = dtypes.integer_range(dtype)
     if isinstance(value, int):
         return (value - low) % (high - low + 1) + low
-    fits = low <= value.bounds[0] and value.bounds[1] <= high
-    return value if fits or (dtype == INT64 and _is_size_arithmetic(value)) else None
+    if dtype == INT64 and _is_size_arithmetic(value):
+        return value
+    return value if _fits(value, low, high) else None
+
+
+@claimed
+def _fits(value: Expr, low: int, high: int) -> bool:
+    return low <= value.bounds[0] and value.bounds[1] <= high
 
 
 def _is_size_arithmetic(value: Expr) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from graphcert.graph import dims
+from graphcert.graph.claims import claimed
 from graphcert.graph.dims import Call, Dim, Expr, Symbol
 from graphcert.graph.types import UNKNOWN, TensorType, Type, dims_of
 from graphcert.ops.tracing import unknown_dim
@@ -17,9 +18,12 @@ def symbols_of(types: Iterable[Type]) -> Sizes:
 
 def assuming(flag: Dim | None, wanted: bool) -> Sizes:
     """What a branch knows of the symbols, where its condition tests them for equality with constants."""
-    if not isinstance(flag, Expr):
-        return {}
-    if len(flag.terms) == 2:
+    return dict(_assuming(flag, wanted)) if isinstance(flag, Expr) else {}
+
+
+@claimed
+def _assuming(flag: Dim, wanted: bool) -> tuple[tuple[str, Dim], ...]:
+    if len(dims.terms(flag)) == 2:
         flag, wanted = 1 - flag, not wanted
     narrowed: dict[str, Dim] = {}
     factors = flag.atoms if isinstance(flag, Expr) and list(flag.terms.values()) == [1] else ()
@@ -35,7 +39,7 @@ def assuming(flag: Dim | None, wanted: bool) -> Sizes:
             sizes = [n for n in (s.low, s.high) if dims.substitute(flag, {s.name: n}) == wanted]
             if s.high == s.low + 1 and len(sizes) == 1:
                 narrowed[s.name] = sizes[0]
-    return narrowed
+    return tuple(narrowed.items())
 
 
 def _tested_size(atom: Symbol | Call) -> tuple[Symbol, int] | None:

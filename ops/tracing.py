@@ -10,6 +10,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 
 from graphcert.graph import dims
+from graphcert.graph.claims import claimed
 from graphcert.graph.dims import Dim, Shape
 from graphcert.graph.errors import RunError
 
@@ -100,6 +101,11 @@ def _broadcast_dim(a: Dim, b: Dim, shapes: tuple[Shape, ...]) -> Dim:
     alike = dims.is_zero(a - b)
     holds = dims.maximum(alike, dims.is_zero(a - 1), dims.is_zero(b - 1))
     require(holds, "the shapes {} do not broadcast", [list(shape) for shape in shapes], usual=alike)
+    return _broadcast(a, b)
+
+
+@claimed
+def _broadcast(a: Dim, b: Dim) -> Dim:
     never_one = [dim for dim in (a, b) if dims.equal(dim, 1) is False]
     if never_one:
         return min(never_one, key=dims.complexity)

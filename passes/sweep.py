@@ -7,7 +7,7 @@ import numpy as np
 
 from graphcert.graph.ir import Graph, Node, Port, Weight
 from graphcert.graph.types import SequenceType, Type
-from graphcert.graph.window import Window
+from graphcert.graph.window import Origins, Window
 from graphcert.ops.registry import CONTROL_FLOW, is_pure
 from graphcert.passes.rule import Replacement, Rule
 from graphcert.passes.scope import DRAFT, Scope, Workshop
@@ -41,16 +41,22 @@ class Sweep:
 
     def over(self, graph: Graph) -> Graph:
         """The rewritten graph; the same object if no rule fired."""
-        return _Editor(self, graph, None, {}).run()
+        return _Editor(self, graph, None, {}, None).run()
 
 
 class _Editor:
     def __init__(
-        self, sweep: Sweep, graph: Graph, given: Mapping[str, Type] | None, outer: Mapping[str, Weight]
+        self,
+        sweep: Sweep,
+        graph: Graph,
+        given: Mapping[str, Type] | None,
+        outer: Mapping[str, Weight],
+        parent: tuple[Origins, Node] | None,
     ) -> None:
         self._sweep = sweep
         self._graph = graph
         self._scope = Scope(graph, sweep.workshop, given, outer)
+        self._origins = Origins(self._scope.producers, self._scope.types, parent)
         self._pending: list[Node] = []
         self._aliases: dict[str, str] = {}
         self._exported = {port.name: port.name for port in graph.outputs}
@@ -84,7 +90,9 @@ class _Editor:
         scope = self._scope
         outer = {name: scope.constants[name] for name in node.captures if name in scope.constants}
         bodies = zip(node.subgraphs, self._sweep.workshop.analyzer.infer(node, scope.types).bodies)
-        swept = {graph: _Editor(self._sweep, graph, given, outer).run() for graph, given in bodies}
+        swept = {
+            graph: _Editor(self._sweep, graph, given, outer, (self._origins, node)).run() for graph, given in bodies
+        }
         if all(new is old for old, new in swept.items()):
             return node
         changed = node.map_subgraphs(swept.__getitem__)
@@ -153,7 +161,7 @@ class _Editor:
             Graph(inputs, tuple(map(Port, outputs)), nodes, {name: w for name in edge if (w := weights[name])})
             for (nodes, outputs), edge in zip(sides, edges)
         )
-        return Window(rule.name, node.label, before, after, dict(scope.magnitudes))
+        return Window(rule.name, node.label, before, after, dict(scope.magnitudes), self._origins)
 
     def _with_sequence_makers(self, nodes: set[Node]) -> set[Node]:
         """The checker makes tensors for a window's edge, so a sequence brings along the node that built it."""

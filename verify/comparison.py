@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import islice
 from typing import Literal
 
 import numpy as np
@@ -12,7 +13,7 @@ from graphcert.graph.domain import Domain, input_symbols, with_sizes
 from graphcert.graph.errors import GraphcertError, ModelError, RunError, UnsupportedError
 from graphcert.graph.ir import Graph, Node
 from graphcert.graph.limits import MAX_ELEMENTS
-from graphcert.graph.window import Evidence, Finding
+from graphcert.graph.window import PARTS, Evidence, Finding
 from graphcert.interp.values import Mode
 from graphcert.ops.analysis import Analyzer, Facts, entry_types
 from graphcert.verify import pairing, structure, styles
@@ -23,6 +24,9 @@ from graphcert.verify.judge import Outcome, PastMargin, Terms, Void, judge, wher
 from graphcert.verify.locate import Blame, Locator, first_overflow
 from graphcert.verify.loss import Loss, converted, judge_loss
 from graphcert.verify.noise import distance, flat
+from graphcert.verify.proof.attempt import Level
+from graphcert.verify.proof.chain import prove_models
+from graphcert.verify.proof.prover import Proof
 from graphcert.verify.regions import rewritten
 from graphcert.verify.schedule import Plan, Side, opened, other_shapes, schedule
 from graphcert.verify.shrink import shrunk
@@ -102,8 +106,8 @@ class _Search:
             if any(map(self._is_stated, self._inputs.sizes.meeting([condition]))):
                 found = Finding("interface", f"the dims {old} and {new} may differ, but now have one name")
                 return Result("different", Evidence("tested", "the interfaces differ"), found)
-        if self._is_identical() and not self._pair.obstacle:
-            return Result("equivalent", Evidence("proved", "both models are the same expression"))
+        if self._takes_the_same() and structure.is_same(self._before, self._after) and not self._pair.obstacle:
+            return Result("equivalent", Evidence("proved", "both models are the same expression", proved=PARTS))
         unseen, hollow = None, None
         for trial, outcome in self._outcomes() if self._before.outputs else ():
             if isinstance(outcome, Void):
@@ -122,8 +126,15 @@ class _Search:
                     self._warnings.setdefault("margin", f"on values past the margin, {outcome.finding.message}")
         if hollow:
             return self._different(*hollow)
+        proof = self._proof
+        if proof.is_whole and not unseen:
+            found_ = self._result("equivalent", proof.how)
+            return replace(found_, evidence=replace(found_.evidence, kind="proved", proved=PARTS))
         doubt = self._pair.obstacle or unseen or self._too_few() or self._out_of_reach()
-        return self._result("inconclusive", doubt) if doubt else self._result("equivalent", "no trial told them apart")
+        if doubt:
+            return self._result("inconclusive", doubt)
+        tested = self._result("equivalent", "no trial told them apart" + f"; {proof.partly}" * bool(proof.parts))
+        return replace(tested, evidence=replace(tested.evidence, proved=proof.parts))
 
     def _result(self, verdict: Literal["equivalent", "different", "inconclusive"], how: str) -> Result:
         kind: Literal["tested", "unchecked"] = "unchecked" if verdict == "inconclusive" else "tested"
@@ -132,18 +143,40 @@ class _Search:
         warnings = (*self._warnings.values(), *unrun * bool(self._pair.unrun and not self._pair.obstacle))
         return Result(verdict, evidence, warnings=warnings, losses=self._losses)
 
-    def _is_identical(self) -> bool:
-        """Nodes that no output needs count too, since a runtime may run them and fail."""
+    def _takes_the_same(self) -> bool:
         old, new = ({name: w.digest for name, w in graph.defaults.items()} for graph in (self._before, self._after))
         types = {port.name: getattr(port.type, "dtype", None) for port in self._after.inputs}
-        same_inputs = old.items() <= new.items() and all(
+        return old.items() <= new.items() and all(
             types[port.name] == getattr(port.type, "dtype", None) for port in self._before.inputs
         )
-        extra = structure.nodes_only_in(self._after, self._before)
-        # An If that hashes as its branch may still fail, on its condition or in a node that nothing needs.
-        forms = {node.form for node in self._before.nodes}
-        extra += [node for node in self._after.nodes if node.kind == "If" and node.form not in forms]
-        return same_inputs and not extra and structure.same_outputs(self._before, self._after)
+
+    @cached_property
+    def _proof(self) -> Proof:
+        options, before = self._options, self._before
+        tied = any(True for _ in tied_dims(before, self._after))
+        if options.lossy or self._pair.unrun or tied or not self._takes_the_same():
+            return Proof(Level.NOTHING)
+        options.progress("proving")
+        stated = with_sizes(before, {s.name: options.domain.sizes(s.name) for s in input_symbols(before)})
+        found = prove_models(stated, self._after, self._analyzer, self._first_run, options.domain.ranges)
+        if found.from_one:
+            return replace(found, level=Level.NOTHING)
+        # Only the same operations are sure to give the same NaNs.
+        finite_only = options.nonfinite and found.level < Level.UNSIGNED
+        return replace(found, level=min(found.level, Level.INTERFACE)) if finite_only else found
+
+    def _first_run(self) -> tuple[Evaluation, Evaluation] | None:
+        """Both graphs on ordinary inputs, which shows the prover what may be equal."""
+        inputs = Inputs(self._before, self._analyzer, self._options.domain, self._options.seed)
+        with suppress(GraphcertError):
+            for trial in self._options.samples or [
+                inputs.trial(at, styles.NORMAL) for at in inputs.sizes.ordinary()[:1]
+            ]:
+                old, new = (
+                    self._evaluator.evaluate(graph, trial, Mode.STRICT) for graph in (self._before, self._after)
+                )
+                return old, new
+        return None
 
     def _too_few(self) -> str | None:
         real = sum(map(self._is_stated, self._passed))
@@ -256,7 +289,12 @@ class _Search:
 
     def _plans(self) -> Iterator[Plan]:
         if not self._options.lossy:
-            yield from schedule(self._inputs, *self._sides, nonfinite=self._options.nonfinite)
+            # A proof is followed by trials too, which guard the prover, and warn of what lies outside the domain.
+            plans = schedule(self._inputs, *self._sides, nonfinite=self._options.nonfinite)
+            yield from islice(plans, 1)  # It sets the budget, and may spare the prover its work.
+            suspects = (suspect.for_inputs(self._inputs) for suspect in self._proof.suspects)
+            yield from (Plan(sizes, needed=True, chosen=chosen) for sizes, chosen in filter(None, suspects))
+            yield from (plan for plan in plans if plan.needed or self._proof.level < Level.UNSIGNED)
         elif not self._options.samples:  # A conversion is made for ordinary values, and is wrong for wild ones.
             ordinary = self._inputs.sizes.ordinary()
             yield from (Plan(sizes, needed=True, override=False) for sizes in (ordinary * MIN_TRIALS)[: 2 * MIN_TRIALS])

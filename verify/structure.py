@@ -74,6 +74,21 @@ def same_outputs(before: Graph, after: Graph) -> bool:
     return [old[port.name] for port in before.outputs] == [new[port.name] for port in after.outputs]
 
 
+def is_same(before: Graph, after: Graph) -> bool:
+    """Whether `after` computes the same outputs and nothing new, which might fail even if no output needs it."""
+    old, new = hashes(before, by_name(before)), hashes(after, by_name(after))
+    if [old[port.name] for port in before.outputs] != [new[port.name] for port in after.outputs]:
+        return False
+    # An If that hashes as its branch may still fail, on its condition or in a node that nothing needs.
+    known, ifs = set(old.values()), {(n.form, *map(old.get, n.reads)) for n in before.nodes if n.kind == "If"}
+    return all(
+        (node.form, *map(new.get, node.reads)) in ifs
+        if node.kind == "If"
+        else node.kind in ("Constant", "Identity") or known.issuperset(new[name] for name in node.outputs if name)
+        for node in after.nodes
+    )
+
+
 def nodes_only_in(graph: Graph, other: Graph) -> list[Node]:
     """The nodes whose results `other` does not compute in the same way."""
     own, theirs = hashes(graph, by_name(graph)), set(hashes(other, by_name(other)).values())

@@ -1,192 +1,50 @@
-"""Checking one rewrite on its own, for every size that its edge allows."""
+"""Checking one rewrite on its own: by a proof if there is one, and otherwise by running it."""
 
-import math
-from collections.abc import Callable, Hashable, Iterator
-from itertools import cycle, islice
+from dataclasses import replace
 
-from graphcert.graph import dims, dtypes
-from graphcert.graph.domain import Domain
 from graphcert.graph.errors import ModelError, RunError, UnsupportedError
-from graphcert.graph.ir import Graph, Weight
-from graphcert.graph.types import MAX_TRACKED, TensorType, dims_of, specialized
-from graphcert.graph.window import Evidence, Finding, Window
-from graphcert.interp.values import Mode
+from graphcert.graph.window import PARTS, Evidence, Finding, Window
 from graphcert.ops.analysis import Analyzer
-from graphcert.ops.registry import is_pure
-from graphcert.verify import structure, styles
-from graphcert.verify.evaluation import Evaluator, Trial
-from graphcert.verify.inputs import Inputs, special_numbers
-from graphcert.verify.judge import FP16_MARGIN, Void, judge
-from graphcert.verify.noise import flat
-from graphcert.verify.ranges.analysis import prove_ranges
-from graphcert.verify.sizes import Sizes, calls, distinct, either_side, hints
-from graphcert.verify.structure import constants_in
-from graphcert.verify.styles import Style
+from graphcert.verify import structure
+from graphcert.verify.proof.attempt import Level
+from graphcert.verify.proof.audit import Edges
+from graphcert.verify.proof.prover import SLIP, Proof, Prover
+from graphcert.verify.sampling import Sampler
 from graphcert.verify.validity import invalid_node
 
-_STORE_BYTES = 64 << 20
-_MAX_SCALES = 5  # A shorter list of floats may decide a shape, as Resize's scales do.
-_MIN_TRIALS = 3
-_MAX_HINTED = 12
-_MAX_TURNS = 4
-_HINTED_ELEMENTS = 1 << 18
-_BUDGET = 1 << 23
-"""Elements of input, over all of a window's trials, after which it gets only the least number."""
-
-_IDENTICAL = Evidence("proved", "both sides are the same expression")
-_RECOMPUTED = Evidence("proved", "it has no inputs, and its constants were computed again")
+_IDENTICAL = Evidence("proved", "both sides are the same expression", proved=PARTS)
 
 
 class WindowChecker:
-    """Windows of one form, such as those of identical layers, are checked once.
-
-    One that differs from a tested window only in the numbers of its weights is not tried at every size again.
-    """
-
     def __init__(self, analyzer: Analyzer, seed: int) -> None:
-        self._evaluator = Evaluator(_STORE_BYTES)
-        self._analyzer = analyzer
-        self._seed = seed
-        self._layouts: set[Hashable] = set()
-        self._known: dict[Hashable, Evidence | Finding] = {}
+        self._edges = Edges(analyzer)
+        self._prover = Prover(analyzer)
+        self._sampler = Sampler(analyzer, seed)
 
     def check(self, window: Window) -> Evidence | Finding:
-        before, after = window.before, window.after
-        if structure.same_outputs(before, after):
+        if structure.is_same(window.before, window.after):
             return _IDENTICAL
-        key = (
-            _form(before, after, _kept(before, after)),
-            tuple(window.magnitudes.get(port.name) for port in before.inputs),
-        )
-        if key not in self._known:
-            self._known[key] = self._check(window)
-        return self._known[key]
-
-    def _check(self, window: Window) -> Evidence | Finding:
-        before, after = window.before, window.after
-        problem = invalid_node(after, before)
+        problem = invalid_node(window.after, window.before)
         if problem:
             return Finding("failure", f"it builds a node that is not valid ONNX: {problem}")
+        proof = self._proof(window)
+        if proof.error:
+            return Evidence("unchecked", proof.error)
+        if proof.is_whole and not proof.from_one:
+            return Evidence("proved", proof.how, bounded=proof.level is Level.ENUMERATED or None, proved=PARTS)
         try:
-            if not before.inputs and self._recomputes(before, after):
-                return _RECOMPUTED
-            return self._test(window)
+            found = self._sampler.test(window, proof.suspects)
         except (UnsupportedError, ModelError, RunError) as error:
             return Evidence("unchecked", str(error))
+        if isinstance(found, Finding) or found.kind == "unchecked" or not proof.parts:
+            return found
+        if proof.is_whole:
+            return replace(found, kind="proved", how=f"{proof.how}, for dims of 1 or more; run at 0", proved=PARTS)
+        return replace(found, how=f"{found.how}; {proof.partly}", proved=proof.parts)
 
-    def _recomputes(self, before: Graph, after: Graph) -> bool:
-        if after.nodes or not all(map(is_pure, before.nodes)):
-            return False
-        results = flat(self._evaluator.evaluate(before, Trial({}), Mode.STRICT).outputs)
-        stated = [after.constants[port.name].digest for port in after.outputs]
-        return [Weight(held.declared()).digest for held in results] == stated
-
-    def _test(self, window: Window) -> Evidence | Finding:
-        before, after, magnitudes = window.before, window.after, window.magnitudes
-        layout = _form(before, after, lambda weight: weight.array.size > _MAX_SCALES)
-        nodes = [*before.all_nodes(), *after.all_nodes()]
-        constants = constants_in(nodes, before, after)
-        specials = special_numbers(nodes, constants)
-        inputs = Inputs(before, self._analyzer, Domain(ranges=magnitudes), self._seed, specials, either_sign=True)
-        passed: list[Sizes] = []
-        spent, reason = 0, "no sizes meet its requirements"
-        tested = layout in self._layouts
-        for sizes, style, needed in (
-            _for_values(inputs) if tested else _schedule(inputs, before, hints(nodes, constants), passed)
-        ):
-            if spent > _BUDGET and not needed and len(passed) >= _MIN_TRIALS:
-                continue
-            for attempt in (style, *(styles.TAME if needed else ())):
-                outcome = judge(self._evaluator, before, after, inputs.trial(sizes, attempt))
-                spent += inputs.largest(sizes)
-                if isinstance(outcome, Finding):
-                    return outcome
-                if not isinstance(outcome, Void):
-                    passed.append(sizes)
-                    break
-                reason = outcome.reason
-                if outcome.refusal:
-                    return Evidence("unchecked", reason)
-        if sum(0 not in sizes.values() for sizes in passed) < _MIN_TRIALS:
-            return Evidence("unchecked", f"too few trials ran: {reason}")
-        self._layouts.add(layout)
-        assumed = "".join(f", assuming magnitudes from {low:.3g} to {high:.5g}" for low, high in magnitudes.values())
-        return Evidence(
-            "tested",
-            f"run on generated inputs{assumed}",
-            len(passed),
-            tuple(distinct(passed)),
-            self._is_bounded(window),
-        )
-
-    def _is_bounded(self, window: Window) -> bool | None:
-        after, types = window.after, self._analyzer.analyze(window.after).types
-        halves = [name for name, type_ in types.items() if getattr(type_, "dtype", 0) == dtypes.FLOAT16]
-        if not halves:
-            return None
-        floats = {
-            name: dtype
-            for name, t in types.items()
-            if (dtype := getattr(t, "dtype", None)) is not None and dtypes.is_float(dtype)
-        }
-        ends = {name: min(FP16_MARGIN, window.magnitudes.get(name, (0, FP16_MARGIN))[1]) for name in floats}
-        proofs = prove_ranges(after, self._analyzer, {name: (-end, end) for name, end in ends.items()})
-        made = (name for node in after.all_nodes() for name in node.outputs if name)
-        return all(proofs[name].range.peak < math.inf for name in made if proofs[name].half)
-
-
-def _schedule(
-    inputs: Inputs, before: Graph, suggested: list[int], passed: list[Sizes]
-) -> Iterator[tuple[Sizes, Style, bool]]:
-    """Sizes and styles to try, and whether the trial is needed at any cost. `passed` grows as the trials are run."""
-    plan = inputs.sizes
-    ordinary = plan.ordinary()
-    if not ordinary:
-        return
-    edge = calls(dim for port in before.inputs for dim in dims_of(port.type))
-    turning = plan.meeting(condition for call in islice(edge, _MAX_TURNS) for condition in either_side(call))
-    limit = max(_HINTED_ELEMENTS, inputs.largest(ordinary[0]))
-    hinted = [sizes for sizes in islice(plan.around(suggested), 4 * _MAX_HINTED) if inputs.largest(sizes) <= limit]
-    needed = distinct([*ordinary, *plan.empty(), *(sizes for sizes in turning if inputs.largest(sizes) <= limit)])
-    others = distinct([*needed, *plan.edges(), *hinted[-_MAX_HINTED:]])[len(needed) :]
-    for sizes in [*needed, *ordinary[:1] * (_MIN_TRIALS - len(ordinary))]:
-        yield sizes, styles.NORMAL, True
-    for sizes, style in zip(others, cycle(styles.ALL)):
-        yield sizes, style, False
-    # Where every output follows from the shapes, values cannot matter to `before`. A few show if they do to `after`.
-    results = [inputs.facts.types[port.name] for port in before.outputs]
-    planned = set(plan.symbols)
-    by_shape = all(
-        isinstance(t, TensorType) and t.elements is not None and set(dims.symbols(*dims_of(t))) <= planned
-        for t in results
-    )
-    for style in styles.ALL[1 : 3 if by_shape else None]:
-        yield next((sizes for sizes in passed if 0 not in sizes.values()), ordinary[0]), style, False
-
-
-def _for_values(inputs: Inputs) -> Iterator[tuple[Sizes, Style, bool]]:
-    return ((sizes, style, True) for sizes in inputs.sizes.ordinary()[:1] for style in styles.BRIEF)
-
-
-def _kept(before: Graph, after: Graph) -> Callable[[Weight], bool]:
-    """Large weights that the rewrite leaves as they are."""
-    both = {w.digest for w in before.constants.values()} & {w.digest for w in after.constants.values()}
-    return lambda weight: weight.digest in both and weight.array.size > MAX_TRACKED
-
-
-def _form(before: Graph, after: Graph, ignored: Callable[[Weight], bool]) -> Hashable:
-    """Equal for windows that differ only in names, and in the numbers of the ignored float weights."""
-    slots: dict[bytes, int] = {}
-
-    def leaf(weight: Weight) -> bytes:
-        array = weight.array
-        if not dtypes.is_float(array.dtype) or not ignored(weight):
-            return weight.digest
-        return repr((slots.setdefault(weight.digest, len(slots)), array.dtype.num, array.shape)).encode()
-
-    symbols = dims.symbols(*(dim for port in before.inputs for dim in dims_of(port.type)))
-    renamed = {s.name: dims.symbol(str(i), s.low, s.high) for i, s in enumerate(symbols)}
-    positions = {port.name: i.to_bytes(4) for i, port in enumerate(before.inputs)}
-    sides = [(graph, structure.hashes(graph, positions, leaf)) for graph in (before, after)]
-    outputs = tuple(found[port.name] for graph, found in sides for port in graph.outputs)
-    return outputs, tuple(specialized(port.type, renamed) for port in before.inputs)
+    def _proof(self, window: Window) -> Proof:
+        names = [port.name for port in window.before.inputs]
+        edge = True if window.origins is None else self._edges.audit(window.origins, names)
+        if not edge:
+            return Proof(Level.NOTHING, error=SLIP if edge is False else None)
+        return self._prover.prove(window.before, window.after)

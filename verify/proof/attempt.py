@@ -1,0 +1,243 @@
+"""One attempt at a proof, at the sizes that a window's edge states. The steps go from cheap to costly."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import cache, partial
+
+import numpy as np
+
+from graphcert.graph.dims import Dim
+from graphcert.graph.dtypes import FLOAT32, FLOAT64, Array
+from graphcert.graph.ir import Graph, Node
+from graphcert.graph.types import dims_of
+from graphcert.interp.interpreter import Interpreter
+from graphcert.ops.analysis import Analyzer, entry_types
+from graphcert.ops.tensor import Tensor
+from graphcert.verify.inputs import Inputs
+from graphcert.verify.proof import integers, smt
+from graphcert.verify.proof.elements import Elements, Index, regrouped
+from graphcert.verify.proof.enumeration import enumerated
+from graphcert.verify.proof.integers import ZERO, at_most
+from graphcert.verify.proof.matching import Facts, Reasoner
+from graphcert.verify.proof.reals import RealMatcher
+from graphcert.verify.proof.rescaling import Rescaling
+from graphcert.verify.proof.sides import Branches, Fails, Guard, Side, Step, Tracer, Value
+from graphcert.verify.proof.terms import Term, TooHard
+from graphcert.verify.sizes import Sizes
+
+_MAX_CASES = 160
+_MAX_SUSPECTS = 4
+
+
+class Level(IntEnum):
+    """How much is proved. Each includes those before it."""
+
+    NOTHING = 0
+    INTERFACE = 1
+    MEANING = 2
+    RESCALED = 3
+    """And about as accurate, if nothing overflows."""
+    ENUMERATED = 4
+    """And safe."""
+    UNSIGNED = 5
+    """The same floats, but for the sign of a zero."""
+    IDENTICAL = 6
+    VACUOUS = 7
+    """`before` never runs: its assumptions contradict each other."""
+
+
+@dataclass(frozen=True)
+class Suspect:
+    """Sizes, and values of integer inputs, at which Z3 thinks that the sides may differ. Only a run can tell."""
+
+    sizes: Mapping[str, int]
+    values: Mapping[str, Sequence[int]]
+
+    def for_inputs(self, inputs: Inputs) -> tuple[Sizes, dict[str, Array]] | None:
+        """The sizes and the chosen values of a trial. None if the graph does not run there."""
+        pinned = {s.name: self.sizes[s.name] for s in inputs.sizes.symbols if s.name in self.sizes}
+        sizes = inputs.sizes.solve({**inputs.sizes.primes(), **pinned}, pinned, usual=False)
+        types = {name: getattr(inputs.facts.types.get(name), "dtype", None) for name in self.values}
+        chosen = {name: np.array(self.values[name], object).astype(t) for name, t in types.items() if t is not None}
+        return None if sizes is None else (sizes, chosen)
+
+
+class Attempt:
+    """`assumed` are further conditions on the dims, which are not 0 wherever the window is reached."""
+
+    def __init__(
+        self, before: Graph, after: Graph, assumed: Sequence[Dim], analyzer: Analyzer, interpreter: Interpreter
+    ) -> None:
+        self._before, self._after = before, after
+        self._elements = Elements()
+        self._reasoner = Reasoner(self._elements)
+        self._tracer = Tracer(self._elements, analyzer, interpreter)
+        types = entry_types(before)
+        self._inputs = {port.name: self._tracer.given(types[port.name]) for port in before.inputs}
+        self._edge = [dim for port in before.inputs for dim in getattr(port.type, "shape", None) or ()]
+        self._stated = [dim for port in before.inputs for dim in dims_of(port.type)]
+        self._assumed = assumed
+        self._shared = {n.form for n in before.all_nodes() if n.subgraphs} & {n.form for n in after.all_nodes()}
+        self._cases = 0
+
+    def level(self) -> Level:
+        try:
+            return self._case({})
+        except (TooHard, RecursionError):
+            return Level.NOTHING
+
+    def suspects(self) -> Iterator[Suspect]:
+        names = {x.params: name for name, x in self._inputs.items() if isinstance(x, Tensor)}
+        for doubt in list(dict.fromkeys(self._reasoner.doubts))[-_MAX_SUSPECTS:]:
+            example = smt.solve(doubt, small=True).example
+            values: dict[str, list[int]] = {}
+            for term, value in example.items():
+                if term.kind == "load" and term.tag in names:
+                    values.setdefault(names[term.tag], []).append(value)
+            if example:
+                yield Suspect({term.tag: value for term, value in example.items() if term.kind == "symbol"}, values)
+
+    def _case(self, taken: Mapping[Dim, bool]) -> Level:
+        """With the Ifs that go by these flags going as `taken` says."""
+        self._cases += 1
+        if self._cases > _MAX_CASES:
+            raise TooHard
+        try:
+            return self._compared(taken)
+        except Branches as open_:
+            first = self._case({**taken, open_.flag: True})
+            return min(first, self._case({**taken, open_.flag: False})) if first else first
+
+    def _compared(self, taken: Mapping[Dim, bool]) -> Level:
+        trace = partial(self._tracer.side, inputs=self._inputs, taken=taken, closed=self._is_shared)
+        try:
+            old = trace(self._before)
+        except Fails:
+            return Level.VACUOUS
+        facts = cache(partial(self._facts, old, taken))
+        try:
+            new = trace(self._after, twin=partial(self._twin, old, facts))
+        except Fails:
+            return Level.VACUOUS if smt.solve(facts()).possible is False else Level.NOTHING
+        added = [step for step in new.steps if step not in old.steps]
+        if old.outputs == new.outputs and not any(step.requirements or step.guards for step in added):
+            return Level.IDENTICAL  # Nothing was assumed.
+        stated = [self._elements.dim(dim) for dim in self._stated]
+        possible = _is_possible(facts(), stated)
+        if not possible:
+            return Level.NOTHING if possible is None else Level.VACUOUS
+        guards = [guard for step in old.steps for guard in step.guards]
+        pairs = _paired(old.outputs, new.outputs)
+        if pairs is None or not all(self._runs(step, guards, facts()) for step in added):
+            return Level.NOTHING
+        if not all(self._same_type(x, y, facts()) for x, y in pairs):
+            return Level.NOTHING
+        return min((self._values(x, y, facts()) for x, y in pairs), default=Level.IDENTICAL)
+
+    def _is_shared(self, node: Node) -> bool:
+        return node.form in self._shared
+
+    def _facts(self, old: Side, taken: Mapping[Dim, bool]) -> Facts:
+        dim = self._elements.dim
+        required = [*self._assumed, *(holds for step in old.steps for holds in step.requirements)]
+        found = [
+            *(at_most(ZERO, dim(size)) for size in self._edge),
+            *map(dim, required),
+            *(dim(flag) if wanted else integers.zero(dim(flag)) for flag, wanted in taken.items()),
+        ]
+        return tuple(fact for fact in dict.fromkeys(found) if fact.low <= 0)
+
+    def _twin(self, old: Side, facts: Callable[[], Facts], step: Step) -> Step:
+        """A box may fail or do anything, unless `before` has it on the same operands."""
+        if step in old.steps:
+            return step
+        for other in (other for other in old.steps if other.box == step.box):
+            pairs = _paired(other.operands, step.operands)
+            if pairs is not None and all(self._is_identical(x, y, facts()) for x, y in pairs):
+                return other
+        raise TooHard
+
+    def _is_identical(self, x: Tensor, y: Tensor, facts: Facts) -> bool:
+        if not self._same_type(x, y, facts):
+            return False
+        return 0 in x.shape or self._reasoner.exact.same(*self._terms(x, y, facts), signed=True)
+
+    def _runs(self, step: Step, guards: Sequence[Guard], facts: Facts) -> bool:
+        met = all(self._reasoner.holds(self._elements.dim(holds), facts) for holds in step.requirements)
+        return met and all(0 in guard.shape or self._is_met(guard, guards, facts) for guard in step.guards)
+
+    def _is_met(self, guard: Guard, known: Sequence[Guard], facts: Facts) -> bool:
+        """By itself, or because `before` makes the same demand of the same element."""
+        shape = tuple(map(self._elements.dim, guard.shape))
+        index, facts = self._inside(shape, facts)
+        for other in known:
+            theirs = tuple(map(self._elements.dim, other.shape))
+            if self._reasoner.equal(integers.product(shape), integers.product(theirs), facts):
+                facts = (*facts, self._demand(other, regrouped(index, shape, theirs)))
+        return self._reasoner.holds(self._demand(guard, index), facts)
+
+    def _demand(self, guard: Guard, index: Index) -> Term:
+        value = self._elements.spread(guard.tensor, index, guard.shape)
+        if guard.size is None:
+            return integers.nonzero(value)
+        size = self._elements.dim(guard.size)
+        return integers.extreme("min", at_most(integers.scale(size, -1), value), integers.less(value, size))
+
+    def _inside(self, shape: Index, facts: Facts) -> tuple[Index, Facts]:
+        """Any index of a tensor, which then is not empty."""
+        filled = (integers.positive(size) for size in shape if size.low <= 0)
+        return self._elements.variables(shape), tuple(dict.fromkeys((*facts, *filled)))
+
+    def _same_type(self, x: Tensor, y: Tensor, facts: Facts) -> bool:
+        sizes = zip(self._elements.shape(x), self._elements.shape(y))
+        return (x.dtype, x.rank) == (y.dtype, y.rank) and all(self._reasoner.equal(*pair, facts) for pair in sizes)
+
+    def _terms(self, x: Tensor, y: Tensor, facts: Facts) -> tuple[Term, Term, Facts]:
+        index, facts = self._inside(self._elements.shape(x), facts)
+        return self._elements.at(x, index), self._elements.at(y, index), facts
+
+    def _values(self, x: Tensor, y: Tensor, facts: Facts) -> Level:
+        if 0 in x.shape or 0 in y.shape:
+            return Level.IDENTICAL
+        reasoner = self._reasoner
+        try:
+            if x.known is not None and y.known is not None and x.dtype.kind in "iub" and x.known.shape == y.known.shape:
+                pairs = zip(map(self._elements.dim, x.values()), map(self._elements.dim, y.values()))
+                return Level.IDENTICAL if all(reasoner.equal(*pair, facts) for pair in pairs) else Level.INTERFACE
+            a, b, facts = self._terms(x, y, facts)
+            if reasoner.exact.same(a, b, facts):
+                return Level.IDENTICAL if reasoner.exact.same(a, b, facts, signed=True) else Level.UNSIGNED
+            tried = enumerated(reasoner, a, b, x.dtype, facts)
+            if tried and tried.same:
+                return Level.UNSIGNED
+            if x.dtype in (FLOAT32, FLOAT64) and Rescaling(reasoner, x.dtype).same(a, b, facts):
+                return Level.RESCALED
+            if a.is_float and RealMatcher(reasoner, x.dtype).same(a, b, facts):
+                return Level.ENUMERATED if tried and tried.safe else Level.MEANING
+        except TooHard:
+            pass
+        return Level.INTERFACE
+
+
+def _is_possible(facts: Facts, stated: Sequence[Term]) -> bool | None:
+    """Whether some sizes meet the facts. One name may have come with several ranges, which must overlap too."""
+    symbols = [x for x in smt.parts(stated) if x.kind == "symbol"]
+    if not facts and len({x.tag for x in symbols}) == len(symbols) and all(x.low <= x.high for x in symbols):
+        return True
+    return smt.solve([*facts, *(integers.choice(x, x, integers.ONE) for x in symbols)]).possible
+
+
+def _paired(old: Sequence[Value], new: Sequence[Value]) -> list[tuple[Tensor, Tensor]] | None:
+    """The tensors that are left to compare. None if the values cannot be alike."""
+    pairs: list[tuple[Tensor, Tensor]] = []
+    for x, y in zip(old, new, strict=True):
+        if isinstance(x, Tensor) and isinstance(y, Tensor):
+            pairs.append((x, y))
+        elif isinstance(x, tuple) and isinstance(y, tuple) and len(x) == len(y):
+            pairs += zip(x, y)
+        elif x is not y:
+            return None
+    return [(x, y) for x, y in pairs if x is not y]

@@ -1,0 +1,133 @@
+"""Deriving again what the dim algebra concluded, so that a slip there is not a false proof."""
+
+from collections.abc import Iterable, Mapping
+from functools import lru_cache, reduce
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from graphcert.graph import dims
+from graphcert.graph.claims import Claim
+from graphcert.graph.dims import Dim, Symbol
+from graphcert.graph.window import Origins
+from graphcert.ops.analysis import Analyzer
+from graphcert.verify.proof import integers, smt
+from graphcert.verify.proof.elements import from_dim
+from graphcert.verify.proof.integers import ONE, ZERO, at_most, equal, negation, whole, zero
+from graphcert.verify.proof.terms import Term, TooHard
+
+
+def combined(verdicts: Iterable[bool | None]) -> bool | None:
+    """False if one is, and None if one is unknown."""
+    found = set(verdicts)
+    return False if False in found else None if None in found else True
+
+
+def audit(claims: Iterable[Claim]) -> bool | None:
+    """Whether they all hold, for all sizes that their symbols allow. None if Z3 cannot tell."""
+    return combined(map(_holds, claims))
+
+
+class Edges:
+    """Audits the types at windows' edges, through every node that they follow from."""
+
+    def __init__(self, analyzer: Analyzer) -> None:
+        self._analyzer = analyzer
+        self._verdicts: WeakKeyDictionary[Origins, dict[str, bool | None]] = WeakKeyDictionary()
+
+    def audit(self, origins: Origins, names: Iterable[str]) -> bool | None:
+        verdicts = self._verdicts.setdefault(origins, {})
+        names = list(names)
+        stack = list(names)
+        while stack:
+            node = origins.producers.get(stack[-1])
+            missing = [name for name in node.reads if name not in verdicts] if node else []
+            if missing and stack[-1] not in verdicts:
+                stack += missing
+            elif (name := stack.pop()) not in verdicts:
+                if node is None:
+                    verdicts[name] = self._entry(origins)
+                    continue
+                found = self._analyzer.infer(node, origins.types)
+                follows = found.outputs[node.outputs.index(name)] == origins.types[name] or None
+                verdicts[name] = combined([follows, audit(found.claims), *(verdicts[read] for read in node.reads)])
+        return combined(verdicts[name] for name in names)
+
+    def _entry(self, origins: Origins) -> bool | None:
+        if origins.outer is None:
+            return True
+        outer, node = origins.outer
+        return combined([audit(self._analyzer.infer(node, outer.types).claims), self.audit(outer, node.reads)])
+
+
+@lru_cache(1 << 16)
+def _holds(claim: Claim) -> bool | None:
+    try:
+        given, goals = _meaning(claim.function, claim.args, claim.result)
+        doubts = (smt.solve([*given, negation(goal)]).possible for goal in goals if goal is not ONE)
+        return combined(None if doubt is None else not doubt for doubt in doubts)
+    except TooHard:
+        return None
+
+
+def _term(dim: Dim, images: Mapping[str, Dim] | None = None) -> Term:
+    def named(found: Symbol) -> Term:
+        return _term(images[found.name]) if images and found.name in images else _symbol(found)
+
+    return from_dim(dim, named)
+
+
+def _symbol(found: Symbol) -> Term:
+    return integers.symbol(found.name, found.low, found.high)
+
+
+def _within(x: Term, low: int, high: int) -> list[Term]:
+    return [at_most(whole(low), x), at_most(x, whole(high))]
+
+
+def _meaning(function: str, args: tuple[Any, ...], result: Any) -> tuple[list[Term], list[Term]]:
+    """What is given, and what is claimed of it."""
+    if function == "substitute":
+        dim, images = args[0], dict(args[1])
+        given = [
+            flag for s in dim.symbols if s.name in images for flag in _within(_term(images[s.name]), s.low, s.high)
+        ]
+        return given, [equal(_term(dim, images), _term(result))]
+    if function == "assuming":
+        symbols = {s.name: _symbol(s) for s in dims.symbols(args[0])}
+        narrowed = [flag for name, size in result for flag in _within(symbols[name], *_stated_range(size))]
+        return [equal(_term(args[0]), whole(args[1]))], narrowed
+    terms = list(map(_term, args))
+    a, b = terms[0], terms[-1]
+    match function:
+        case "bounds":
+            return [], _within(a, *result)
+        case "fits":
+            return [], _within(a, *args[1:]) if result else []
+        case "at_most" | "equal":
+            flag = at_most(a, b) if function == "at_most" else equal(a, b)
+            return [], [flag if result else negation(flag)]
+        case "vanishes_with":
+            return [zero(b)], [zero(a)] if result else []
+        case "divide_exactly":
+            return [], [equal(a, integers.multiply(_term(result), b))]
+        case "broadcast":
+            fits = reduce(integers.add, (equal(a, b), equal(a, ONE), equal(b, ONE)))
+            given = [fits, at_most(ZERO, a), at_most(ZERO, b)]
+            return given, [equal(_term(result), integers.choice(equal(a, ONE), b, a))]
+        case "minimum" | "maximum":
+            value = reduce(lambda x, y: integers.extreme(function[:3], x, y), terms)
+        case "is_zero" | "is_positive":
+            value = zero(a) if function == "is_zero" else integers.positive(a)
+        case "add":
+            value = integers.add(a, b)
+        case "multiply":
+            value = integers.multiply(a, b)
+        case _:
+            assert function == "floor_divide", f"nothing states what {function} means"
+            value = integers.floor_divide(a, b)
+    return [], [equal(value, _term(result))]
+
+
+def _stated_range(size: Dim) -> tuple[int, int]:
+    """Of a number or a symbol."""
+    return (size, size) if isinstance(size, int) else (size.symbols[0].low, size.symbols[0].high)

@@ -1,0 +1,43 @@
+"""Arithmetic on constants over the reals, and when two constants differ only by the rounding of a fold."""
+
+import numpy as np
+
+from graphcert.graph import dtypes
+from graphcert.graph.dtypes import FLOAT64, DType
+from graphcert.verify.proof import floats, ground
+from graphcert.verify.proof.matching import Facts, Reasoner
+from graphcert.verify.proof.terms import Term
+
+NOUGHT, UNIT = floats.number(0), floats.number(1)
+ULPS = 2
+"""By how much a folded constant may miss its exact value."""
+
+
+def times(a: Term, b: Term) -> Term:
+    return floats.apply("mul", FLOAT64, [a, b])
+
+
+def plus(a: Term, b: Term) -> Term:
+    return b if a is NOUGHT else a if b is NOUGHT else floats.apply("add", FLOAT64, [a, b])
+
+
+def inverse(x: Term) -> Term:
+    return floats.apply("div", FLOAT64, [UNIT, x])
+
+
+def alike(reasoner: Reasoner, a: Term, b: Term, dtype: DType, facts: Facts, *, exactly: bool = False) -> bool:
+    """Both are finite, and `b` is `a` as a fold would round it.
+
+    Two numbers that the type holds needed no rounding, and must be equal. `b` may be the unrounded one only if it is
+    one number, whose error the terms of a sum share.
+    """
+    values = reasoner.values([a, b], facts, strict=False)
+    if values is None:
+        return False
+    x, y = values
+    with np.errstate(all="ignore"):
+        near = np.abs(x - y) <= ULPS * 2.0 ** -dtypes.float_format(dtype)[0] * np.abs(x)
+    # float64 is as far as this arithmetic goes, so there it can only tell that something was computed.
+    old, new = (term.kind != "op" if dtype == FLOAT64 else ground.is_held(v, dtype) for term, v in ((a, x), (b, y)))
+    rounded = ~np.asarray(old) & new if a.free or b.free else ~np.asarray(old & new)
+    return bool((np.isfinite(x) & ((x == y) | (near & rounded & (not exactly)))).all())

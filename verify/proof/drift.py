@@ -1,0 +1,53 @@
+"""What becomes of a value that two models compute almost alike, in the nodes that come after it."""
+
+from collections.abc import Mapping
+
+from graphcert.graph import dtypes
+from graphcert.graph.errors import GraphcertError
+from graphcert.graph.ir import Node
+from graphcert.graph.types import Type
+from graphcert.ops import registry
+from graphcert.ops.analysis import as_traced
+from graphcert.ops.tensor import Tensor, ValueNeeded
+from graphcert.ops.tracing import symbolic
+from graphcert.verify.proof.attempt import Level
+from graphcert.verify.proof.floats import BLIND_TO_SIGN, JUMPING
+
+
+def carried(node: Node, types: Mapping[str, Type], levels: Mapping[str, Level]) -> Level:
+    """How alike the node's results are, when its operands are as alike as `levels` says, or else identical.
+
+    A rounding stays a rounding only through continuous functions, and the sign of a zero must not reach a divisor.
+    """
+    if all(levels.get(name, Level.IDENTICAL) is Level.IDENTICAL for name in node.reads):
+        return Level.IDENTICAL
+    operands = [as_traced(types[name]) if name else None for name in node.inputs]
+    found = {x: levels.get(name, Level.IDENTICAL) for name, x in zip(node.inputs, operands) if isinstance(x, Tensor)}
+    decides_a_shape = any(x.known is not None and level < Level.UNSIGNED for x, level in found.items())
+    if len(found) < len(node.reads) or decides_a_shape or node.subgraphs or not registry.is_implemented(node):
+        return Level.NOTHING
+    try:
+        with symbolic(node.outputs[0]):
+            definition = registry.definition(node)
+            results = [None] if definition.direct else registry.call(definition.function, node, operands)
+    except (GraphcertError, ValueNeeded):
+        return Level.NOTHING
+
+    def level(x: Tensor) -> Level:
+        if x not in found:
+            found[x] = Level.NOTHING if x.prim == "opaque" else _through(x, list(map(level, x.args)))
+        return found[x]
+
+    return min(level(x) if isinstance(x, Tensor) else Level.NOTHING for x in results)
+
+
+def _through(x: Tensor, args: list[Level]) -> Level:
+    least, function = min(args, default=Level.IDENTICAL), x.params if x.prim == "map" else ""
+    if function in ("div", "pow") and args[function == "div"] is Level.UNSIGNED:
+        return Level.NOTHING
+    if least < Level.UNSIGNED:
+        return least if dtypes.is_float(x.dtype) and function not in JUMPING else Level.NOTHING
+    shifts = function in ("add", "sub") and any(
+        arg.known is not None and all(v != 0 for v in arg.values()) for arg in x.args
+    )
+    return Level.IDENTICAL if shifts or function in BLIND_TO_SIGN or not dtypes.is_float(x.dtype) else least

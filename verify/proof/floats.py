@@ -1,0 +1,155 @@
+"""Float terms: the very operations that strict mode does, with their roundings.
+
+Only what gives the same result for every float, infinities and NaNs included, is simplified. Adding 0 changes
+nothing but the sign of a zero, and is written `unsigned`.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from graphcert.graph import dtypes
+from graphcert.graph.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, DType
+from graphcert.verify.proof import ground, integers
+from graphcert.verify.proof.terms import Term, make
+
+EXACT = frozenset({"neg", "abs", "max", "min", "floor", "ceil", "round"})
+BLIND_TO_SIGN = frozenset({"abs", "exp", "cos", "cosh", "log", "acos"})
+"""They give the same for both zeros."""
+
+_STEPS = ("floor", "ceil", "round")
+JUMPING = (*_STEPS, "fmod")
+"""They turn the rounding of an operand into a whole step."""
+
+
+def number(value: float) -> Term:
+    value = float(value)
+    with np.errstate(all="ignore"):
+        holds = next((t for t in (FLOAT16, FLOAT32) if value != value or float(t.type(value)) == value), FLOAT64)
+    return make("number", value.hex(), holds=holds)
+
+
+def value_of(x: Term) -> float | None:
+    return float.fromhex(x.tag) if x.kind == "number" else None
+
+
+def precision(dtype: DType) -> DType:
+    """What a node of this type computes in."""
+    return FLOAT64 if dtype == FLOAT64 else FLOAT32
+
+
+def _built(kind: str, tag: object, args: tuple[Term, ...], holds: DType | None) -> Term:
+    """A number where no mode rounds it. An operation on a choice between numbers becomes such a choice."""
+    found = make(kind, tag, args, (0, 0) if holds is not None else (0, 1), holds)
+    others = [arg for arg in args if arg.kind != "number"]
+    if not others and (value := ground.settled(found)) is not None:
+        return number(value) if holds is not None else integers.whole(int(value))
+    if len(others) == 1 and others[0].kind == "choice" and all(x.kind == "number" for x in others[0].args[1:]):
+        test, *options = others[0].args
+        first, second = (_built(kind, tag, tuple(x if a is others[0] else a for a in args), holds) for x in options)
+        return integers.choice(test, first, second)
+    return found
+
+
+def rounded(x: Term, dtype: DType, *, explicit: bool = False) -> Term:
+    """An `explicit` rounding is a Cast, which rounds in exact mode too."""
+    assert x.holds is not None
+    if dtypes.holds_all(dtype, x.holds) or (x.kind == "number" and ground.is_held(value_of(x), dtype)):
+        return x
+    return _built("round", (dtype, explicit), (x,), dtype)
+
+
+def unsigned(x: Term) -> Term:
+    return x if x.kind == "unsigned" else make("unsigned", None, (x,), holds=x.holds)
+
+
+def _is_op(x: Term, *functions: str) -> bool:
+    return x.kind == "op" and x.tag[0] in functions
+
+
+def apply(function: str, dtype: DType, args: Sequence[Term]) -> Term:
+    """The elementwise primitive on operands of a float type."""
+    a, b, inner = args[0], args[-1], precision(dtype)
+    if function in ("eq", "lt", "le"):
+        return _built("compare", function, (a, b), None)
+    if function in EXACT:
+        return _exact(function, a, b)
+    if function in ("add", "mul") and a.kind == "number":
+        a, b = b, a
+    by = value_of(b)
+    if function == "sub":
+        return apply("add", dtype, [a, _exact("neg", b, b)])
+    if function == "add" and a is b:
+        return apply("mul", dtype, [a, number(2)])
+    if function == "add" and by == 0 and a.kind != "number":
+        return rounded(a, inner) if math.copysign(1, by) < 0 else unsigned(rounded(a, inner))
+    if function == "div" and by is not None and abs(math.frexp(by)[0]) == 0.5 and 2.0**-1000 < abs(by) < 2.0**1000:
+        return apply("mul", dtype, [a, number(1 / by)])
+    if (function == "mul" and by in (1, -1)) or (function == "pow" and by == 1):
+        return rounded(a if by == 1 else _exact("neg", a, a), inner)
+    if function == "pow" and by == 2:
+        return apply("mul", dtype, [a, a])
+    return _built("op", (function, inner), (a, b)[: len(args)], inner)
+
+
+def _exact(function: str, a: Term, b: Term) -> Term:
+    assert a.holds is not None and b.holds is not None
+    if function in ("max", "min"):
+        return _extreme(function, a, b)
+    if function == "neg" and _is_op(a, "neg"):
+        return a.args[0]
+    if function == "abs" and _is_op(a, "neg", "abs"):
+        return _exact("abs", *a.args * 2)
+    if function in _STEPS and _is_op(a, *_STEPS):
+        return a
+    return _built("op", (function, None), (a,), a.holds if a.holds.itemsize > 1 else FLOAT32)
+
+
+def _extreme(function: str, a: Term, b: Term) -> Term:
+    """Nested clamps become at most a maximum inside a minimum."""
+    assert a.holds is not None and b.holds is not None
+    if a.kind == "number" and b.kind != "number" and a is not number(-0.0):
+        turned = _extreme(function, b, a)  # Of two zeros, the first is taken.
+        return unsigned(turned) if value_of(a) == 0 else turned
+    limit = value_of(b)
+    if a is b or limit == (-math.inf if function == "max" else math.inf):
+        return a
+    if limit is not None and _is_op(a, "max", "min") and (other := value_of(a.args[1])) is not None:
+        if a.tag[0] == function:
+            return _extreme(function, a.args[0], _extreme(function, a.args[1], b))
+        if function == "max" and limit < other:
+            return _extreme("min", _extreme("max", a.args[0], b), a.args[1])
+    return _built("op", (function, None), (a, b), integers.wider(a.holds, b.holds))
+
+
+def real(x: Term) -> Term:
+    """An integer as float64."""
+    if x.kind == "whole":
+        return number(x.tag)
+    if (x.low, x.high) == (0, 1):
+        return integers.choice(x, number(1), number(0))
+    size = max(-x.low, x.high)
+    return make("real", None, (x,), holds=FLOAT16 if size <= 1 << 11 else FLOAT32 if size <= 1 << 24 else FLOAT64)
+
+
+def truncated(x: Term) -> Term:
+    """A float as int64."""
+    value = value_of(x)
+    if value is not None and abs(value) < 2.0**63:
+        return integers.whole(int(value))
+    if x.kind == "real" and max(-x.args[0].low, x.args[0].high) <= 1 << 53:
+        return x.args[0]
+    return make("truncated", None, (x,), dtypes.integer_range(INT64))
+
+
+def converted(x: Term, source: DType, dtype: DType, *, explicit: bool) -> Term:
+    """The primitives `cast` and, if it is not `explicit`, `convert`. Either type may be an integer."""
+    if dtype == BOOL:
+        return integers.negation(apply("eq", source, [x, number(0)])) if x.is_float else integers.nonzero(x)
+    if not dtypes.is_float(dtype):
+        return integers.wrapped(truncated(x) if x.is_float else x, dtype)
+    x = x if x.is_float else real(x)
+    return (
+        x if dtypes.holds_all(dtype, source) else rounded(x, dtype if explicit else precision(dtype), explicit=explicit)
+    )

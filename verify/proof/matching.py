@@ -1,0 +1,200 @@
+"""Whether two terms are the same float operations on the same elements, given some facts about integers."""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import partial
+from itertools import combinations
+from typing import TypeAlias
+
+import numpy as np
+
+from graphcert.graph.dtypes import Array
+from graphcert.verify.proof import ground, integers, smt, tables
+from graphcert.verify.proof.elements import Elements, regrouped
+from graphcert.verify.proof.floats import BLIND_TO_SIGN
+from graphcert.verify.proof.integers import ONE, ZERO
+from graphcert.verify.proof.substitution import substitute
+from graphcert.verify.proof.terms import Term, TooHard, subterms
+
+Facts: TypeAlias = tuple[Term, ...]
+"""Integer terms that are not 0."""
+
+_MAX_STEPS = 4_000
+_MAX_QUESTIONS = 120
+_MAX_OPAQUE = 12
+
+
+class Reasoner:
+    """Decides integer goals. `doubts` are the conditions under which those that it could not prove may fail."""
+
+    def __init__(self, elements: Elements) -> None:
+        self.elements = elements
+        self.doubts: list[Facts] = []
+        self.exact = Matcher(self)
+        self._steps = self._questions = 0
+
+    def step(self) -> None:
+        self._steps += 1
+        if self._steps > _MAX_STEPS:
+            raise TooHard
+
+    def holds(self, goal: Term, facts: Facts) -> bool:
+        if goal.low > 0 or goal.high < 0 or goal in facts:
+            return True
+        if goal.ground and (values := self.values([goal], facts, strict=True)) and values[0].all():
+            return True
+        denial = integers.zero(goal)
+        if goal is not ZERO and self.rules_out(denial, facts):
+            return True
+        self.doubts.append((*facts, denial))
+        return False
+
+    def equal(self, a: Term, b: Term, facts: Facts) -> bool:
+        return a is b or self.holds(integers.equal(a, b), facts)
+
+    def rules_out(self, condition: Term, facts: Facts) -> bool:
+        conditions = _related(condition, facts)
+        if self._ask(conditions) is False:
+            return True
+        lemmas = list(self._twins(conditions, facts))
+        return bool(lemmas) and self._ask([*_related(condition, (*facts, *lemmas)), *lemmas]) is False
+
+    def values(self, terms: Sequence[Term], facts: Facts, *, strict: bool) -> list[Array] | None:
+        """Of terms that read nothing but constants, at every index that the facts may allow. None for other terms."""
+        terms = self._over_all_rows(terms)
+        try:
+            if not all(term.ground for term in terms):
+                return None
+            grid = ground.grid(terms)
+            found = np.broadcast_arrays(*(ground.evaluate(term, grid, strict=strict) for term in terms))
+            limits = [ground.evaluate(f, grid, strict=True) != 0 for f in facts if f.ground and f.free <= grid.keys()]
+        except TooHard:
+            return None
+        if not limits:
+            return list(found)
+        arrays = np.broadcast_arrays(*found, *limits)
+        allowed = np.logical_and.reduce(arrays[len(found) :])
+        return [array[allowed] for array in arrays[: len(found)]]
+
+    def opened(self, a: Term, b: Term, facts: Facts) -> tuple[Term, Term] | None:
+        """The bodies of two folds at one new index, if they run over as many elements."""
+        old, new = ([found.args[0] for found in fold.args[1:]] for fold in (a, b))
+        first = second = self.elements.variables(old)
+        if len(old) != len(new) or not all(self.equal(x, y, facts) for x, y in zip(old, new)):
+            if not self.equal(integers.product(old), integers.product(new), facts):
+                return None
+            second = regrouped(first, old, new)
+        return substitute(a.args[0], dict(zip(a.args[1:], first))), substitute(b.args[0], dict(zip(b.args[1:], second)))
+
+    def _over_all_rows(self, terms: Sequence[Term]) -> Sequence[Term]:
+        """Where data or a dim picks a table's row, any row may be meant."""
+        rows: dict[tuple[Term, int], Term] = {}
+
+        def row(index: Term, size: int) -> Term:
+            if not index.ground and (index, size) not in rows:
+                (rows[index, size],) = self.elements.variables([integers.whole(size)])
+            return rows.get((index, size), index)
+
+        picked = {
+            x: tables.entry(x.tag, list(map(row, x.args, x.tag.array.shape)), (x.low, x.high))
+            for x in subterms(terms, lambda x: not x.ground and x.kind not in ("fold", "table", "load"))
+            if x.kind == "table" and not x.ground
+        }
+        return [substitute(term, picked) for term in terms] if picked else terms
+
+    def _ask(self, conditions: Sequence[Term]) -> bool | None:
+        self._questions += 1
+        if self._questions > _MAX_QUESTIONS:
+            raise TooHard
+        return smt.solve(conditions).possible
+
+    def _twins(self, conditions: Sequence[Term], facts: Facts) -> Iterator[Term]:
+        """Equalities between the terms that Z3 cannot see into."""
+        opaque = [x for x in smt.parts(conditions) if x.kind in smt.OPAQUE]
+        plain = tuple(fact for fact in facts if not any(x.kind in smt.OPAQUE for x in smt.parts([fact])))
+        for a, b in combinations(opaque[-_MAX_OPAQUE:], 2):
+            if self.exact.congruent(a, b, plain, False):
+                yield integers.equal(a, b)
+
+
+class Matcher:
+    """Equal terms give the same float in strict mode, whatever the inputs. `signed` asks for the same zeros, too."""
+
+    def __init__(self, reasoner: Reasoner) -> None:
+        self.reasoner = reasoner
+        self._known: dict[Hashable, bool] = {}
+
+    def same(self, a: Term, b: Term, facts: Facts, signed: bool = False) -> bool:
+        if a is b:
+            return True
+        if a.kind == "tuple" or b.kind == "tuple":
+            return self.congruent(a, b, facts, signed)
+        if not a.is_float or not b.is_float:
+            return a.is_float == b.is_float and self.reasoner.equal(a, b, facts)
+        if not signed and "unsigned" in (a.kind, b.kind):
+            return self.same(_signless(a), _signless(b), facts)
+        key = a, b, facts, signed
+        if key not in self._known:
+            self.reasoner.step()
+            self._known[key] = self._floats(a, b, facts, signed)
+        return self._known[key]
+
+    def in_both_cases(self, a: Term, b: Term, facts: Facts, match: Callable[[Term, Term, Facts], bool]) -> bool:
+        """Whether the terms match, whichever way the choice in one of them goes."""
+        test = (a if a.kind == "choice" else b).args[0]
+        for value, fact in ((ONE, test), (ZERO, integers.negation(test))):
+            x, y = (substitute(term, {test: value}) for term in (a, b))
+            if (x is y or not self.reasoner.rules_out(fact, facts)) and not match(x, y, (*facts, fact)):
+                return False
+        return True
+
+    def congruent(self, a: Term, b: Term, facts: Facts, signed: bool) -> bool:
+        """The same operation on the same operands."""
+        if (a.kind, a.is_float) != (b.kind, b.is_float) or a.kind == "choice":
+            return False
+        if (a.tag[0] != b.tag[0]) if a.kind == "round" else (a.tag != b.tag):
+            return False
+        if a.kind == "fold":
+            bodies = self.reasoner.opened(a, b, facts)
+            return bodies is not None and self.same(*bodies, facts, signed)
+        function = a.tag[0] if a.kind == "op" else a.tag if a.kind == "compare" else ""
+        sees = [signed and function not in BLIND_TO_SIGN and a.kind not in ("compare", "unsigned")] * len(a.args)
+        if function in ("div", "pow"):  # The sign of a zero becomes that of an infinity.
+            sees[function == "div"] = True
+        elif function == "add" and any(x.kind == "number" and float.fromhex(x.tag) for x in a.args):
+            sees = [False, False]
+        commutes = function in ("add", "mul", "eq") or (function in ("max", "min") and not signed)
+        return len(a.args) == len(b.args) and any(
+            all(self.same(x, y, facts, sign) for x, y, sign in zip(a.args, others, sees))
+            for others in (b.args, b.args[::-1])[: 1 + commutes]
+        )
+
+    def _floats(self, a: Term, b: Term, facts: Facts, signed: bool) -> bool:
+        if a.kind == "number" == b.kind:
+            return not signed and float.fromhex(a.tag) == float.fromhex(b.tag)
+        if values := self.reasoner.values([a, b], facts, strict=True):
+            x, y = values
+            if ((x == y) & ((np.signbit(x) == np.signbit(y)) | (not signed)) | ((x != x) & (y != y))).all():
+                return True
+        if "choice" in (a.kind, b.kind):
+            return self.in_both_cases(a, b, facts, partial(self.same, signed=signed))
+        return self.congruent(a, b, facts, signed)
+
+
+def _signless(x: Term) -> Term:
+    return x.args[0] if x.kind == "unsigned" else x
+
+
+def _unknowns(term: Term) -> set[Hashable]:
+    found = (x for x in smt.parts([term]) if x.kind in ("symbol", "variable", "load") or x.kind in smt.OPAQUE)
+    return {(x.kind, x.tag) for x in found}
+
+
+def _related(condition: Term, facts: Facts) -> list[Term]:
+    """The condition, and the facts that can bear on it. The others would only slow Z3 down."""
+    reached, left = _unknowns(condition), {fact: _unknowns(fact) for fact in facts}
+    found = [condition]
+    while near := [fact for fact, unknowns in left.items() if not reached.isdisjoint(unknowns)]:
+        for fact in near:
+            reached |= left.pop(fact)
+        found += near
+    return found

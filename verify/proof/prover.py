@@ -1,0 +1,180 @@
+"""Proving that one side of a window may replace the other."""
+
+import math
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from graphcert.graph import claims, dims, dtypes
+from graphcert.graph.dims import Call, Dim, Expr, Symbol
+from graphcert.graph.domain import input_symbols
+from graphcert.graph.errors import ModelError
+from graphcert.graph.ir import Graph, Port
+from graphcert.graph.types import MAX_TRACKED, SequenceType, TensorType, Type, specialized
+from graphcert.graph.window import PARTS, Part
+from graphcert.interp.interpreter import Interpreter
+from graphcert.interp.values import Mode
+from graphcert.ops.analysis import Analyzer
+from graphcert.ops.registry import is_pure
+from graphcert.verify.judge import FP16_MARGIN, WIDE_MARGIN
+from graphcert.verify.proof.attempt import Attempt, Level, Suspect
+from graphcert.verify.proof.audit import audit
+from graphcert.verify.ranges.analysis import prove_ranges
+
+SLIP = "a fact about dims that it relies on is false"
+CONTRADICTION = "its assumptions contradict each other"
+
+_HOW = {
+    Level.IDENTICAL: "the same operations on the same elements",
+    Level.UNSIGNED: "the same operations on the same elements, but for the sign of a zero",
+    Level.ENUMERATED: "equal over the reals, and safe on every 16-bit value",
+    Level.RESCALED: f"only constant factors move, and nothing overflows on operands up to {WIDE_MARGIN:.0e}",
+}
+
+
+@dataclass(frozen=True)
+class Proof:
+    """With `from_one`, it holds where no dim is 0. An `error` says why nothing can be claimed of the window at all."""
+
+    level: Level
+    from_one: bool = False
+    error: str | None = None
+    suspects: tuple[Suspect, ...] = ()
+
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        return PARTS[: self.level]
+
+    @property
+    def is_whole(self) -> bool:
+        return self.parts == PARTS
+
+    @property
+    def how(self) -> str:
+        return _HOW[self.level]
+
+    @property
+    def partly(self) -> str:
+        """What to say of a proof that is not whole."""
+        sizes = " for dims of 1 or more" * self.from_one
+        return f"the interface {'and the meaning are' if self.level >= Level.MEANING else 'is'} proved{sizes}"
+
+
+class Prover:
+    """Windows of one form are proved once."""
+
+    def __init__(self, analyzer: Analyzer) -> None:
+        self.analyzer = analyzer
+        self._interpreter = Interpreter(Mode.STRICT)
+        self._known: dict[Hashable, Proof] = {}
+
+    def prove(self, before: Graph, after: Graph, assumed: Sequence[Dim] = ()) -> Proof:
+        """The graphs have the same inputs. `assumed` are conditions on their dims, which are not 0."""
+        general = _for_any_weights(before, after)
+        if general is not None and (found := self._cached(*general, assumed)).level >= Level.UNSIGNED:
+            return found
+        return self._cached(before, after, assumed)
+
+    def _cached(self, before: Graph, after: Graph, assumed: Sequence[Dim]) -> Proof:
+        key = _form(before, after, assumed)
+        if key not in self._known:
+            with claims.recording() as made:
+                found = self._prove(before, after, assumed)
+            sound = audit(made) if found.level or found.error else True
+            self._known[key] = found if sound else Proof(Level.NOTHING, error=SLIP if sound is False else None)
+            return self._known[key]
+        return replace(self._known[key], suspects=())  # They are in the names of the first window.
+
+    def _prove(self, before: Graph, after: Graph, assumed: Sequence[Dim]) -> Proof:
+        """If need be, an empty dim is a case of its own. Without it, the formulas for shapes are much simpler."""
+
+        def attempt(sizes: Mapping[str, Dim]) -> Attempt:
+            inputs = tuple(replace(port, type=specialized(port.type, sizes)) for port in before.inputs)
+            conditions = [dims.substitute(condition, sizes) for condition in assumed]
+            return Attempt(replace(before, inputs=inputs), after, conditions, self.analyzer, self._interpreter)
+
+        first = attempt({})
+        level, from_one = first.level(), False
+        if level is Level.VACUOUS:
+            return Proof(Level.NOTHING, error=CONTRADICTION)
+        filled = {s.name: dims.symbol(s.name, 1, s.high) for s in input_symbols(before) if s.low == 0 and s.high > 1}
+        if level < Level.RESCALED and filled and level < (usual := attempt(filled).level()) < Level.VACUOUS:
+            names = list(filled)
+            cases = ({**{n: filled[n] for n in names[:i]}, name: 0} for i, name in enumerate(names))
+            level, from_one = usual, any(attempt(sizes).level() < usual for sizes in cases)
+        if level is Level.RESCALED and not stays_finite(replace(after, inputs=before.inputs), self.analyzer):
+            level = Level.MEANING
+        return Proof(level, from_one, None, tuple(first.suspects()) if level < Level.MEANING or from_one else ())
+
+
+def stays_finite(
+    graph: Graph,
+    analyzer: Analyzer,
+    names: Iterable[str] | None = None,
+    ranges: Mapping[str, tuple[float, float]] | None = None,
+) -> bool:
+    """Whether range analysis bounds these values, or all, while the inputs are within the margin of float safety."""
+    given = dict(ranges or {})
+    for port in graph.inputs:
+        dtype = getattr(port.type, "dtype", None)
+        if dtype is not None and dtypes.is_float(dtype):
+            margin = FP16_MARGIN if dtype == dtypes.FLOAT16 else WIDE_MARGIN
+            low, high = given.get(port.name, (-math.inf, math.inf))
+            given[port.name] = (
+                (max(low, -margin), min(high, margin)) if low < margin and high > -margin else (low, high)
+            )
+    try:
+        proofs = prove_ranges(graph, analyzer, given)
+    except ModelError:
+        return False
+    made = (name for node in graph.all_nodes() for name in node.outputs if name)
+    return all(proofs[name].bounds.is_finite for name in (made if names is None else names))
+
+
+def _for_any_weights(before: Graph, after: Graph) -> tuple[Graph, Graph] | None:
+    """With the large float weights that both sides have as inputs, so that one proof serves every layer."""
+    kept = {
+        name: weight
+        for name, weight in before.constants.items()
+        if weight.array.size > MAX_TRACKED and dtypes.is_float(weight.array.dtype)
+        if name in after.constants and after.constants[name].digest == weight.digest
+    }
+    inputs = (*before.inputs, *(Port(name, weight.type) for name, weight in kept.items()))
+    first, second = (
+        replace(graph, inputs=inputs, constants={n: w for n, w in graph.constants.items() if n not in kept})
+        for graph in (before, after)
+    )
+    return (first, second) if kept else None
+
+
+def _form(before: Graph, after: Graph, assumed: Sequence[Dim]) -> Hashable:
+    """Equal only for windows that differ in nothing but names."""
+    symbols: dict[str, int] = {}
+
+    def atom(found: Symbol | Call) -> Hashable:
+        if isinstance(found, Symbol):
+            return symbols.setdefault(found.name, len(symbols)), found.low, found.high
+        return found.kind, *map(dim, found.args)
+
+    def dim(found: Dim | float) -> Hashable:
+        if isinstance(found, Expr):
+            return tuple((factor, *map(atom, monomial)) for monomial, factor in found.terms.items())
+        return found.hex() if isinstance(found, float) else found
+
+    def typed(found: Type) -> Hashable:
+        if isinstance(found, SequenceType):
+            return "sequence", *map(typed, found.items)
+        assert isinstance(found, TensorType)
+        return str(found.dtype), *(
+            None if part is None else tuple(map(dim, part)) for part in (found.shape, found.elements)
+        )
+
+    def wired(graph: Graph) -> Hashable:
+        marks: dict[str, Hashable] = {port.name: -1 - i for i, port in enumerate(before.inputs)}
+        marks |= {name: weight.digest for name, weight in graph.constants.items()}
+        nodes = []
+        for i, node in enumerate(graph.nodes):
+            nodes.append((node.form, "" if is_pure(node) else node.stream, *(marks[name] for name in node.reads)))
+            marks.update({name: (i, slot) for slot, name in enumerate(node.outputs)})
+        return tuple(nodes), tuple(marks[port.name] for port in graph.outputs)
+
+    return tuple(typed(port.type) for port in before.inputs), tuple(map(dim, assumed)), wired(before), wired(after)

@@ -1,0 +1,136 @@
+"""Equality over the reals. It shows meaning only: rounding is ignored, and no denominator is taken to be 0."""
+
+from collections.abc import Iterator, Sequence
+from itertools import permutations
+from typing import NamedTuple
+
+from graphcert.graph.dtypes import DType
+from graphcert.verify.proof import floats
+from graphcert.verify.proof.constants import NOUGHT, UNIT, alike, inverse, plus, times
+from graphcert.verify.proof.matching import Facts, Matcher, Reasoner
+from graphcert.verify.proof.substitution import substitute
+from graphcert.verify.proof.terms import Term, TooHard
+
+SUMS = ("add", "dot", "scattered sum")
+_MAX_SUMMANDS = 48
+_MAX_BOUND = 3
+
+
+class _Summand(NamedTuple):
+    """The sum, over the `bound` variables, of a constant times the factors. Each factor has the power 1 or -1."""
+
+    bound: tuple[Term, ...]
+    constant: Term
+    factors: tuple[tuple[Term, int], ...]
+
+
+class RealMatcher(Matcher):
+    """Both terms are multiplied out, and their summands matched. Constants may differ by a rounding to `dtype`."""
+
+    def __init__(self, reasoner: Reasoner, dtype: DType) -> None:
+        super().__init__(reasoner)
+        self._dtype = dtype
+
+    def _floats(self, a: Term, b: Term, facts: Facts, signed: bool) -> bool:
+        a, b = _unrounded(a), _unrounded(b)
+        if a is b or (a.ground and b.ground and not a.free | b.free and self.reasoner.exact.same(a, b, facts)):
+            return True
+        if "choice" in (a.kind, b.kind):
+            return self.in_both_cases(a, b, facts, self.same)
+        if not _is_algebra(a) and not _is_algebra(b):
+            smooth = a.kind in ("op", "fold") and a.tag[0] not in floats.JUMPING
+            return self._applied(a, b, facts) if smooth else self.reasoner.exact.same(a, b, facts)
+        groups: list[tuple[_Summand, list[Term]]] = []
+        for side, term in enumerate((a, b)):
+            for summand in self._summands(term):
+                for first, totals in groups:
+                    if (constant := self._as_multiple(summand, first, facts)) is not None:
+                        totals[side] = plus(totals[side], constant)
+                        break
+                else:
+                    groups.append((summand, [NOUGHT, summand.constant] if side else [summand.constant, NOUGHT]))
+        # What only `after` computes, and cancels, could be NaN.
+        if any(
+            old is NOUGHT and any(x.kind != "load" or n < 0 for x, n in first.factors) for first, (old, _) in groups
+        ):
+            return False
+        # An addend that rounds away, such as an epsilon beside 1, may be all that is left when the rest cancels.
+        biased = any(first.bound for first, _ in groups)
+        return all(
+            alike(
+                self.reasoner, old, new, self._dtype, facts, exactly=len(groups) > 1 and not (first.factors or biased)
+            )
+            for first, (old, new) in groups
+        )
+
+    def _applied(self, a: Term, b: Term, facts: Facts) -> bool:
+        if a.kind != "op" or b.kind != "op":
+            return self.congruent(a, b, facts, False)
+        orders = (b.args, b.args[::-1])[: 1 + (a.tag[0] in ("max", "min"))]
+        return a.tag[0] == b.tag[0] and any(all(map(self.same, a.args, args, [facts] * 2)) for args in orders)
+
+    def _summands(self, x: Term) -> list[_Summand]:
+        x = _unrounded(x)
+        self.reasoner.step()
+        if x.ground:
+            return [_Summand((), x, ())]
+        if not _is_algebra(x):
+            return [_Summand((), UNIT, ((x, 1),))]
+        if x.kind == "fold":
+            bound = self.reasoner.elements.variables([found.args[0] for found in x.args[1:]])
+            inner = self._summands(substitute(x.args[0], dict(zip(x.args[1:], bound))))
+            return [summand._replace(bound=(*bound, *summand.bound)) for summand in inner]
+        left = self._summands(x.args[0])
+        right = [_Summand((), floats.number(-1), ())] if x.tag[0] == "neg" else self._summands(x.args[1])
+        if x.tag[0] == "div":
+            (only, *others) = right
+            plain = not others and not only.bound
+            turned = tuple((factor, -power) for factor, power in only.factors)
+            right = [_Summand((), inverse(only.constant), turned) if plain else _Summand((), UNIT, ((x.args[1], -1),))]
+        if len(left) * len(right) > _MAX_SUMMANDS:
+            raise TooHard
+        if x.tag[0] == "add":
+            return left + right
+        return [
+            _Summand(p.bound + q.bound, times(p.constant, q.constant), p.factors + q.factors)
+            for p in left
+            for q in right
+        ]
+
+    def _as_multiple(self, summand: _Summand, first: _Summand, facts: Facts) -> Term | None:
+        """The constant of `summand` in the variables of `first`, if the rest of both is the same."""
+        if (len(summand.bound), len(summand.factors)) != (len(first.bound), len(first.factors)):
+            return None
+        for bound in self._pairings(summand.bound, first.bound, facts):
+            images = dict(zip(summand.bound, bound))
+            left = list(first.factors)
+            for factor, power in summand.factors:
+                factor = substitute(factor, images)
+                twin = next((pair for pair in left if pair[1] == power and self.same(pair[0], factor, facts)), None)
+                if twin is None:
+                    break
+                left.remove(twin)
+            else:
+                return substitute(summand.constant, images)
+        return None
+
+    def _pairings(self, own: Sequence[Term], theirs: Sequence[Term], facts: Facts) -> Iterator[Sequence[Term]]:
+        for order in permutations(theirs) if len(theirs) <= _MAX_BOUND else [theirs]:
+            # Sizes are compared without the variables, whose very mention says that the sizes are not 0.
+            if all(self.reasoner.equal(x.args[0], y.args[0], facts) for x, y in zip(own, order)):
+                yield order
+
+
+def _unrounded(x: Term) -> Term:
+    """A Cast rounds in exact mode too, and so is part of the meaning."""
+    while x.kind == "unsigned" or (x.kind == "round" and not x.tag[1]):
+        x = x.args[0]
+    return x
+
+
+def _is_algebra(x: Term) -> bool:
+    return (
+        x.ground
+        or (x.kind == "op" and x.tag[0] in ("add", "mul", "div", "neg"))
+        or (x.kind == "fold" and x.tag[0] in SUMS)
+    )

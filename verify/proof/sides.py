@@ -1,0 +1,256 @@
+"""Both sides of a window as primitives, with all that it takes for each to run."""
+
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, TypeAlias
+
+from graphcert.graph import claims, dims, dtypes
+from graphcert.graph.dims import Dim, Shape
+from graphcert.graph.errors import GraphcertError, ModelError, RunError, UnsupportedError
+from graphcert.graph.ir import Graph, Node, Weight
+from graphcert.graph.types import UNKNOWN, Type
+from graphcert.interp.interpreter import Interpreter, Run
+from graphcert.interp.values import Held, hold_weight
+from graphcert.ops import registry
+from graphcert.ops.analysis import Analyzer, as_traced, as_type, named_elements
+from graphcert.ops.tensor import Tensor, Traced, ValueNeeded, constant, objects
+from graphcert.ops.tracing import symbolic
+from graphcert.verify.proof.elements import Elements
+from graphcert.verify.proof.terms import TooHard
+from graphcert.verify.structure import stated_constant
+
+_MAX_GROWTH = 1 << 19
+_MAX_TRIPS, _MAX_WORK = 1_000, 1 << 31
+
+
+@dataclass(frozen=True, eq=False)
+class Sealed:
+    """A value whose rank or element type is unknown. It equals only itself."""
+
+    type: Type
+
+
+Value: TypeAlias = Traced | Sealed
+
+
+class Guard(NamedTuple):
+    """Data on which a run fails: an index out of range for `size`, or without a size a divisor of 0.
+
+    The tensor is broadcast to `shape`.
+    """
+
+    tensor: Tensor
+    shape: Shape
+    size: Dim | None
+
+
+class Fails(Exception):
+    """A side runs at no size."""
+
+
+class Branches(Exception):
+    """An If must be followed, and goes by `flag`."""
+
+    def __init__(self, flag: Dim) -> None:
+        self.flag = flag
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """One node on its operands. A `box` is not looked into: it is some function of them."""
+
+    operands: Sequence[Value]
+    results: Sequence[Value]
+    requirements: Sequence[Dim] = ()
+    guards: Sequence[Guard] = ()
+    box: Hashable = None
+
+
+@dataclass
+class Side:
+    steps: dict[Step, None] = field(default_factory=dict)
+    outputs: list[Value] = field(default_factory=list)
+
+
+class Tracer:
+    """A node that both sides apply to the same operands is one step."""
+
+    def __init__(self, elements: Elements, analyzer: Analyzer, interpreter: Interpreter) -> None:
+        self._elements = elements
+        self._analyzer = analyzer
+        self._interpreter = interpreter
+        self._steps: dict[Hashable, Step] = {}
+        self._weights: dict[bytes, Tensor] = {}
+        self._names = 0
+
+    def given(self, type_: Type) -> Value:
+        """Any value of this type."""
+
+        def named(x: Tensor) -> Tensor:
+            return Tensor("input", (), self._name(), x.dtype, x.shape, x.known)
+
+        found = as_traced(type_)
+        return (
+            Sealed(type_) if found is None else tuple(map(named, found)) if isinstance(found, tuple) else named(found)
+        )
+
+    def side(
+        self,
+        graph: Graph,
+        inputs: Mapping[str, Value],
+        taken: Mapping[Dim, bool],
+        closed: Callable[[Node], bool],
+        twin: Callable[[Step], Step] | None = None,
+    ) -> Side:
+        """`taken` settles the flags of Ifs, except for those that stay `closed`. `twin` may replace a box.
+
+        Without a `twin` this is `before`. A runtime need not run its unused nodes, so nothing is concluded from them.
+        """
+        side = Side()
+
+        def run(body: Graph, outer: Mapping[str, Value]) -> list[Value]:
+            body = body if twin else body.computing([port.name for port in body.outputs])
+            env = {**outer, **{name: self._weight(weight) for name, weight in body.constants.items()}}
+            for node in body.nodes:
+                if node.kind == "If" and not closed(node) and (flag := _flag(env[node.inputs[0]])) is not None:
+                    if not isinstance(flag, int) and flag not in taken:
+                        raise Branches(flag)
+                    branch = node.attrs["then_branch" if taken.get(flag, flag == 1) else "else_branch"]
+                    if len(branch.outputs) < len(node.outputs):
+                        raise TooHard
+                    env.update(zip(node.outputs, run(branch, env)))
+                    continue
+                step = self._step(node, [env[name] for name in node.reads])
+                step = twin(step) if twin and step.box else step
+                side.steps[step] = None
+                env.update(zip(node.outputs, step.results))
+            return [env[port.name] for port in body.outputs]
+
+        side.outputs = run(graph, inputs)
+        return side
+
+    def _name(self) -> str:
+        """It cannot be that of a dim: ONNX's names are text."""
+        self._names += 1
+        return f"\udc00{self._names}"
+
+    def _weight(self, weight: Weight) -> Tensor:
+        if weight.digest not in self._weights:
+            x = constant(weight.array)
+            self._weights[weight.digest] = Tensor("weight", (), weight, x.dtype, x.shape, x.known)
+        return self._weights[weight.digest]
+
+    def _step(self, node: Node, operands: Sequence[Value]) -> Step:
+        if (stated := stated_constant(node)) or node.kind == "Identity":
+            return Step(operands, [self._weight(stated)] if stated else operands)
+        form = node.form, "" if registry.is_pure(node) else node.stream
+        key = form, *operands
+        if key not in self._steps:
+            step = self._traced(node, operands)
+            self._steps[key] = self._folded(node, operands, step) or step or self._box(node, operands, form)
+        return self._steps[key]
+
+    def _traced(self, node: Node, operands: Sequence[Value]) -> Step | None:
+        if node.subgraphs or any(isinstance(x, Sealed) for x in operands) or not registry.is_implemented(node):
+            return None
+        given = iter(operands)
+        args = [next(given) if name else None for name in node.inputs]
+        try:
+            registry.check_types(node, args)
+            if registry.definition(node).direct:
+                return None
+            with symbolic(self._name()) as trace:
+                results = registry.call(registry.definition(node).function, node, args)
+        except (ValueNeeded, UnsupportedError):
+            return None
+        except RunError:
+            raise Fails from None
+        except ModelError:
+            raise TooHard from None
+        known = set(_members(operands))
+        made = list(_primitives(_members([x for name, x in zip(node.outputs, results) if name]), known))
+        if trace.unknowns or any(x.prim == "opaque" for x in made):
+            return None
+
+        def marked(x: Tensor) -> Tensor:
+            return x if x in known else self._result(x)
+
+        results = [tuple(map(marked, x)) if isinstance(x, tuple) else marked(x) for x in results]
+        return Step(operands, results, [found.holds for found in trace.requirements], list(_guards(made)))
+
+    def _result(self, x: Tensor) -> Tensor:
+        """The elements of a short integer vector get symbols, since they may go on to decide a shape."""
+        count, known = named_elements(x.dtype, x.shape), x.known
+        if known is None and count is not None:
+            names = [self._name() for _ in range(count)]
+            self._elements.definitions.update({name: (x, i) for i, name in enumerate(names)})
+            known = objects([dims.symbol(name, *dtypes.integer_range(x.dtype)) for name in names], (count,) * x.rank)
+        return Tensor("result", (x,), None, x.dtype, x.shape, known)
+
+    def _folded(self, node: Node, operands: Sequence[Value], traced: Step | None) -> Step | None:
+        """A node of constants is computed again, unless its integers are known already or it would grow too much."""
+        weights = [found for found in map(_as_weight, operands) if found]
+        if len(weights) < len(operands) or not registry.is_pure(node):
+            return None
+        room = _MAX_GROWTH + sum(weight.array.size for weight in weights)
+        results = list(_members(traced.results)) if traced else []
+        if any(not dims.at_most(x.size, room) for x in results):
+            return None
+        if results and all(not dtypes.is_float(x.dtype) and _as_weight(x) for x in results):
+            return None
+        try:
+            run = Run(max_elements=room, max_trips=_MAX_TRIPS, max_work=_MAX_WORK)
+            values = self._interpreter.step(node, list(map(hold_weight, weights)), run)
+        except GraphcertError:
+            return None
+
+        def stored(x: Held) -> Tensor:
+            return self._weight(Weight(x.declared()))
+
+        return Step(operands, [stored(x) if isinstance(x, Held) else tuple(map(stored, x)) for x in values])
+
+    def _box(self, node: Node, operands: Sequence[Value], form: Hashable) -> Step:
+        own = replace(node, outputs=tuple(name and self._name() for name in node.outputs))
+        types = {name: x.type if isinstance(x, Sealed) else as_type(x) for name, x in zip(node.reads, operands)}
+        try:
+            found = self._analyzer.infer(own, types)
+        except ModelError:
+            raise TooHard from None
+        claims.rely_on(found.claims)
+        results = [self.given(type_ or UNKNOWN) for type_ in found.outputs]
+        return Step(operands, results, [requirement.holds for requirement in found.requirements], box=form)
+
+
+def _flag(condition: Value) -> Dim | None:
+    usable = isinstance(condition, Tensor) and condition.dtype == dtypes.BOOL and condition.size == 1
+    return condition.values()[0] if isinstance(condition, Tensor) and usable and condition.known is not None else None
+
+
+def _as_weight(x: Value) -> Weight | None:
+    if not isinstance(x, Tensor) or x.prim == "weight":
+        return x.params if isinstance(x, Tensor) else None
+    follows = x.known is not None and not dtypes.is_float(x.dtype) and dims.static(x.values()) is not None
+    return Weight(x.known.astype(x.dtype)) if x.known is not None and follows else None
+
+
+def _members(values: Sequence[Value]) -> list[Tensor]:
+    return [x for value in values for x in (value if isinstance(value, tuple) else (value,)) if isinstance(x, Tensor)]
+
+
+def _primitives(results: Sequence[Tensor], operands: set[Tensor]) -> Iterator[Tensor]:
+    seen, stack = set(operands), list(results)
+    while stack:
+        if (x := stack.pop()) not in seen:
+            seen.add(x)
+            stack += x.args
+            yield x
+
+
+def _guards(primitives: Sequence[Tensor]) -> Iterator[Guard]:
+    """Indices that are known were held to their range while tracing."""
+    for x in primitives:
+        if x.prim in ("gather", "scatter"):
+            indices, axis = (x.args[1:], x.params) if x.prim == "gather" else (x.args[2:], 0)
+            yield from (Guard(i, i.shape, n) for i, n in zip(indices, x.args[0].shape[axis:]) if i.known is None)
+        elif x.prim == "map" and x.params in ("div", "fmod") and not dtypes.is_float(x.dtype):
+            yield Guard(x.args[1], x.shape, None)

@@ -1,0 +1,53 @@
+"""Replacing parts of a term, and simplifying what is above them."""
+
+from collections.abc import Mapping, Sequence
+
+from graphcert.graph.dtypes import FLOAT64
+from graphcert.verify.proof import floats, integers, tables
+from graphcert.verify.proof.terms import Term, make, subterms
+
+
+def substitute(x: Term, images: Mapping[Term, Term]) -> Term:
+    """The keys are free variables, or terms that mention no variable bound in `x`."""
+    variables = {key for key in images if key.kind == "variable"}
+    only_variables = len(variables) == len(images)
+
+    def matters(term: Term) -> bool:
+        return (
+            term not in images and term.kind != "variable" and not (only_variables and variables.isdisjoint(term.free))
+        )
+
+    found = dict(images)
+    for term in subterms([x], matters):
+        if matters(term):
+            args = tuple(found.get(arg, arg) for arg in term.args)
+            if args != term.args:
+                found[term] = _rebuilt(term, args)
+    return found.get(x, x)
+
+
+def _rebuilt(x: Term, args: Sequence[Term]) -> Term:
+    match x.kind:
+        case "polynomial":
+            return integers.add(*(integers.scale(integers.product(args[i] for i in at), c) for c, at in x.tag))
+        case "quotient" | "remainder":
+            return integers.divided(*args)[x.kind == "remainder"]
+        case "min" | "max":
+            return integers.extreme(x.kind, *args)
+        case "zero" | "positive":
+            return (integers.zero if x.kind == "zero" else integers.positive)(*args)
+        case "choice":
+            return integers.choice(*args)
+        case "wrap":
+            return integers.wrapped(args[0], x.tag)
+        case "table":
+            return tables.entry(x.tag, args, (x.low, x.high))
+        case "op":
+            return floats.apply(x.tag[0], FLOAT64 if x.tag[1] is None else x.tag[1], args)
+        case "compare":
+            return floats.apply(x.tag, FLOAT64, args)
+        case "round":
+            return floats.rounded(args[0], x.tag[0], explicit=x.tag[1])
+        case "real" | "truncated" | "unsigned":
+            return {"real": floats.real, "truncated": floats.truncated, "unsigned": floats.unsigned}[x.kind](*args)
+    return make(x.kind, x.tag, tuple(args), (x.low, x.high), x.holds)
