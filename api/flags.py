@@ -29,7 +29,8 @@ Target = Annotated[
     str,
     typer.Option(
         metavar="T",
-        help="graphcert, onnxsim, onnxslim, onnxscript, onnxoptimizer, onnxruntime, gpu, sim, or module:function.",
+        help="graphcert, prover, onnxsim, onnxslim, onnxscript, onnxoptimizer, onnxruntime, gpu, sim, "
+        "or module:function.",
     ),
 ]
 Seconds = Annotated[float | None, typer.Option(metavar="S", help="How long to search; by default 60.")]

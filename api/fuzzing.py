@@ -10,6 +10,7 @@ from typing import Any
 from graphcert.fuzz import campaign, store
 from graphcert.fuzz.campaign import Group, Outcome
 from graphcert.fuzz.case import Case, Subject
+from graphcert.fuzz.proving import PROVER
 from graphcert.graph.arrays import read_arrays
 from graphcert.graph.errors import InputError
 from graphcert.graph.read import read_model
@@ -107,7 +108,9 @@ class Findings:
         rules = self.outcome.coverage.rules
         idle = [name for name, tally in rules.items() if not tally.fired]
         names = ", ".join([*idle[:_LISTED], *["..."] * (len(idle) > _LISTED)])
-        if len(rules) > 1:
+        if self.target == PROVER:
+            yield from ((name, f"{tally.proved:,} of {tally.fired:,} proved") for name, tally in rules.items())
+        elif len(rules) > 1:
             yield "rules", f"{len(rules) - len(idle)} of {len(rules)} fired" + f"; not {names}" * bool(idle)
 
 

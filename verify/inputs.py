@@ -81,8 +81,10 @@ class Inputs:
                 array = rng.permutation(np.resize(rng.permutation(pool), array.size)).astype(array.dtype).reshape(shape)
             elements = [x if isinstance(x, float) else dims.substitute(x, sizes) for x in type_.elements or ()]
             for i, element in enumerate(elements):
-                if not isinstance(element, dims.Expr):
-                    array.reshape(-1)[i] = np.array(element).astype(array.dtype)
+                if isinstance(element, dims.Expr):  # It decides nothing here, but still has its bounds.
+                    low, high = element.bounds
+                    element = min(max(int(array.flat[i]), low), high)
+                array.reshape(-1)[i] = np.array(element).astype(array.dtype)
             if isinstance(port.type, TensorType) and port.type.elements is not None:
                 fixed.add(port.name)
             inputs[port.name] = array

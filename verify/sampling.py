@@ -27,6 +27,7 @@ _MAX_SCALES = 5  # A shorter list of floats may decide a shape, as Resize's scal
 _MIN_TRIALS = 3
 _MAX_HINTED = 12
 _MAX_TURNS = 4
+_ROOMY = 64
 _HINTED_ELEMENTS = 1 << 18
 _BUDGET = 1 << 23
 """Elements of input, over all of a window's trials, after which it gets only the least number."""
@@ -74,7 +75,7 @@ class Sampler:
         spent, reason = 0, "no sizes meet its requirements"
         tested = layout in self._layouts
         planned = _for_values(inputs) if tested else _schedule(inputs, before, hints(nodes, constants), passed)
-        for sizes, style, needed, chosen in chain(_suspected(inputs, suspects), planned):
+        for sizes, style, needed, chosen in chain(planned, _suspected(inputs, suspects)):
             if spent > _BUDGET and not needed and len(passed) >= _MIN_TRIALS:
                 continue
             for attempt in (style, *(styles.TAME if needed else ())):
@@ -139,8 +140,12 @@ def _schedule(inputs: Inputs, before: Graph, suggested: list[int], passed: list[
         isinstance(t, TensorType) and t.elements is not None and set(dims.symbols(*dims_of(t))) <= planned
         for t in results
     )
+    roomy = next((sizes for sizes in passed if 0 not in sizes.values()), ordinary[0])
+    if inputs.largest(roomy) < _ROOMY:  # A few elements would seldom hold the one value that matters.
+        wide = (plan.solve({**roomy, s.name: _ROOMY}, [s.name]) for s in plan.symbols)
+        roomy = next((sizes for sizes in wide if sizes and _ROOMY <= inputs.largest(sizes) <= limit), roomy)
     for style in styles.ALL[1 : 3 if by_shape else None]:
-        yield _Try(next((sizes for sizes in passed if 0 not in sizes.values()), ordinary[0]), style, False)
+        yield _Try(roomy, style, False)
 
 
 def _suspected(inputs: Inputs, suspects: Iterable[Suspect]) -> Iterator[_Try]:

@@ -52,6 +52,8 @@ def test_the_optimized_model_agrees_and_is_final(name):
     assert source.SerializeToString() == untouched
     assert (found.rejected, found.declined, found.warnings, found.whole_graph.kind) == ((), (), (), "tested")
     assert found.nodes_after <= INDEX[name]["best_peer_nodes"]
+    tested = {rewrites.rule for rewrites in found.rewrites if rewrites.evidence != "proved"}
+    assert tested <= {"divide_directly", "gather_in_order", "zero_operand"}
     onnx.checker.check_model(result.model, full_check=True)
     assert (result.model.graph.input, result.model.graph.output) == (source.graph.input, source.graph.output)
     assert result.model.opset_import == source.opset_import

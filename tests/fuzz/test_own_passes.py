@@ -47,11 +47,11 @@ def test_a_wrong_rule_is_found_where_windows_are_not_checked(monkeypatch):
 
 
 def test_a_slip_in_shape_analysis_is_a_finding(monkeypatch):
-    def transposed(value, honest=analysis._as_type):
+    def transposed(value, honest=analysis.as_type):
         found = honest(value)
         return TensorType(found.dtype, found.shape[::-1]) if value.prim == "map" else found
 
-    monkeypatch.setattr(analysis, "_as_type", transposed)
+    monkeypatch.setattr(analysis, "as_type", transposed)
     (failure,) = hunt(cases=[case("(float[N,9] x) => (float[N,9] y) { y = Exp(x) }")], reduces=False).failures
     assert failure.kind == "analysis"
 

@@ -89,6 +89,10 @@ class Attempt:
         except (TooHard, RecursionError):
             return Level.NOTHING
 
+    @property
+    def work(self) -> int:
+        return self._reasoner.work
+
     def suspects(self) -> Iterator[Suspect]:
         names = {x.params: name for name, x in self._inputs.items() if isinstance(x, Tensor)}
         for doubt in list(dict.fromkeys(self._reasoner.doubts))[-_MAX_SUSPECTS:]:

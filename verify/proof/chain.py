@@ -29,7 +29,7 @@ _AT_ONCE = 48
 
 _MAX_WINDOW = 96
 _CANDIDATES = 2
-_MAX_MISSES = 64
+_MAX_WASTED = 10_000
 
 
 def prove_models(
@@ -83,7 +83,6 @@ class _Chain:
         self._covered: set[Node] = set()
         self._bounded: list[str] = []
         self._suspects: tuple[Suspect, ...] = ()
-        self._misses = 0
 
     def proof(self, ranges: Mapping[str, tuple[float, float]]) -> Proof:
         level = self._level()
@@ -95,7 +94,7 @@ class _Chain:
     def _level(self) -> Level:
         for node in self._after.nodes:
             level = carried(node, self._new_types, self._levels)
-            if level is Level.NOTHING or self._misses > _MAX_MISSES:
+            if level is Level.NOTHING or self._prover.wasted > _MAX_WASTED:
                 return Level.NOTHING
             self._levels.update(dict.fromkeys(node.outputs, level))
             self._bounded += filter(None, node.outputs) if level < Level.UNSIGNED else ()
@@ -142,7 +141,6 @@ class _Chain:
     def _merge(self, old: str, new: str) -> bool:
         found = self._window([old], [new], at_least=Level.MEANING)
         if found.level < Level.MEANING:
-            self._misses += 1
             self._suspects = self._suspects or found.suspects
             return False
         self._merged[new], self._levels[new] = old, min(self._levels[new], found.level)
@@ -245,4 +243,5 @@ class _Chain:
             yield from filter(None, [self._by_type.get(type_)])
         elif self._hints is not None:
             found = self._hints.like(self._originals[name])
-            yield from sorted(found, key=lambda old: self._types[old] != type_)
+            taken = set(self._merged.values()) if len(found) > _CANDIDATES else ()
+            yield from sorted(found, key=lambda old: (self._types[old] != type_, old in taken))

@@ -18,8 +18,10 @@ from graphcert.verify.proof.terms import Term, TooHard, subterms
 Facts: TypeAlias = tuple[Term, ...]
 """Integer terms that are not 0."""
 
-_MAX_STEPS = 4_000
-_MAX_QUESTIONS = 120
+_MAX_WORK = 4_000
+"""In steps of matching. It is not the clock, so that results repeat."""
+
+_QUESTION_WORK, _FOLD_WORK = 20, 10
 _MAX_OPAQUE = 12
 
 
@@ -30,11 +32,12 @@ class Reasoner:
         self.elements = elements
         self.doubts: list[Facts] = []
         self.exact = Matcher(self)
-        self._steps = self._questions = 0
+        self.work = 0
+        self._opened: dict[Hashable, tuple[Term, Term] | None] = {}
 
-    def step(self) -> None:
-        self._steps += 1
-        if self._steps > _MAX_STEPS:
+    def step(self, work: int = 1) -> None:
+        self.work += work
+        if self.work > _MAX_WORK:
             raise TooHard
 
     def holds(self, goal: Term, facts: Facts) -> bool:
@@ -77,6 +80,12 @@ class Reasoner:
 
     def opened(self, a: Term, b: Term, facts: Facts) -> tuple[Term, Term] | None:
         """The bodies of two folds at one new index, if they run over as many elements."""
+        if (a, b, facts) not in self._opened:
+            self.step(_FOLD_WORK)
+            self._opened[a, b, facts] = self._open(a, b, facts)
+        return self._opened[a, b, facts]
+
+    def _open(self, a: Term, b: Term, facts: Facts) -> tuple[Term, Term] | None:
         old, new = ([found.args[0] for found in fold.args[1:]] for fold in (a, b))
         first = second = self.elements.variables(old)
         if len(old) != len(new) or not all(self.equal(x, y, facts) for x, y in zip(old, new)):
@@ -102,9 +111,7 @@ class Reasoner:
         return [substitute(term, picked) for term in terms] if picked else terms
 
     def _ask(self, conditions: Sequence[Term]) -> bool | None:
-        self._questions += 1
-        if self._questions > _MAX_QUESTIONS:
-            raise TooHard
+        self.step(_QUESTION_WORK)
         return smt.solve(conditions).possible
 
     def _twins(self, conditions: Sequence[Term], facts: Facts) -> Iterator[Term]:

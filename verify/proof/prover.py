@@ -60,10 +60,11 @@ class Proof:
 
 
 class Prover:
-    """Windows of one form are proved once."""
+    """Windows of one form are proved once. `wasted` is the work that went into attempts that proved no meaning."""
 
     def __init__(self, analyzer: Analyzer) -> None:
         self.analyzer = analyzer
+        self.wasted = 0
         self._interpreter = Interpreter(Mode.STRICT)
         self._known: dict[Hashable, Proof] = {}
 
@@ -87,20 +88,22 @@ class Prover:
     def _prove(self, before: Graph, after: Graph, assumed: Sequence[Dim]) -> Proof:
         """If need be, an empty dim is a case of its own. Without it, the formulas for shapes are much simpler."""
 
-        def attempt(sizes: Mapping[str, Dim]) -> Attempt:
+        def tried(sizes: Mapping[str, Dim]) -> tuple[Level, Attempt]:
             inputs = tuple(replace(port, type=specialized(port.type, sizes)) for port in before.inputs)
             conditions = [dims.substitute(condition, sizes) for condition in assumed]
-            return Attempt(replace(before, inputs=inputs), after, conditions, self.analyzer, self._interpreter)
+            attempt = Attempt(replace(before, inputs=inputs), after, conditions, self.analyzer, self._interpreter)
+            found = attempt.level()
+            self.wasted += attempt.work * (found < Level.MEANING)
+            return found, attempt
 
-        first = attempt({})
-        level, from_one = first.level(), False
+        (level, first), from_one = tried({}), False
         if level is Level.VACUOUS:
             return Proof(Level.NOTHING, error=CONTRADICTION)
         filled = {s.name: dims.symbol(s.name, 1, s.high) for s in input_symbols(before) if s.low == 0 and s.high > 1}
-        if level < Level.RESCALED and filled and level < (usual := attempt(filled).level()) < Level.VACUOUS:
+        if level < Level.RESCALED and filled and level < (usual := tried(filled)[0]) < Level.VACUOUS:
             names = list(filled)
             cases = ({**{n: filled[n] for n in names[:i]}, name: 0} for i, name in enumerate(names))
-            level, from_one = usual, any(attempt(sizes).level() < usual for sizes in cases)
+            level, from_one = usual, any(tried(sizes)[0] < usual for sizes in cases)
         if level is Level.RESCALED and not stays_finite(replace(after, inputs=before.inputs), self.analyzer):
             level = Level.MEANING
         return Proof(level, from_one, None, tuple(first.suspects()) if level < Level.MEANING or from_one else ())
