@@ -3,6 +3,8 @@
 import heapq
 import math
 import os
+import re
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
@@ -14,18 +16,19 @@ import onnx.parser
 from google.protobuf.message import DecodeError
 from onnx.external_data_helper import ExternalDataInfo, load_external_data_for_tensor, uses_external_data
 
-from graphcert.graph import dtypes
+from graphcert.graph import dims, dtypes
 from graphcert.graph.dims import Dim, symbol
 from graphcert.graph.errors import ModelError
-from graphcert.graph.ir import Graph, Model, Names, Node, Port, Weight, plain_attribute, schema
+from graphcert.graph.ir import CLONE_MARK, Graph, Model, Names, Node, Port, Weight, plain_attribute, schema
 from graphcert.graph.limits import MAX_ELEMENTS, MAX_NESTING
-from graphcert.graph.types import UNKNOWN, TensorType
+from graphcert.graph.types import UNKNOWN, TensorType, dims_of
 
 Source: TypeAlias = str | os.PathLike[str] | onnx.ModelProto
 Proto = TypeVar("Proto", onnx.ModelProto, onnx.GraphProto, onnx.NodeProto, onnx.AttributeProto)
 
 TEXT_SUFFIXES = (".onnxtxt", ".onnxtext", ".txt")
 _MAPPED_BYTES = 1 << 16
+_DRAWING = ("Random", "Bernoulli", "Multinomial", "Dropout")
 
 
 def read_model(source: Source) -> Model:
@@ -77,10 +80,25 @@ def _from_proto(proto: onnx.ModelProto, folder: Path | None) -> Model:
         graph = reader.graph(proto.graph, {}, 0)
     except (onnx.checker.ValidationError, ValueError, TypeError, RuntimeError) as error:
         raise ModelError(f"not valid ONNX: {' '.join(str(error).split())[:300]}") from None
+    _check_names(graph)
     shell = _without(proto, "graph")
     shell.ir_version = max(shell.ir_version, 4)  # Version 3 cannot hold a constant that is not an input.
     opset = reader.opsets.get("", onnx.defs.onnx_opset_version())
     return Model(graph, opset, shell.SerializeToString(), reader.external_data)
+
+
+def _check_names(graph: Graph) -> None:
+    """Analysis calls a value's unknown dims and elements after it, and a random op's draws go by its output's name."""
+    defined = {name for inner in graph.graphs() for name in inner.defined}
+    for found in dims.symbols(*(dim for port in graph.inputs for dim in dims_of(port.type))):
+        if (match := re.fullmatch(r"(.*)#(axis|dim)?\d+", found.name, re.DOTALL)) and match[1] in defined:
+            raise ModelError(f"the dim name {found.name!r} is taken for a part of the value {match[1]!r}; rename it")
+    for inner in graph.graphs():
+        draws = Counter(node.stream for node in inner.nodes if node.op.startswith(_DRAWING) and any(node.outputs[:1]))
+        for stream in (stream for stream, count in draws.items() if count > 1):
+            raise ModelError(
+                f"two random ops are named {stream!r} up to {CLONE_MARK!r}, which marks a copy; rename one"
+            )
 
 
 def _without(proto: Proto, *fields: str) -> Proto:

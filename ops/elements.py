@@ -18,6 +18,8 @@ from graphcert.graph.dtypes import BOOL, FLOAT16, FLOAT32, INT64, DType
 
 Element: TypeAlias = Dim | float
 
+_MAX_WIDTH = 1 << 24
+
 
 def _truncating_divide(a: Dim, b: Dim) -> Dim | None:
     if dims.at_most(b, -1):
@@ -114,6 +116,7 @@ def _fits(value: Expr, low: int, high: int) -> bool:
 
 
 def _is_size_arithmetic(value: Expr) -> bool:
-    """Products of dims count elements, so they are taken to fit in int64. Data and huge factors may wrap."""
-    modest = all(abs(coefficient) <= dims.MAX_DIM for coefficient in value.terms.values())
+    """Products of dims and widths count elements, so they are taken to fit in int64. Anything else may wrap."""
+    modest = all(abs(factor) <= _MAX_WIDTH for factor in value.terms.values())
+    modest &= all(monomial.count(atom) <= 2 for monomial in value.terms for atom in monomial)
     return modest and all(s.low >= 0 and s.high <= dims.MAX_DIM for s in value.symbols)

@@ -15,6 +15,7 @@ from graphcert.graph.ir import CLONE_MARK, Graph, Names, Node, Port
 from graphcert.graph.types import TensorType, dims_of
 from graphcert.ops.analysis import Analyzer
 from graphcert.ops.registry import is_pure
+from graphcert.verify import structure
 from graphcert.verify.evaluation import Evaluation
 from graphcert.verify.proof.attempt import Level, Suspect
 from graphcert.verify.proof.audit import audit
@@ -87,9 +88,16 @@ class _Chain:
     def proof(self, ranges: Mapping[str, tuple[float, float]]) -> Proof:
         level = self._level()
         rounds = Level.RESCALED <= level <= Level.ENUMERATED
-        if rounds and not stays_finite(self._after, self._analyzer, self._bounded, ranges):
+        if rounds and not (self._rounds_alike() and stays_finite(self._after, self._analyzer, self._bounded, ranges)):
             level = Level.MEANING
         return Proof(level, suspects=self._suspects if level < Level.MEANING else ())
+
+    def _rounds_alike(self) -> bool:
+        """Whether `after` has each rounded value in one way only, since copies that differ would no longer cancel."""
+        hashes = structure.hashes(self._after, structure.by_name(self._after))
+        rounded = {old for new, old in self._merged.items() if self._levels.get(new, Level.IDENTICAL) < Level.UNSIGNED}
+        ways = {(old, hashes[new]) for new, old in self._merged.items() if old in rounded and new}
+        return len(ways) == len(rounded - {""})
 
     def _level(self) -> Level:
         for node in self._after.nodes:

@@ -6,19 +6,34 @@ from graphcert.graph import dtypes
 from graphcert.graph.dtypes import FLOAT64, DType
 from graphcert.verify.proof import floats, ground
 from graphcert.verify.proof.matching import Facts, Reasoner
-from graphcert.verify.proof.terms import Term
+from graphcert.verify.proof.terms import Term, TooHard
 
 NOUGHT, UNIT = floats.number(0), floats.number(1)
 ULPS = 2
 """By how much a folded constant may miss its exact value."""
 
+_FAR, _KEPT = 1e150, 2.0**-26
+
 
 def times(a: Term, b: Term) -> Term:
-    return floats.apply("mul", FLOAT64, [a, b])
+    found = floats.apply("mul", FLOAT64, [a, b])
+    value = floats.value_of(found)
+    if value is not None and not 1 / _FAR < abs(value) < _FAR and 0 not in map(floats.value_of, (a, b)):
+        raise TooHard
+    return found
 
 
-def plus(a: Term, b: Term) -> Term:
-    return b if a is NOUGHT else a if b is NOUGHT else floats.apply("add", FLOAT64, [a, b])
+def plus(reasoner: Reasoner, a: Term, b: Term, facts: Facts) -> Term:
+    """It is worked out in float64, which must not lose the smaller term: the larger one may yet cancel."""
+    if a is NOUGHT or b is NOUGHT:
+        return b if a is NOUGHT else a
+    values = reasoner.values([a, b], facts, strict=False)
+    if values is None:
+        raise TooHard
+    small, large = np.minimum(*map(np.abs, values)), np.maximum(*map(np.abs, values))
+    if ((small > 0) & (small < large * _KEPT)).any():
+        raise TooHard
+    return floats.apply("add", FLOAT64, [a, b])
 
 
 def inverse(x: Term) -> Term:

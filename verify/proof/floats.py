@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from graphcert.graph import dtypes
-from graphcert.graph.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, DType
+from graphcert.graph.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, DType
 from graphcert.verify.proof import ground, integers
 from graphcert.verify.proof.terms import Term, make
 
@@ -133,14 +133,14 @@ def real(x: Term) -> Term:
     return make("real", None, (x,), holds=FLOAT16 if size <= 1 << 11 else FLOAT32 if size <= 1 << 24 else FLOAT64)
 
 
-def truncated(x: Term) -> Term:
-    """A float as int64."""
-    value = value_of(x)
-    if value is not None and abs(value) < 2.0**63:
+def truncated(x: Term, dtype: DType) -> Term:
+    """A float as an integer. Where the type cannot hold it ONNX says nothing, so it equals only the same cast."""
+    value, (low, high) = value_of(x), dtypes.integer_range(dtype)
+    if value is not None and low <= value <= high:
         return integers.whole(int(value))
-    if x.kind == "real" and max(-x.args[0].low, x.args[0].high) <= 1 << 53:
+    if x.kind == "real" and max(low, -1 << 53) <= x.args[0].low and x.args[0].high <= min(high, 1 << 53):
         return x.args[0]
-    return make("truncated", None, (x,), dtypes.integer_range(INT64))
+    return make("truncated", dtype, (x,), (low, high))
 
 
 def converted(x: Term, source: DType, dtype: DType, *, explicit: bool) -> Term:
@@ -148,7 +148,7 @@ def converted(x: Term, source: DType, dtype: DType, *, explicit: bool) -> Term:
     if dtype == BOOL:
         return integers.negation(apply("eq", source, [x, number(0)])) if x.is_float else integers.nonzero(x)
     if not dtypes.is_float(dtype):
-        return integers.wrapped(truncated(x) if x.is_float else x, dtype)
+        return truncated(x, dtype) if x.is_float else integers.wrapped(x, dtype)
     x = x if x.is_float else real(x)
     return (
         x if dtypes.holds_all(dtype, source) else rounded(x, dtype if explicit else precision(dtype), explicit=explicit)

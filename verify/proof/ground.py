@@ -129,7 +129,10 @@ class _Evaluation(dict[Term, Array]):
         results = []
         for mode in (self, _Evaluation(self._given, not self._strict))[: 1 + x.ground]:
             args = [mode[arg] for arg in x.args]
-            if x.kind == "truncated" and not (np.abs(args[0]) < 2.0**62).all():
+            if (
+                x.kind == "truncated"
+                and not ((args[0] > max(x.low - 1, -(2.0**62))) & (args[0] < min(x.high + 1, 2.0**62))).all()
+            ):
                 raise TooHard
             results.append(np.asarray(_FUNCTIONS[x.tag](*args) if x.kind == "compare" else args[0], INT64))
         if not np.array_equal(results[0], results[-1]):

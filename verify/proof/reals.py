@@ -4,14 +4,17 @@ from collections.abc import Iterator, Sequence
 from itertools import permutations
 from typing import NamedTuple
 
+import numpy as np
+
 from graphcert.graph.dtypes import DType
-from graphcert.verify.proof import floats
+from graphcert.verify.proof import floats, integers
 from graphcert.verify.proof.constants import NOUGHT, UNIT, alike, inverse, plus, times
 from graphcert.verify.proof.matching import Facts, Matcher, Reasoner
 from graphcert.verify.proof.substitution import substitute
-from graphcert.verify.proof.terms import Term, TooHard
+from graphcert.verify.proof.terms import Term, TooHard, subterms
 
 SUMS = ("add", "dot", "scattered sum")
+_PARTIAL = ("sqrt", "log", "log1p", "pow", "asin", "acos", "acosh", "atanh")
 _MAX_SUMMANDS = 48
 _MAX_BOUND = 3
 
@@ -27,9 +30,10 @@ class _Summand(NamedTuple):
 class RealMatcher(Matcher):
     """Both terms are multiplied out, and their summands matched. Constants may differ by a rounding to `dtype`."""
 
-    def __init__(self, reasoner: Reasoner, dtype: DType) -> None:
+    def __init__(self, reasoner: Reasoner, dtype: DType, *, exactly: bool = False) -> None:
         super().__init__(reasoner)
         self._dtype = dtype
+        self._exactly = exactly
 
     def _floats(self, a: Term, b: Term, facts: Facts, signed: bool) -> bool:
         a, b = _unrounded(a), _unrounded(b)
@@ -42,34 +46,36 @@ class RealMatcher(Matcher):
             return self._applied(a, b, facts) if smooth else self.reasoner.exact.same(a, b, facts)
         groups: list[tuple[_Summand, list[Term]]] = []
         for side, term in enumerate((a, b)):
-            for summand in self._summands(term):
+            for summand in self._summands(term, facts if side else None):
                 for first, totals in groups:
                     if (constant := self._as_multiple(summand, first, facts)) is not None:
-                        totals[side] = plus(totals[side], constant)
+                        if totals[side] is not NOUGHT and any(_may_be_infinite(x) for x, _ in first.factors):
+                            return False
+                        totals[side] = plus(self.reasoner, totals[side], constant, facts)
                         break
                 else:
                     groups.append((summand, [NOUGHT, summand.constant] if side else [summand.constant, NOUGHT]))
         # What only `after` computes, and cancels, could be NaN.
-        if any(
-            old is NOUGHT and any(x.kind != "load" or n < 0 for x, n in first.factors) for first, (old, _) in groups
-        ):
+        if any(old is NOUGHT and not _is_plain(first) for first, (old, _) in groups):
             return False
         # An addend that rounds away, such as an epsilon beside 1, may be all that is left when the rest cancels.
         biased = any(first.bound for first, _ in groups)
-        return all(
-            alike(
-                self.reasoner, old, new, self._dtype, facts, exactly=len(groups) > 1 and not (first.factors or biased)
-            )
-            for first, (old, new) in groups
-        )
+        for first, (old, new) in groups:
+            exactly = self._exactly or (len(groups) > 1 and not (first.factors or biased))
+            if not alike(self.reasoner, old, new, self._dtype, facts, exactly=exactly):
+                return False
+        return True
 
     def _applied(self, a: Term, b: Term, facts: Facts) -> bool:
         if a.kind != "op" or b.kind != "op":
             return self.congruent(a, b, facts, False)
+        # At the edge of a function's domain, a constant that is off by a rounding makes a NaN.
+        inner = RealMatcher(self.reasoner, self._dtype, exactly=True) if a.tag[0] in _PARTIAL else self
         orders = (b.args, b.args[::-1])[: 1 + (a.tag[0] in ("max", "min"))]
-        return a.tag[0] == b.tag[0] and any(all(map(self.same, a.args, args, [facts] * 2)) for args in orders)
+        return a.tag[0] == b.tag[0] and any(all(map(inner.same, a.args, args, [facts] * 2)) for args in orders)
 
-    def _summands(self, x: Term) -> list[_Summand]:
+    def _summands(self, x: Term, facts: Facts | None) -> list[_Summand]:
+        """`facts` are given for `after`, where a factor that may be NaN must not meet a sum that may be empty."""
         x = _unrounded(x)
         self.reasoner.step()
         if x.ground:
@@ -78,10 +84,10 @@ class RealMatcher(Matcher):
             return [_Summand((), UNIT, ((x, 1),))]
         if x.kind == "fold":
             bound = self.reasoner.elements.variables([found.args[0] for found in x.args[1:]])
-            inner = self._summands(substitute(x.args[0], dict(zip(x.args[1:], bound))))
+            inner = self._summands(substitute(x.args[0], dict(zip(x.args[1:], bound))), facts)
             return [summand._replace(bound=(*bound, *summand.bound)) for summand in inner]
-        left = self._summands(x.args[0])
-        right = [_Summand((), floats.number(-1), ())] if x.tag[0] == "neg" else self._summands(x.args[1])
+        left = self._summands(x.args[0], facts)
+        right = [_Summand((), floats.number(-1), ())] if x.tag[0] == "neg" else self._summands(x.args[1], facts)
         if x.tag[0] == "div":
             (only, *others) = right
             plain = not others and not only.bound
@@ -91,6 +97,10 @@ class RealMatcher(Matcher):
             raise TooHard
         if x.tag[0] == "add":
             return left + right
+        for sums, others in ((left, right), (right, left)) if facts is not None else ():
+            sizes = [found.args[0] for p in sums for found in p.bound] * (not all(map(_is_plain, others)))
+            if not all(self.reasoner.holds(integers.positive(size), facts or ()) for size in sizes):
+                raise TooHard
         return [
             _Summand(p.bound + q.bound, times(p.constant, q.constant), p.factors + q.factors)
             for p in left
@@ -119,6 +129,17 @@ class RealMatcher(Matcher):
             # Sizes are compared without the variables, whose very mention says that the sizes are not 0.
             if all(self.reasoner.equal(x.args[0], y.args[0], facts) for x, y in zip(own, order)):
                 yield order
+
+
+def _is_plain(summand: _Summand) -> bool:
+    """Whether it is finite on finite inputs."""
+    return all(x.kind == "load" and power > 0 for x, power in summand.factors)
+
+
+def _may_be_infinite(x: Term) -> bool:
+    """By a constant, as a mask is."""
+    constants = (part.tag.array if part.kind == "table" else floats.value_of(part) or 0 for part in subterms([x]))
+    return not all(np.isfinite(values).all() for values in constants)
 
 
 def _unrounded(x: Term) -> Term:

@@ -7,6 +7,8 @@ bias, whose own error outweighs the change. Overflow is left to range analysis.
 """
 
 import math
+from collections import Counter
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,10 +18,10 @@ from graphcert.verify.proof import floats
 from graphcert.verify.proof.constants import NOUGHT, ULPS, UNIT, alike, inverse, plus, times
 from graphcert.verify.proof.matching import Facts, Reasoner
 from graphcert.verify.proof.reals import SUMS
-from graphcert.verify.proof.terms import Term
+from graphcert.verify.proof.terms import Term, subterms
 
 _MAX_STRETCH = 2.0**24
-"""How far from 1 the constant factors of one product may take a value, so that only those below 1e-30 underflow."""
+"""How far from 1 all the moved factors together may take a value, so that only those below 1e-30 underflow."""
 
 
 class _Product(NamedTuple):
@@ -30,83 +32,121 @@ class _Product(NamedTuple):
     factors: tuple[tuple[Term, int], ...]
 
 
+class _Goal(NamedTuple):
+    """That `by_b * b` is `by_a * a`, where constants may yet stretch a value by `room`."""
+
+    by_a: Term
+    by_b: Term
+    room: float
+    facts: Facts
+
+    def unscaled(self) -> "_Goal":
+        return self._replace(by_a=UNIT, by_b=UNIT)
+
+
 class Rescaling:
     """For terms that are computed in `dtype`, which is float32 or float64."""
 
     def __init__(self, reasoner: Reasoner, dtype: DType) -> None:
         self._reasoner = reasoner
         self._dtype = dtype
+        self._changed: list[tuple[Term, Term]] = []
+        self._outlines: dict[Term, int] = {}
+        self._numbers: dict[Hashable, int] = {}
 
     def same(self, a: Term, b: Term, facts: Facts) -> bool:
-        """Whether `b` is `a`, and about as accurate."""
-        if not a.is_float or not b.is_float or a.kind == "tuple":
-            return self._reasoner.exact.same(a, b, facts)
-        # Where `before` does not round, `after` may not begin to.
-        rounds = a.kind in ("op", "fold", "choice", "unsigned") or a.ground
-        return self._reasoner.exact.same(a, b, facts) or (rounds and self._scaled(a, UNIT, b, UNIT, facts))
+        """Whether `b` is `a`, and about as accurate.
 
-    def _scaled(self, a: Term, by_a: Term, b: Term, by_b: Term, facts: Facts) -> bool:
-        """The same for `by_a * a` and `by_b * b`."""
+        What `before` computes in one way, `after` must too: two copies cancel exactly only if they round alike.
+        """
+        if not self._same(a, b, _Goal(UNIT, UNIT, _MAX_STRETCH, facts)):
+            return False
+        kept = {self._outline(x) for x in subterms([b]) if x.is_float}
+        ways = {(self._outline(old), self._outline(new)) for old, new in self._changed}
+        return len(ways) == len(dict(ways)) and all(old == new or old not in kept for old, new in ways)
+
+    def _same(self, a: Term, b: Term, goal: _Goal) -> bool:
+        if self._reasoner.exact.same(a, b, goal.facts):
+            return True
+        if not a.is_float or not b.is_float or a.kind == "tuple" or (self._rounds(b) and not self._rounds(a)):
+            return False
+        found = self._scaled(a, b, goal.unscaled())
+        self._changed += [(a, b)] * (found and not a.ground)
+        return found
+
+    def _scaled(self, a: Term, b: Term, goal: _Goal) -> bool:
         self._reasoner.step()
         old, new = self._product(a), self._product(b)
-        by_a, by_b = times(by_a, old.constant), times(by_b, new.constant)
-        if len(old.factors) != len(new.factors) or len(new.factors) > 2 or not self._is_modest(new, facts):
+        if len(old.factors) != len(new.factors) or not all(self._is_accurate(x, goal.facts) for x in new.stated):
             return False
+        room = goal.room / self._stretch(old, new, goal.facts) if new.factors else goal.room
+        if room < 1:
+            return False
+        goal = _Goal(times(goal.by_a, old.constant), times(goal.by_b, new.constant), room, goal.facts)
         if not new.factors:
-            return self._alike(by_a, by_b, facts)
-        for first in range(len(old.factors)):
-            (x, power), *rest = old.factors[first:] + old.factors[:first]
+            return self._alike(goal.by_a, goal.by_b, goal)
+        for (x, power), *rest in (old.factors, old.factors[::-1])[: len(old.factors)]:
             for (y, other), *others in (new.factors, new.factors[::-1])[: len(new.factors)]:
-                if power != other or not all(p == q and self.same(u, v, facts) for (u, p), (v, q) in zip(rest, others)):
+                if power != other or not all(p == q and self._same(u, v, goal) for (u, p), (v, q) in zip(rest, others)):
                     continue
-                if self._alike(by_a, by_b, facts) and self._applied(x, y, facts):
+                if self._alike(goal.by_a, goal.by_b, goal) and self._applied(x, y, goal.unscaled()):
                     return True
-                if power == 1 and self._sums(x, by_a, y, by_b, facts):
+                if power == 1 and self._sums(x, y, goal):
                     return True
         return False
 
-    def _applied(self, a: Term, b: Term, facts: Facts) -> bool:
+    def _applied(self, a: Term, b: Term, goal: _Goal) -> bool:
         """The same continuous function of operands that are the same."""
-        if self._reasoner.exact.same(a, b, facts):
+        exact = self._reasoner.exact
+        if exact.same(a, b, goal.facts):
             return True
         if "choice" in (a.kind, b.kind):
-            return self._reasoner.exact.in_both_cases(a, b, facts, self.same)
+            return exact.in_both_cases(a, b, goal.facts, lambda x, y, at: self._same(x, y, goal._replace(facts=at)))
         if a.kind != b.kind or a.kind not in ("op", "fold") or a.tag != b.tag or a.tag[0] in floats.JUMPING:
             return False
         if a.kind == "fold":
-            bodies = self._reasoner.opened(a, b, facts)
-            return bodies is not None and self.same(*bodies, facts)
-        orders = (b.args, b.args[::-1])[: 1 + (a.tag[0] in ("add", "mul", "max", "min"))]
-        return any(all(map(self.same, a.args, args, [facts] * 2)) for args in orders)
-
-    def _sums(self, a: Term, by_a: Term, b: Term, by_b: Term, facts: Facts) -> bool:
-        """Each is a long sum, scaled and shifted by constants. `after` adds at most one bias."""
-        found = []
-        for x, by, most in ((a, by_a, math.inf), (b, by_b, 1)):
-            shift, biases = NOUGHT, 0
-            while self._is_op(x, "add") and any(arg.ground for arg in x.args) and biases < most:
-                data, bias = x.args if x.args[1].ground else x.args[::-1]
-                inner = self._product(data)
-                if [power for _, power in inner.factors] != [1]:
-                    return False
-                if most == 1 and not (self._is_modest(inner, facts) and self._is_accurate(bias, facts)):
-                    return False
-                shift, by, x, biases = (
-                    plus(shift, times(by, bias)),
-                    times(by, inner.constant),
-                    inner.factors[0][0],
-                    biases + 1,
-                )
-            found.append((x, by, shift))
-        (a, by_a, old_shift), (b, by_b, new_shift) = found
-        if not self._alike(old_shift, new_shift, facts):
+            bodies = self._reasoner.opened(a, b, goal.facts)
+            return bodies is not None and self._same(*bodies, goal)
+        if a.tag[0] == "pow" and not exact.same(a.args[1], b.args[1], goal.facts):
             return False
-        if "choice" in (a.kind, b.kind) and old_shift is NOUGHT is new_shift:
-            return self._reasoner.exact.in_both_cases(a, b, facts, lambda x, y, at: self._scaled(x, by_a, y, by_b, at))
+        orders = (b.args, b.args[::-1])[: 1 + (a.tag[0] in ("add", "mul", "max", "min"))]
+        return any(all(self._same(x, y, goal) for x, y in zip(a.args, args)) for args in orders)
+
+    def _sums(self, a: Term, b: Term, goal: _Goal) -> bool:
+        """Each is a long sum, scaled and shifted by constants. `after` adds at most one bias."""
+        (a, old, old_shifts), (b, new, new_shifts) = self._unshifted(a), self._unshifted(b)
+        if len(new_shifts) > 1 or not all(self._is_accurate(x, goal.facts) for x in (*new_shifts, *new.stated)):
+            return False
+        totals = [NOUGHT, NOUGHT]
+        for side, (by, shifts) in enumerate(((goal.by_a, old_shifts), (goal.by_b, new_shifts))):
+            for shift in shifts:
+                totals[side] = plus(self._reasoner, totals[side], times(by, shift), goal.facts)
+        room = goal.room / self._stretch(old, new, goal.facts)
+        if room < 1 or not self._alike(totals[0], totals[1], goal):
+            return False
+        goal = _Goal(times(goal.by_a, old.constant), times(goal.by_b, new.constant), room, goal.facts)
+        if "choice" in (a.kind, b.kind) and not old_shifts and not new_shifts:
+            cases = self._reasoner.exact.in_both_cases
+            return cases(a, b, goal.facts, lambda x, y, at: self._scaled(x, y, goal._replace(facts=at)))
         if a.kind != "fold" or b.kind != "fold" or a.tag != b.tag or a.tag[0] not in SUMS or a.tag[1] != self._dtype:
             return False
-        bodies = self._reasoner.opened(a, b, facts)
-        return bodies is not None and self._scaled(bodies[0], by_a, bodies[1], by_b, facts)
+        bodies = self._reasoner.opened(a, b, goal.facts)
+        return bodies is not None and self._scaled(*bodies, goal)
+
+    def _unshifted(self, x: Term) -> tuple[Term, _Product, list[Term]]:
+        """What is left of `x` without the constants that scale and shift it, its factor, and the shifts."""
+        scale, shifts = _Product(UNIT, (), ()), []
+        while self._is_op(x, "add") and any(arg.ground for arg in x.args):
+            data, bias = x.args if x.args[1].ground else x.args[::-1]
+            inner = self._product(data)
+            if [power for _, power in inner.factors] != [1]:
+                break
+            shifts.append(times(scale.constant, bias))
+            scale, x = (
+                _Product(times(scale.constant, inner.constant), scale.stated + inner.stated, ()),
+                inner.factors[0][0],
+            )
+        return x, scale, shifts
 
     def _is_op(self, x: Term, *functions: str) -> bool:
         return x.kind == "op" and x.tag[0] in functions and (x.tag[1] is None or x.tag[1] == self._dtype)
@@ -122,16 +162,23 @@ class Rescaling:
         right = _Product(floats.number(-1), (), ()) if x.tag[0] == "neg" else self._product(x.args[1])
         if x.tag[0] == "div":
             right = _Product(inverse(right.constant), right.stated, tuple((f, -power) for f, power in right.factors))
-        if len(left.factors) + len(right.factors) > 2 and x.tag[0] != "neg":  # Longer products keep their order.
-            halves = (x.args[0], 1), (x.args[1], -1 if x.tag[0] == "div" else 1)
-            return _Product(UNIT, (), halves)
+        if len(left.factors) + len(right.factors) > 2:  # Longer products keep their order.
+            return _Product(UNIT, (), ((x.args[0], 1), (x.args[1], -1 if x.tag[0] == "div" else 1)))
         return _Product(times(left.constant, right.constant), left.stated + right.stated, left.factors + right.factors)
 
-    def _alike(self, a: Term, b: Term, facts: Facts) -> bool:
-        return alike(self._reasoner, a, b, self._dtype, facts)
+    def _rounds(self, x: Term) -> bool:
+        """Whether its last step may round. Where `before`'s does not, `after`'s may not."""
+        found = self._product(x)
+        if len(found.factors) != 1 or any(abs(math.frexp(floats.value_of(c) or 0)[0]) != 0.5 for c in found.stated):
+            return True
+        ((core, power),) = found.factors
+        return power < 0 or (core.kind in ("op", "fold") and core.tag[0] not in floats.EXACT)
+
+    def _alike(self, a: Term, b: Term, goal: _Goal) -> bool:
+        return alike(self._reasoner, a, b, self._dtype, goal.facts)
 
     def _is_accurate(self, x: Term, facts: Facts) -> bool:
-        """Whether `after` computes a constant to its last few bits."""
+        """Whether a constant is computed to its last few bits."""
         if x.kind in ("number", "table"):
             return True
         strict, exact = (self._reasoner.values([x], facts, strict=mode) for mode in (True, False))
@@ -139,12 +186,28 @@ class Rescaling:
             return False
         return bool((np.abs(strict[0] - exact[0]) <= ULPS * np.finfo(self._dtype).eps * np.abs(exact[0])).all())
 
-    def _is_modest(self, found: _Product, facts: Facts) -> bool:
+    def _stretch(self, old: _Product, new: _Product, facts: Facts) -> float:
+        """How far from 1 the constants that only one side has may take a value."""
+        alone = len(old.stated) == len(new.stated) == len(old.factors) == len(new.factors) == 1
+        if alone and self._reasoner.exact.same(old.factors[0][0], new.factors[0][0], facts):
+            return 1  # A weight that took in a factor, which was counted where it stood.
         stretch = 1.0
-        for x in found.stated:
+        for x in _in_one(old.stated, new.stated):
             values = self._reasoner.values([x], facts, strict=False)
-            if values is None or not self._is_accurate(x, facts):
-                return False
-            peak = float(np.abs(values[0]).max(initial=0))
-            stretch *= max(peak, 1 / peak) if peak and found.factors else 1
-        return stretch <= _MAX_STRETCH
+            if values is None:
+                return math.inf
+            sizes = np.abs(values[0][values[0] != 0]).astype(np.float64)
+            stretch *= max(sizes.max(initial=1), 1 / sizes.min(initial=1))
+        return stretch
+
+    def _outline(self, x: Term) -> int:
+        """Equal for terms that differ only in which elements they read."""
+        for term in subterms([x], lambda term: term.is_float and term not in self._outlines):
+            if term.is_float and term not in self._outlines:
+                parts = (self._outlines[arg] for arg in term.args if arg.is_float)
+                self._outlines[term] = self._numbers.setdefault((term.kind, term.tag, *parts), len(self._numbers))
+        return self._outlines[x]
+
+
+def _in_one(a: Sequence[Term], b: Sequence[Term]) -> list[Term]:
+    return [*(Counter(a) - Counter(b)).elements(), *(Counter(b) - Counter(a)).elements()]

@@ -48,6 +48,8 @@ def _rebuilt(x: Term, args: Sequence[Term]) -> Term:
             return floats.apply(x.tag, FLOAT64, args)
         case "round":
             return floats.rounded(args[0], x.tag[0], explicit=x.tag[1])
-        case "real" | "truncated" | "unsigned":
-            return {"real": floats.real, "truncated": floats.truncated, "unsigned": floats.unsigned}[x.kind](*args)
+        case "truncated":
+            return floats.truncated(args[0], x.tag)
+        case "real" | "unsigned":
+            return floats.real(*args) if x.kind == "real" else floats.unsigned(*args)
     return make(x.kind, x.tag, tuple(args), (x.low, x.high), x.holds)

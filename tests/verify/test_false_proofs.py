@@ -1,0 +1,118 @@
+"""Pairs that look provable and are not. Each is given with the first level that would be a false claim."""
+
+import pytest
+from graphs import graph
+
+from graphcert.graph.errors import ModelError
+from graphcert.ops.analysis import Analyzer
+from graphcert.verify.proof.attempt import Level
+from graphcert.verify.proof.prover import Prover
+
+
+def nested_sums(factors):
+    steps = (f"m{i} = Mul(v{i}, {by}) v{i + 1} = ReduceSum<keepdims=0>(m{i}, first)" for i, by in enumerate(factors))
+    return f"""(float[2,2,2,2] x) => (float y) <int64[1] first = {{0}}, float one = {{1}}, float down = {{{2.0**-24}}},
+        float up = {{{2.0**24}}}> {{ v0 = Tanh(x) {" ".join(steps)} y = Identity(v4) }}"""
+
+
+CASES = {
+    "nested_stretch": (Level.RESCALED, nested_sums(["one"] * 4), nested_sums(["down", "down", "up", "up"])),
+    "shift_lost": (
+        Level.RESCALED,
+        """(float[4] x) => (float y) <float b = {1e20}, float o = {1}> { s = ReduceSum<keepdims=0>(x) t =
+            Add(s, b) u = Sub(t, b) y = Add(u, o) }""",
+        "(float[4] x) => (float y) { y = ReduceSum<keepdims=0>(x) }",
+    ),
+    "coefficient_lost": (
+        Level.MEANING,
+        "(float[N] x) => (float[N] y) <float a = {1e20}> { g = Mul(x, a) h = Sub(g, g) y = Add(x, h) }",
+        "(float[N] x) => (float[N] y) <float a = {0}> { y = Mul(x, a) }",
+    ),
+    "small_channel": (
+        Level.RESCALED,
+        "(float[2] x) => (float[2] y) { y = Tanh(x) }",
+        "(float[2] x) => (float[2] y) <float[2] c = {1, 2e-38}> { t = Tanh(x) u = Mul(t, c) y = Div(u, c) }",
+    ),
+    "exact_op_rounds": (
+        Level.RESCALED,
+        "(float[N] x) => (float[N] y) <float k = {1e6}> { r = Relu(x) d = Sub(r, x) e = Mul(d, k) y = Tanh(e) }",
+        """(float[N] x) => (float[N] y) <float k = {1e6}, float c = {0.1}, float t = {10}> { a = Relu(x) b =
+            Mul(a, c) r = Mul(b, t) d = Sub(r, x) e = Mul(d, k) y = Tanh(e) }""",
+    ),
+    "floor_rounds": (
+        Level.RESCALED,
+        "(float[N] x) => (float[N] y) { y = Floor(x) }",
+        "(float[N] x) => (float[N] y) <float c = {0.1}, float t = {10}> { r = Floor(x) q = Mul(r, c) y = Mul(q, t) }",
+    ),
+    "shared_factor": (
+        Level.RESCALED,
+        """(float[N] x) => (float[N] y) <float c = {3}, float k = {1e6}> { a = Mul(x, c) b = Sub(a, a) e =
+            Mul(b, k) y = Tanh(e) }""",
+        """(float[N] x) => (float[N] y) <float c = {3}, float k = {1e6}, float p = {0.3}, float t = {10}> { a =
+            Mul(x, c) g = Mul(x, p) h = Mul(g, t) b = Sub(h, a) e = Mul(b, k) y = Tanh(e) }""",
+    ),
+    "size_wraps": (
+        Level.IDENTICAL,
+        """(float[N] x) => (bool[1] y) <int64 k = {1073741824}, int64 z = {0}> { n = Shape(x) a = Mul(n, n) b =
+            Mul(a, n) c = Mul(b, k) y = Less(c, z) }""",
+        "(float[N] x) => (bool[1] y) <bool[1] k = {0}> { y = Identity(k) }",
+    ),
+    "size_hash_wraps": (
+        Level.IDENTICAL,
+        """(float[N] x) => (int64[1] y) <int64 k = {2000000000}, int64 m = {7}> { n = Shape(x) a = Mul(n, n) c
+            = Mul(a, k) y = Abs(c) }""",
+        "(float[N] x) => (int64[1] y) <int64 k = {2000000000}> { n = Shape(x) a = Mul(n, n) y = Mul(a, k) }",
+    ),
+    "undefined_cast": (
+        Level.IDENTICAL,
+        "(float[N] x) => (int32[N] y) <int64 z = {0}> { t = Cast<to=7>(x) u = Add(t, z) y = Cast<to=6>(u) }",
+        "(float[N] x) => (int32[N] y) { y = Cast<to=6>(x) }",
+    ),
+    "infinite_factor": (
+        Level.MEANING,
+        "(float[N] x, bool[N] c) => (float[N] y) <float n = {-inf}> { m = Where(c, x, n) s = Add(x, m) y = Exp(s) }",
+        """(float[N] x, bool[N] c) => (float[N] y) <float n = {-inf}> { m = Where(c, x, n) a = Add(x, m) b =
+            Add(a, m) s = Sub(b, m) y = Exp(s) }""",
+    ),
+    "out_of_empty_sum": (
+        Level.MEANING,
+        "(float x, float[K] w) => (float y) { r = Sqrt(x) p = Mul(r, w) y = ReduceSum<keepdims=0>(p) }",
+        "(float x, float[K] w) => (float y) { r = Sqrt(x) p = ReduceSum<keepdims=0>(w) y = Mul(r, p) }",
+    ),
+    "mean_of_empty": (
+        Level.MEANING,
+        "(float[N] x) => (float[1] y) { n = Shape(x) k = Cast<to=1>(n) d = Div(x, k) y = ReduceSum(d) }",
+        "(float[N] x) => (float[1] y) { n = Shape(x) k = Cast<to=1>(n) d = ReduceSum(x) y = Div(d, k) }",
+    ),
+    "inexact_exponent": (
+        Level.MEANING,
+        "(float[N] x, float[N] e) => (float[N] y) { y = Pow(x, e) }",
+        """(float[N] x, float[N] e) => (float[N] y) <float a = {0.1}, float b = {10}> { g = Mul(e, a) h =
+            Mul(g, b) y = Pow(x, h) }""",
+    ),
+    "edge_of_domain": (
+        Level.MEANING,
+        "(float[N] x) => (float[N] y) { a = Relu(x) d = Sub(a, x) y = Sqrt(d) }",
+        """(float[N] x) => (float[N] y) <float c = {0.7}, float t = {1.4285714}> { a = Relu(x) b = Mul(a, c) r
+            = Mul(b, t) d = Sub(r, x) y = Sqrt(d) }""",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_it_is_not_proved(name):
+    level, before, after = CASES[name]
+    found = Prover(Analyzer()).prove(graph(before), graph(after))
+    assert found.level < level or (found.from_one and "empty" in name)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '(float["s#0"] x, int64[1] s) => (int64[1] y) { y = Shape(x) }',
+        '() => (float[2] y) { r = RandomNormal<shape=[2]>() "r@@1" = RandomNormal<shape=[2]>() y = Sub(r, "r@@1") }',
+    ],
+)
+def test_a_name_that_would_be_taken_for_another_is_refused(text):
+    with pytest.raises(ModelError, match="rename"):
+        graph(text)
