@@ -43,7 +43,7 @@ _DEFINITIONS: dict[str, dict[int, Definition]] = {}
 def op(
     name: str, since: int = 1, *, direct: bool = False, shapes: Callable[..., Any] | None = None
 ) -> Callable[[F], F]:
-    """Define an op from the opset `since` until its next definition.
+    """Define an op from the opset `since` until its next definition. `name` is a node's `kind`, with any domain.
 
     Inputs arrive as positional arguments, None where left out, and attributes as keywords. An attribute that the
     function does not take is refused by name. A sequence is a tuple. Several outputs are returned as a list. A function
@@ -66,6 +66,7 @@ def op(
 @cache
 def definitions() -> Mapping[str, Mapping[int, Definition]]:
     import_module("graphcert.ops.standard")
+    import_module("graphcert.ops.microsoft")
     return _DEFINITIONS
 
 
