@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 import onnx
@@ -29,6 +29,8 @@ Proto = TypeVar("Proto", onnx.ModelProto, onnx.GraphProto, onnx.NodeProto, onnx.
 TEXT_SUFFIXES = (".onnxtxt", ".onnxtext", ".txt")
 _MAPPED_BYTES = 1 << 16
 _DRAWING = ("Random", "Bernoulli", "Multinomial", "Dropout")
+_ONNXRUNTIME_OPS = ("LayerNormalization", "SimplifiedLayerNormalization")
+"""onnxruntime writes these in the default domain, also at opsets where the standard lacks them."""
 
 
 def read_model(source: Source) -> Model:
@@ -166,12 +168,16 @@ class _Reader:
         node = Node(proto.op_type, inputs, outputs, self.opsets[domain], attrs, proto.name, domain, source)
         # onnx's checker cannot see the scope around a subgraph, or the folder of external data.
         external = any(uses_external_data(a.t) for a in proto.attribute if a.HasField("t"))
+        if not domain and node.op in _ONNXRUNTIME_OPS and schema(node.op, node.opset) is None:
+            return node
         if not domain and not node.subgraphs and not external and node.opset <= onnx.defs.onnx_opset_version():
             onnx.checker.check_node(_without(proto, "domain") if proto.domain else proto, self.context)
             return node
         rules = None if domain else schema(node.op, node.opset, "")
         if rules and (len(inputs) < rules.min_input or len(outputs) < rules.min_output):
             raise ModelError(f"{node.kind} {node.label!r} has too few inputs or outputs")
+        if rules and node.subgraphs and node.opset <= onnx.defs.onnx_opset_version():
+            _check_attributes(proto, rules)
         return node
 
     def attribute(self, value: Any, scope: Mapping[str, str], depth: int) -> Any:
@@ -227,6 +233,13 @@ class _Reader:
             values
         )
         return Weight(dense)
+
+
+def _check_attributes(node: onnx.NodeProto, rules: onnx.defs.OpSchema) -> None:
+    given = {attribute.name: attribute.type for attribute in node.attribute}
+    for name in given.keys() | {name for name, formal in rules.attributes.items() if formal.required}:
+        if name not in rules.attributes or given.get(name) != cast(Any, rules.attributes[name].type).value:
+            raise ModelError(f"the attribute {name!r} of {node.op_type} is unknown, missing or of the wrong type")
 
 
 def _port(info: onnx.ValueInfoProto, name: str) -> Port:

@@ -83,6 +83,8 @@ class Value:
     def op(self) -> str:
         """The op that computes this value; empty for an input or a constant."""
         node = self.scope.producers.get(self.name)
+        if node and not node.domain and schema(node.op, node.opset) is None:
+            return f"onnxruntime.{node.op}"  # A rule for the standard's op of this name must not rebuild it.
         return node.kind if node else ""
 
     @property

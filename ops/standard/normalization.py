@@ -38,7 +38,7 @@ def _per_channel(values: Tensor, x: Tensor) -> Tensor:
     return along(reshape(convert(values, x.dtype), shape), min(x.rank - 1, 1), x.rank)
 
 
-@op("LayerNormalization")
+@op("LayerNormalization", since=17)
 def layer_normalization(
     x: Tensor,
     scale: Tensor,
@@ -84,6 +84,19 @@ def batch_normalization(
         for old, new in ((input_mean, centre), (input_var, variance))
     ]
     return [deviations / sqrt(variance + epsilon) * scale + bias, *running]
+
+
+@op("BatchNormalization", since=7)
+def batch_normalization_with_spatial(
+    x: Tensor, *parameters: Tensor, epsilon: float = _EPSILON, momentum: float = 0.9, spatial: int = 1
+) -> Tensor:
+    """Without `spatial`, each element of a sample is a channel of its own."""
+    if spatial:
+        return batch_normalization(x, *parameters, epsilon=epsilon)[0]
+    _channels(x)
+    size = dims.product(x.shape[1:])
+    flat = (reshape(broadcast(p, same_shape(p.shape, x.shape[1:])), (size,)) for p in parameters)
+    return reshape(batch_normalization(reshape(x, (x.shape[0], size)), *flat, epsilon=epsilon)[0], x.shape)
 
 
 @op("InstanceNormalization", since=6)

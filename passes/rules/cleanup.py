@@ -33,7 +33,7 @@ def duplicate_weight(root: Value) -> Replacement:
         scope.first_with_content(scope.constants[name]) or name if name in scope.constants else name
         for name in node.inputs
     )
-    if names == node.inputs or node.domain or node.subgraphs or not all(node.outputs):
+    if names == node.inputs or root.op != node.op or node.subgraphs or not all(node.outputs):
         return None
     return [Value(scope, name) for name in scope.draft(node.op, names, len(node.outputs), node.attrs).outputs]
 

@@ -41,6 +41,7 @@ with warnings.catch_warnings():
 
 
 EXPECTED_FAILURES = {
+    r"test_dft_inverse(_opset19)?": (AssertionError, "the case expects a float32 FFT's error of 2e-7 where 0 is exact"),
     r"test_logsoftmax_small_log_probability_.*_expanded(_ver18)?": (
         AssertionError,
         "the expansion's ReduceSum rounds 1 + tiny to 1 before its Log sees it",
