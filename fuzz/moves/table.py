@@ -10,7 +10,9 @@ from graphcert.fuzz.builder import Builder, Val
 
 Make: TypeAlias = Callable[[Builder, str, Val], Val]
 
-_MODULES = "elementwise views reductions indexing products windows layers control algebra chains blocks sizes".split()
+_MODULES = (
+    "elementwise views reductions indexing products windows layers control algebra chains blocks sizes signals".split()
+)
 
 
 @dataclass(frozen=True)

@@ -72,7 +72,9 @@ def fused_conv(
         pads=pads,
         strides=strides,
     )
-    y = y if z is None else y + reshape(z, same_shape(y.shape, z.shape))
+    if z is not None:
+        shape = same_shape(y.shape, z.shape)
+        y = reshape(y, shape) + reshape(z, shape)
     return function(y, **dict(zip(names, activation_params)))
 
 
@@ -119,6 +121,8 @@ def fused_product(
     transBatchB: int = 0,
 ) -> Tensor:
     check_operands(a, b)
+    if transA and a.rank > 1 and b.rank == 1:  # onnxruntime's kernel does not compute what its schema says.
+        raise UnsupportedError("transA is not implemented for a product with a vector")
     if transBatchA or transBatchB:
         require(a.rank == b.rank >= 3, "cannot move the batch axes of the shapes {} and {}", a.shape, b.shape)
     y = matrix_product(_arranged(a, transBatchA, transA), _arranged(b, transBatchB, transB))

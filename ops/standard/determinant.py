@@ -2,7 +2,7 @@
 
 from graphcert.graph import dims
 from graphcert.graph.dtypes import FLOAT64
-from graphcert.ops.primitives import argsort, gather, iota, recur, reshape, strided
+from graphcert.ops.primitives import argsort, gather, iota, recur, reshape
 from graphcert.ops.registry import op
 from graphcert.ops.tensor import Tensor, absolute, convert, equal, where
 from graphcert.ops.tracing import require, same
@@ -19,7 +19,8 @@ def determinant(x: Tensor) -> Tensor:
     def eliminate(state: tuple[Tensor, ...], at: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
         (product, a), (k,) = state, at
         sizes = where(rows >= k, absolute(gather(a, [k], 2)), -1)
-        best = strided(argsort(sizes, descending=True), 1, 0, 1)
+        # A gather, since a slice would demand a row, and a matrix that has none takes no step.
+        best = gather(argsort(sizes, descending=True), [unsqueeze(k * 0, 0)], 1)
         a = gather(a, [matrices, where(equal(rows, k), best, where(equal(rows, best), k, rows))])
         row = gather(a, [k], 1)
         pivot = unsqueeze(gather(row, [k], 1), 1)

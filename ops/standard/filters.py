@@ -1,15 +1,15 @@
 """The windows and filter banks that go with a Fourier transform."""
 
+import math
 from collections.abc import Sequence
 
 from graphcert.graph import dims, dtypes
 from graphcert.graph.dims import Dim
-from graphcert.graph.dtypes import FLOAT64
-from graphcert.graph.errors import UnsupportedError
+from graphcert.graph.dtypes import FLOAT64, INT64
 from graphcert.ops.primitives import iota, reshape, strided
 from graphcert.ops.registry import op
 from graphcert.ops.standard.fourier import turned
-from graphcert.ops.tensor import Tensor, cast, convert, equal, exp, floor, log, maximum, where
+from graphcert.ops.tensor import Tensor, cast, convert, equal, exp, floor, literal, log, maximum, where
 from graphcert.ops.tracing import require_at_most
 from graphcert.ops.views import along
 
@@ -27,11 +27,11 @@ def _as_output(x: Tensor, code: int) -> Tensor:
 
 def _cosines(size: Tensor, weights: Sequence[float], code: int, periodic: int) -> Tensor:
     count = _count(size)
-    if count == 1 and not periodic:
-        raise UnsupportedError("a symmetric window of one element has no period")
     period = dims.maximum(count if periodic else count - 1, 1)
     waves = [weight * turned(iota(count) * k, period)[0] for k, weight in enumerate(weights)]
-    return _as_output(sum(waves[1:], waves[0]), code)
+    y = sum(waves[1:], waves[0])
+    # A symmetric window of one element has no period. The standard's function body gives NaN for it too.
+    return _as_output(y if periodic else where(equal(literal(count, INT64), 1), math.nan, y), code)
 
 
 @op("HannWindow", since=17)

@@ -104,7 +104,8 @@ def _spectrum(x: Tensor, axis: int, length: Dim | None, inverse: int, onesided: 
     require(axis < x.rank - 1, "the last axis holds the parts of a number, and cannot be transformed")
     to_real = bool(inverse and onesided)
     n = (2 * (x.shape[axis] - 1) if to_real else x.shape[axis]) if length is None else length
-    if isinstance(n, int) and not 1 <= n <= MAX_ELEMENTS // 4:
+    require_at_most(0, n, "a transform cannot have the length {}", n)
+    if isinstance(n, int) and n > MAX_ELEMENTS // 4:
         raise UnsupportedError(f"a transform of length {n} is not implemented")
     if onesided and x.shape[-1] == (1 if inverse else 2):
         raise UnsupportedError("a one-sided transform is implemented between a real signal and a complex spectrum")
@@ -113,6 +114,8 @@ def _spectrum(x: Tensor, axis: int, length: Dim | None, inverse: int, onesided: 
     shape = (*others, count, 1 if to_real else 2)
     if not isinstance(n, int) or not isinstance(x.shape[-1], int):  # How the work is split depends on the length.
         return move_axis(opaque(FLOAT64, shape), x.rank - 2, axis)
+    if n == 0:
+        return move_axis(full(shape, 0, FLOAT64), x.rank - 2, axis)
     x = reshape(x, (dims.product(others), *x.shape[-2:]))
     z = pick(x, 2, 0), pick(x, 2, 1) if has_two_parts else full(x.shape[:2], 0, FLOAT64)
     if to_real:

@@ -19,13 +19,12 @@ def affine_grid(theta: Tensor, size: Tensor, *, align_corners: int = 0) -> Tenso
     shape = sizes(size)
     require(len(shape) in (4, 5), "expected the size of images or volumes, not {}", shape)
     extents, rank = shape[2:], len(shape) - 2
-    batch = same_shape(theta.shape, (*theta.shape[:1], rank, rank + 1))[0]
-    if dims.equal(batch, shape[0]) is False:
-        raise UnsupportedError(f"AffineGrid is not implemented for {batch} matrices and a batch of {shape[0]}")
+    batch = same_shape(theta.shape, (shape[0], rank, rank + 1))[0]
 
     def centres(axis: int) -> Tensor:
         n, twice = extents[axis], 2 * convert(iota(extents[axis]), theta.dtype)
-        at = twice / dims.maximum(n - 1, 1) - 1 if align_corners else (twice + 1) / n - 1
+        # A lone pixel cannot be at both corners. The standard's function body gives NaN for it too.
+        at = twice / (n - 1) - 1 if align_corners else (twice + 1) / n - 1
         return broadcast(along(at, axis, rank + 1), (*extents, 1))
 
     points = concat([*map(centres, reversed(range(rank))), full((*extents, 1), 1, theta.dtype)], rank)
