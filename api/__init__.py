@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from graphcert import fuzz, testing
+    from graphcert import backend, fuzz, testing
     from graphcert.certificate import Certificate
     from graphcert.graph.errors import GraphcertError
     from graphcert.half_report import Fp16Report
@@ -24,6 +24,7 @@ __all__ = [
     "Session",
     "Value",
     "Verification",
+    "backend",
     "build",
     "check_fp16",
     "fix_fp16",
@@ -56,7 +57,7 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("fuzz", "testing"):
+    if name in ("backend", "fuzz", "testing"):
         return import_module(f"graphcert.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'graphcert' has no attribute {name!r}")

@@ -192,7 +192,10 @@ def run(
         progress("running")
         arrays: dict[str, Any] = {}
         for name, value in zip(session.output_names, session.run(None, inputs or {})):
-            arrays |= {f"{name}.{i}": x for i, x in enumerate(value)} if isinstance(value, list) else {name: value}
+            if isinstance(value, list):
+                arrays |= {f"{name}.{i}": x for i, x in enumerate(value)}
+            elif value is not None:
+                arrays[name] = value
         write_arrays(output, arrays)
     rows = [(name, f"{array.dtype}{list(array.shape)}") for name, array in arrays.items()]
     terminal.say([*terminal.columns(rows), f"wrote {output}"])

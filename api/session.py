@@ -9,7 +9,7 @@ from typing import Any
 from graphcert.graph.errors import InputError
 from graphcert.graph.read import Source, read_model
 from graphcert.interp.interpreter import Interpreter, Run
-from graphcert.interp.values import Mode, hold
+from graphcert.interp.values import Mode, from_arrays, to_arrays
 from graphcert.ops.dispatch import chosen, dispatch
 from graphcert.stamp import stamped_domain
 from graphcert.verify.feeds import Feeds, fitted
@@ -32,11 +32,20 @@ class Session:
         self._seed = checked_seed(seed)
 
     @property
+    def input_names(self) -> list[str]:
+        return [port.name for port in self._graph.inputs]
+
+    @property
+    def required_input_names(self) -> list[str]:
+        """Those that have no default."""
+        return [name for name in self.input_names if name not in self._graph.defaults]
+
+    @property
     def output_names(self) -> list[str]:
         return [port.name for port in self._graph.outputs]
 
     def run(self, output_names: Sequence[str] | None, input_feed: Feeds) -> list[Any]:
-        """The named outputs, or all of them: arrays, and lists of arrays for sequences."""
+        """The named outputs, or all of them: arrays, lists of arrays for sequences, and None for empty optionals."""
         names = self.output_names
         for name in output_names or ():
             if name not in names:
@@ -44,15 +53,11 @@ class Session:
         offered = input_feed.items() if isinstance(input_feed, Mapping) else ()
         adopted = {name: held for name, value in offered if (held := self._interpreter.adopt(value))}
         arrays, sizes = fitted(self._graph, {**dict(offered), **adopted} if adopted else input_feed, self._domain)
-        feeds = {
-            name: tuple(map(hold, x)) if isinstance(x, list) else adopted.get(name) or hold(x)
-            for name, x in arrays.items()
-        }
+        feeds = {name: adopted.get(name) or from_arrays(x) for name, x in arrays.items()}
         graph = chosen(self._dispatch, sizes) or self._graph
         with self._lock:
             values = dict(zip(names, self._interpreter.run(graph, feeds, Run(self._seed))))
-            wanted = [values[name] for name in output_names or names]
-            return [[x.declared() for x in value] if isinstance(value, tuple) else value.declared() for value in wanted]
+            return [to_arrays(values[name]) for name in output_names or names]
 
 
 def _interpreter(device: str) -> Interpreter:

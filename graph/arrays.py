@@ -35,6 +35,8 @@ def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
 
 def _storable(array: Array) -> Array:
     """The format has no bfloat16 or narrower types. They are widened, and are narrowed again when read as inputs."""
+    if array.dtype == dtypes.STRING:
+        return array.astype(str)
     if array.dtype.type.__module__ == "numpy":
         return array
     return array.astype(np.float32 if dtypes.is_float(array.dtype) else np.int8)

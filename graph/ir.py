@@ -156,6 +156,12 @@ class Port:
     type: Type = UNKNOWN
     source: bytes = b""
 
+    @property
+    def stated(self) -> onnx.TypeProto:
+        """The type in the file. Unlike `type`, it also describes sequences and optionals."""
+        info: onnx.ValueInfoProto = onnx.ValueInfoProto.FromString(self.source)
+        return info.type
+
 
 @dataclass(frozen=True, eq=False)
 class Graph:

@@ -6,20 +6,22 @@ import hashlib
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from graphcert.graph.dtypes import BOOL, INT64, Array
-from graphcert.graph.errors import LimitError, ModelError, RunError, UnsupportedError
+from graphcert.graph.errors import LimitError, ModelError, RunError
 from graphcert.graph.ir import Graph, Node, Port, Weight
 from graphcert.graph.limits import MAX_ELEMENTS, MAX_TRIPS
-from graphcert.graph.types import UNKNOWN, TensorType, Type
+from graphcert.interp import strings
+from graphcert.interp.control import Control
 from graphcert.interp.segment import Segment, lower
 from graphcert.interp.tracer import STAND_IN, Stretch, blame, is_traced, signature
-from graphcert.interp.values import Held, Mode, Value, hold, hold_weight, tensors
+from graphcert.interp.values import ABSENT, Held, Mode, Value, from_arrays, hold, hold_weight, tensors, to_arrays
 from graphcert.ops import registry
-from graphcert.ops.analysis import Analyzer
+from graphcert.ops.standard.creation import constant_node
+from graphcert.ops.standard.random import survivors
 from graphcert.ops.tensor import opaque
 
 _MAX_CACHED_SEGMENTS = 256
@@ -53,6 +55,11 @@ class Run:
         self.draws[stream] += 1
         key = int.from_bytes(hashlib.sha256(stream.encode()).digest()[:8])
         return np.random.default_rng([self.seed, key, self.draws[stream]])
+
+    def trip(self) -> None:
+        self.trips += 1
+        if self.trips > self.max_trips:
+            raise LimitError(f"loops pass the limit of {self.max_trips:,} trips")
 
     def spend(self, elements: int, work: int) -> None:
         self.work += work
@@ -109,7 +116,7 @@ class Interpreter:
         try:
             while start < len(nodes):
                 node = nodes[start]
-                if is_traced(node):
+                if is_traced(node, env):
                     segment = program.segment(nodes, start, env, self._segment, run)
                     head = segment.head
                     run.spend(head.largest, head.work)
@@ -129,21 +136,21 @@ class Interpreter:
     def step(self, node: Node, operands: Sequence[Value], run: Run) -> list[Value]:
         """Run one node on the values of its `reads`. An output that is left out comes back as an empty sequence."""
         try:
-            if is_traced(node):
-                graph = self._stand_ins.get(node.form) or self._stand_ins.setdefault(node.form, _stand_in(node))
-                results = iter(self.run(graph, {port.name: x for port, x in zip(graph.inputs, operands)}, run))
-                return [next(results) if name else () for name in node.outputs]
-            env = dict(zip(node.reads, operands))
-            inputs = [env[name] if name else None for name in node.inputs]
-            if node.kind == "If":
-                branch = node.attrs["then_branch" if _scalar(inputs[0]) else "else_branch"]
-                return _all_outputs(node, self._inside(branch, env, run))
-            return self._loop(node, inputs, env, run) if node.kind == "Loop" else self._direct(node, inputs, run)
+            return self._step(node, operands, run)
         except (RunError, ModelError) as error:
             raise type(error)(f"{blame(node)}{error}") from None
 
-    def _inside(self, graph: Graph, feeds: Mapping[str, Value], run: Run) -> list[Value]:
-        return run.subgraph(graph, feeds) if run.subgraph else self.run(graph, feeds, run)
+    def _step(self, node: Node, operands: Sequence[Value], run: Run) -> list[Value]:
+        env = dict(zip(node.reads, operands))
+        if is_traced(node, env):
+            graph = self._stand_ins.get(node.form) or self._stand_ins.setdefault(node.form, _stand_in(node))
+            results = iter(self.run(graph, {port.name: x for port, x in zip(graph.inputs, operands)}, run))
+            return [next(results) if name else () for name in node.outputs]
+        if node.kind in registry.CONTROL_FLOW:
+            return Control(node, env, run.subgraph or partial(self.run, run=run), run).results()
+        if registry.definition(node).direct:
+            return self._direct(node, [env[name] if name else None for name in node.inputs], run)
+        return self._special(node, env, run)
 
     def _weight(self, weight: Weight) -> Held:
         return hold_weight(weight)
@@ -151,50 +158,39 @@ class Interpreter:
     def _segment(self, stretch: Stretch) -> Segment:
         return lower(stretch, self.mode)
 
-    def _loop(self, node: Node, inputs: Sequence[Value | None], env: Mapping[str, Value], run: Run) -> list[Value]:
-        body = node.attrs["body"]
-        operands: list[Value | None] = [*inputs, *[None] * (2 - len(inputs))]
-        count, condition, *state = operands
-        if len(body.inputs) != len(state) + 2 or len(body.outputs) <= len(state):
-            raise ModelError("not valid ONNX: its body does not fit its inputs")
-        limit = None if count is None else _scalar(count)
-        going: Value = hold(np.array(True)) if condition is None else condition
-        carried = [value for value in state if value is not None]
-        history: list[list[Value]] = []
-
-        def feeds() -> dict[str, Value]:
-            values = [hold(np.array(len(history), INT64)), going, *carried]
-            return {**env, **{port.name: value for port, value in zip(body.inputs, values)}}
-
-        carried = [_as_data(value) for value in carried]
-        # With no condition input the standard ignores the body's, but runtimes obey it, and models rely on that.
-        while (limit is None or len(history) < limit) and _scalar(going):
-            run.trips += 1
-            if run.trips > run.max_trips:
-                raise LimitError(f"loops pass the limit of {run.max_trips:,} trips")
-            going, *results = self._inside(body, feeds(), run)
-            if not isinstance(going, Held) or going.dtype != BOOL:
-                raise ModelError("not valid ONNX: its body's condition is not a bool")
-            carried = [_as_data(value) for value in results[: len(carried)]]
-            history.append(results[len(carried) :])
-            run.spend(len(history) * sum(x.size for value in history[-1] for x in tensors(value)), 0)
-        if history:
-            return _all_outputs(node, [*carried, *map(_stack, zip(*history))])
-        types = Analyzer().analyze(body, {name: _type_of(value) for name, value in feeds().items()}).types
-        return _all_outputs(
-            node, [*carried, *(_no_rows(types[port.name]) for port in body.outputs[len(carried) + 1 :])]
-        )
+    def _special(self, node: Node, env: Mapping[str, Value], run: Run) -> list[Value]:
+        """An op that is traced as a rule, but not on these operands."""
+        operands = [env[name] for name in node.reads]
+        if node.kind == "Identity":
+            return operands
+        if node.kind == "Constant":
+            return [hold(registry.call(constant_node, node, ())[0].params)]
+        _check_types(node, [env[name] if name else None for name in node.inputs])
+        if any(x is ABSENT for x in operands):
+            raise ModelError("not valid ONNX: it does not take an optional")
+        if node.kind != "Dropout":
+            return strings.as_numbers(node, operands, lambda numbers: self._step(node, numbers, run))
+        (x,), ratio = tensors(operands[0]), tensors(env[node.inputs[1]])[0].declared() if node.inputs[1] else None
+        kept = hold(survivors(x.shape, ratio, run.generator(node), node.attrs.get("seed")))
+        return self._step(replace(node, inputs=(*node.inputs, f"{node.inputs[0]} kept")), [*operands, kept], run)
 
     def _direct(self, node: Node, inputs: Sequence[Value | None], run: Run) -> list[Value]:
         found = registry.definition(node)
-        held = [x for x in inputs if isinstance(x, Held)]
-        registry.check_types(node, [opaque(x.dtype, x.array.shape) if isinstance(x, Held) else x for x in inputs])
+        _check_types(node, inputs)
         extras = {"rng": run.generator(node)} if found.draws else {}
-        arrays = [x.declared() if isinstance(x, Held) else None for x in inputs]
-        results = [hold(np.asarray(array)) for array in registry.call(found.function, node, arrays, **extras)]
-        sizes = [x.array.size for x in (*held, *results)]
-        run.spend(max(sizes[len(held) :]), sum(sizes))
-        return list(results)
+        given = (None if x is None else to_arrays(x) for x in inputs)
+        arrays = [tuple(x) if isinstance(x, list) else x for x in given]
+        # What goes into or out of an optional stays as it is, and is not rounded to its declared type.
+        handed = {id(array): x for array, x in zip(arrays, inputs) if x is not None and node.op.startswith("Optional")}
+        made = registry.call(found.function, node, arrays, **extras)
+        results = [handed[id(y)] if id(y) in handed else from_arrays(y) for y in made]
+        read, written = ([x.size for value in side if value for x in tensors(value)] for side in (inputs, results))
+        run.spend(max(written, default=0), sum(read) + sum(written))
+        return results
+
+
+def _check_types(node: Node, inputs: Sequence[Value | None]) -> None:
+    registry.check_types(node, [opaque(x.dtype, x.shape) if isinstance(x, Held) else x for x in inputs])
 
 
 def _stand_in(node: Node) -> Graph:
@@ -203,38 +199,3 @@ def _stand_in(node: Node) -> Graph:
     outputs = tuple(name and f"out{i}" for i, name in enumerate(node.outputs))
     ports = (tuple(Port(name) for name in side if name) for side in (inputs, outputs))
     return Graph(next(ports), next(ports), (replace(node, inputs=inputs, outputs=outputs, name=STAND_IN),))
-
-
-def _all_outputs(node: Node, values: list[Value]) -> list[Value]:
-    if len(values) < len(node.outputs):
-        raise ModelError("not valid ONNX: its subgraph gives too few outputs")
-    return values
-
-
-def _scalar(value: Value | None) -> int:
-    if not isinstance(value, Held) or value.array.size != 1 or value.dtype.kind not in "bi":
-        raise RunError("a condition or a trip count must be one bool or integer")
-    return int(value.array.item())
-
-
-def _as_data(value: Value) -> Value:
-    """Without its known elements, so that a counter does not get a new tape on every trip."""
-    return value.as_data() if isinstance(value, Held) else value
-
-
-def _stack(rows: Sequence[Value]) -> Held:
-    held = [row for row in rows if isinstance(row, Held)]
-    if len(held) < len(rows) or len({row.array.shape for row in held}) > 1:
-        raise RunError("a scan output must be a tensor of the same shape on every trip")
-    arrays: list[Array] = [row.array for row in held]
-    return Held(np.stack(arrays, dtype=None if len({a.dtype for a in arrays}) == 1 else np.float64), held[0].dtype)
-
-
-def _type_of(value: Value) -> Type:
-    return TensorType(value.dtype, value.shape, value.known) if isinstance(value, Held) else UNKNOWN
-
-
-def _no_rows(type_: Type) -> Held:
-    if not isinstance(type_, TensorType) or type_.dtype is None or type_.shape is None:
-        raise UnsupportedError("a Loop ran no trips, and the shape of its scan output is unknown")
-    return hold(np.empty((0, *(dim if isinstance(dim, int) else 0 for dim in type_.shape)), type_.dtype))

@@ -7,10 +7,11 @@ beforehand: its parameters are the tensor, and its position among the inputs, or
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+from graphcert.graph.dtypes import STRING
 from graphcert.graph.errors import ModelError, RunError, UnsupportedError
 from graphcert.graph.ir import Node
 from graphcert.graph.limits import check_size
-from graphcert.interp.values import Held, Value, tensors
+from graphcert.interp.values import ABSENT, Held, Value, tensors
 from graphcert.ops import registry
 from graphcert.ops.tensor import Tensor, Traced, ValueNeeded, objects
 
@@ -43,12 +44,29 @@ class Trace:
 def signature(env: Mapping[str, Value], inputs: Sequence[str], read: Collection[str]) -> Hashable:
     """A segment serves every environment with the same signature."""
     values = [env[name] for name in inputs]
-    shapes = [v.signature if isinstance(v, Held) else tuple(item.signature for item in v) for v in values]
+    shapes = [v.signature if isinstance(v, Held) else (v is ABSENT, *(item.signature for item in v)) for v in values]
     return *shapes, *(item.array.tobytes() for name in read for item in tensors(env[name]))
 
 
-def is_traced(node: Node) -> bool:
-    return node.kind not in registry.CONTROL_FLOW and not registry.definition(node).direct
+def is_traced(node: Node, env: Mapping[str, Value]) -> bool:
+    """Not control flow, a direct op, a Dropout that has yet to draw, or what handles strings or an empty optional.
+
+    `env` lacks only what earlier nodes of the same trace compute.
+    """
+    if node.kind in registry.CONTROL_FLOW or registry.definition(node).direct:
+        return False
+    if node.kind == "Constant":
+        weight = node.attrs.get("value")
+        return weight.array.dtype != STRING if weight else not any("string" in name for name in node.attrs)
+    if node.kind == "Dropout" and len(node.inputs) == 3 and node.inputs[2]:
+        training = env.get(node.inputs[2])
+        if not isinstance(training, Held) or training.array.any():
+            return False
+    for name in node.inputs:
+        value = env.get(name, ())
+        if value is ABSENT or (value != () and tensors(value)[0].dtype.hasobject):
+            return False
+    return True
 
 
 def blame(node: Node) -> str:
@@ -61,11 +79,11 @@ def members(values: Iterable[Traced]) -> list[Tensor]:
 
 
 def trace(stretch: Stretch, accepts: Callable[[Sequence[Tensor]], bool] = lambda results: True) -> Trace:
-    """Up to control flow, a direct op, a shape that depends on what it computes, or a node that is not accepted."""
+    """Up to a node that is not traced or not accepted, or a shape that depends on what it computes."""
     nodes, start = stretch.nodes, stretch.start
     tracer = Tracer(stretch.env, stretch.constants)
     end, results = start, []
-    while end < len(nodes) and is_traced(nodes[end]):
+    while end < len(nodes) and is_traced(nodes[end], stretch.env):
         try:
             found = tracer.trace(nodes[end])
         except ValueNeeded as need:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from enum import Enum
 from typing import TypeAlias
 
@@ -66,6 +66,14 @@ class Held:
 Value: TypeAlias = Held | tuple[Held, ...]
 
 
+class _Absent(tuple[Held, ...]):
+    __slots__ = ()
+
+
+ABSENT: Value = _Absent()
+"""An empty optional. It equals an empty sequence, so test for it with `is`. Any other optional is what it holds."""
+
+
 def hold(array: Array, known: tuple[float, ...] | None = None) -> Held:
     dtype = array.dtype
     narrow = dtype not in STORAGES and (dtypes.is_float(dtype) or dtypes.is_integer(dtype))
@@ -79,3 +87,12 @@ def hold_weight(weight: Weight) -> Held:
 
 def tensors(value: Value) -> tuple[Held, ...]:
     return value if isinstance(value, tuple) else (value,)
+
+
+def from_arrays(x: Array | Sequence[Array] | None) -> Value:
+    return ABSENT if x is None else tuple(map(hold, x)) if isinstance(x, list | tuple) else hold(np.asarray(x))
+
+
+def to_arrays(value: Value) -> Array | list[Array] | None:
+    """New arrays of the declared types."""
+    return None if value is ABSENT else value.declared() if isinstance(value, Held) else [x.declared() for x in value]

@@ -5,6 +5,7 @@ A type describes a value wherever the graph runs. What it takes to run is collec
 
 from collections.abc import Hashable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from weakref import WeakKeyDictionary
 
 import onnx
@@ -17,9 +18,9 @@ from graphcert.graph.errors import ModelError, RunError, UnsupportedError
 from graphcert.graph.ir import Graph, Node, Port, schema
 from graphcert.graph.types import UNKNOWN, SequenceType, TensorType, Type, specialized
 from graphcert.graph.write import fill_node, value_info
-from graphcert.ops import joins, registry
+from graphcert.ops import joins, registry, scans
 from graphcert.ops.tensor import Tensor, Traced, ValueNeeded, objects
-from graphcert.ops.tracing import Requirement, symbolic, unknown_dim
+from graphcert.ops.tracing import Requirement, same, symbolic, unknown_dim
 
 _MAX_COMPLEXITY = 24
 _MAX_NAMED_ELEMENTS = 16
@@ -100,7 +101,15 @@ class Analyzer:
             return self._branches(node, operands[0], captured)
         if node.kind == "Loop":
             return self._loop(node, operands, captured)
-        return Inference((), bodies=tuple({**captured, **{p.name: UNKNOWN for p in g.inputs}} for g in node.subgraphs))
+        blind = Inference((), bodies=tuple({**captured, **{p.name: UNKNOWN for p in g.inputs}} for g in node.subgraphs))
+        try:
+            if node.kind == "Scan" and not (scan := scans.layout(node)).batched:
+                return self._scan(scan, [types[name] for name in node.inputs], captured)
+        except RunError as error:
+            return replace(blind, failure=str(error))
+        except ModelError as error:
+            raise ModelError(f"Scan {node.label!r}: {error}") from None
+        return blind
 
     def _branches(self, node: Node, condition: Type | None, captured: Mapping[str, Type]) -> Inference:
         known = condition.elements if isinstance(condition, TensorType) else None
@@ -122,20 +131,53 @@ class Analyzer:
         (body,) = node.subgraphs
         if len(body.inputs) != max(len(operands), 2) or len(body.outputs) < len(body.inputs) - 1:
             raise ModelError(f"Loop {node.label!r}: not valid ONNX: its body does not fit its inputs")
-        carried = [joins.without_elements(type_ or UNKNOWN) for type_ in operands[2:]]
+        counters = [TensorType(INT64, ()), TensorType(BOOL, ())]
+        last, rows, given = self._trips(
+            body, captured, counters, [t or UNKNOWN for t in operands[2:]], [], body.outputs[1:]
+        )
+        trips = unknown_dim()
+        return Inference((*last, *(joins.stacked(type_, trips) for type_ in rows)), bodies=(given,))
+
+    def _scan(self, scan: scans.Layout, operands: Sequence[Type], captured: Mapping[str, Type]) -> Inference:
+        lengths, slices = [], []
+        for type_, course in zip(operands[scan.states :], scan.inputs):
+            type_ = type_ if isinstance(type_, TensorType) else UNKNOWN
+            if (shape := type_.shape) is not None:
+                axis = course.axis_in(len(shape))
+                lengths.append(shape[axis])
+                shape = shape[:axis] + shape[axis + 1 :]
+            slices.append(TensorType(type_.dtype, shape))
+        trips = reduce(same, lengths) if lengths else unknown_dim()
+        last, rows, given = self._trips(scan.body, captured, [], operands[: scan.states], slices, scan.body.outputs)
+        # After no trips, only the static dims of a row are sure.
+        sure = joins.symbols_of([*captured.values(), *operands]) if dims.at_most(1, trips) else {}
+        stacks = (joins.stacked(type_, trips, course.axis_in, sure) for type_, course in zip(rows, scan.outputs))
+        return Inference((*last, *stacks), bodies=(given,))
+
+    def _trips(
+        self,
+        body: Graph,
+        captured: Mapping[str, Type],
+        ahead: Sequence[Type],
+        state: Sequence[Type],
+        behind: Sequence[Type],
+        outputs: Sequence[Port],
+    ) -> tuple[list[Type], list[Type], Mapping[str, Type]]:
+        """For a body that takes a `state` between other inputs, and gives it first among `outputs`.
+
+        The types of the last state, of the other outputs, and of what the body takes on any trip.
+        """
+        carried = list(map(joins.without_elements, state))
         outer = joins.symbols_of([*captured.values(), *carried])
         while True:  # Each round forgets something of a carried value's shape, so this ends.
-            inputs = [TensorType(INT64, ()), TensorType(BOOL, ()), *carried]
-            given = {**captured, **{port.name: _named(port.name, t) for port, t in zip(body.inputs, inputs)}}
+            inputs = zip(body.inputs, [*ahead, *carried, *behind])
+            given = {**captured, **{port.name: _named(port.name, type_) for port, type_ in inputs}}
             facts = self.analyze(body, given)
-            results = [facts.types[port.name] for port in body.outputs[1:]]
+            results = [facts.types[port.name] for port in outputs]
             widened = [joins.widen(old, new, outer) for old, new in zip(carried, results)]
             if widened == carried:
-                break
+                return [joins.either([(type_, {})], outer) for type_ in carried], results[len(carried) :], given
             carried = widened
-        trips = unknown_dim()
-        stacked = [joins.stacked(type_, trips) for type_ in results[len(carried) :]]
-        return Inference((*(joins.either([(type_, {})], outer) for type_ in carried), *stacked), bodies=(given,))
 
 
 def entry_types(graph: Graph, given: Mapping[str, Type] | None = None) -> MutableMapping[str, Type]:

@@ -1,6 +1,6 @@
 """Types at the edges of control flow: what a branch may assume, and what is known once paths meet."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from graphcert.graph import dims
 from graphcert.graph.claims import claimed
@@ -90,8 +90,10 @@ def widen(old: Type, new: Type, outer: Sizes) -> Type:
     return TensorType(old.dtype, tuple(a if a == b or not _visible(a, outer) else unknown_dim() for a, b in pairs))
 
 
-def stacked(type_: Type, trips: Dim) -> Type:
-    """The type of a loop's scan output. After no trips, only its static dims are sure."""
+def stacked(type_: Type, trips: Dim, axis_in: Callable[[int], int] = lambda rank: 0, sure: Sizes | None = None) -> Type:
+    """The type of a loop's scan output. Of a row's dims it keeps the static ones, and those in `sure` symbols."""
     if not isinstance(type_, TensorType) or type_.shape is None:
         return TensorType(type_.dtype) if isinstance(type_, TensorType) else UNKNOWN
-    return TensorType(type_.dtype, (trips, *(dim if isinstance(dim, int) else unknown_dim() for dim in type_.shape)))
+    shape = [dim if _visible(dim, sure or {}) else unknown_dim() for dim in type_.shape]
+    shape.insert(axis_in(len(shape) + 1), trips)
+    return TensorType(type_.dtype, tuple(shape))

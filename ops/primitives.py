@@ -116,8 +116,9 @@ def reduce(combiner: Combiner, x: Tensor, axes: Sequence[int], keepdims: bool = 
         return x
     shape = tuple(size for i, size in enumerate(x.shape) if i not in axes)
     known = None
-    if x.known is not None and x.known.size and not shape and dtypes.is_integer(x.dtype):
-        total = fold(lambda a, b: a if a is None else elements.compute(combiner, x.dtype, x.dtype, a, b), x.values())
+    if x.known is not None and not shape and dtypes.is_integer(x.dtype):
+        terms = x.values() or [{"add": 0, "mul": 1}.get(combiner)]
+        total = fold(lambda a, b: a if a is None else elements.compute(combiner, x.dtype, x.dtype, a, b), terms)
         known = None if total is None else objects([total], ())
     result = Tensor("reduce", (x,), (combiner, axes), x.dtype, shape, known)
     return reshape(result, [1 if i in axes else size for i, size in enumerate(x.shape)]) if keepdims else result

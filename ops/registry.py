@@ -1,7 +1,8 @@
 """The table of op definitions, and how a node is applied to its operands."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
@@ -19,7 +20,7 @@ from graphcert.ops.tensor import Tensor, objects
 F = TypeVar("F", bound=Callable[..., Any])
 
 NEWEST_OPSET = 29
-CONTROL_FLOW = ("If", "Loop")
+CONTROL_FLOW = ("If", "Loop", "Scan", "SequenceMap")
 """Ops that run subgraphs. Each consumer of the primitives implements these itself."""
 
 
@@ -41,22 +42,27 @@ _DEFINITIONS: dict[str, dict[int, Definition]] = {}
 
 
 def op(
-    name: str, since: int = 1, *, direct: bool = False, shapes: Callable[..., Any] | None = None
+    name: str,
+    since: int = 1,
+    *,
+    direct: bool = False,
+    shapes: Callable[..., Any] | None = None,
+    attributes: Iterable[str] = (),
 ) -> Callable[[F], F]:
     """Define an op from the opset `since` until its next definition. `name` is a node's `kind`, with any domain.
 
     Inputs arrive as positional arguments, None where left out, and attributes as keywords. An attribute that the
     function does not take is refused by name. A sequence is a tuple. Several outputs are returned as a list. A function
-    that names the keyword `outputs` gets their number.
+    that names the keyword `outputs` gets their number. `attributes` lists those that it takes as `**attrs`.
 
     A `direct` function takes and returns NumPy arrays, and gets a seeded generator if it names `rng`. It is for ops
     whose shapes depend on data. `shapes` takes tensors instead and returns `opaque` ones; without it, only types and
-    ranks are inferred.
+    ranks are inferred. An empty optional is None.
     """
 
     def register(function: F) -> F:
         parameters = inspect.signature(function).parameters.values()
-        keywords = frozenset(p.name for p in parameters if p.kind == p.KEYWORD_ONLY)
+        keywords = frozenset(p.name for p in parameters if p.kind == p.KEYWORD_ONLY).union(attributes)
         _DEFINITIONS.setdefault(name, {})[since] = Definition(function, keywords, direct, shapes)
         return function
 
@@ -96,11 +102,14 @@ def is_implemented(node: Node) -> bool:
 
 def is_pure(node: Node) -> bool:
     """Whether equal inputs are sure to give equal outputs. Nothing is assumed of an op that has no definition."""
-    if node.kind in CONTROL_FLOW:
-        return all(is_pure(inner) for graph in node.subgraphs for inner in graph.nodes)
-    if node.kind == "Dropout" and any(node.inputs[2:]):  # It draws only if `training_mode` is true.
-        return False
-    return is_implemented(node) and not definition(node).draws
+    inner = (inner for graph in node.subgraphs for inner in graph.nodes)
+    return is_implemented(node) and not may_draw(node) and all(map(is_pure, inner))
+
+
+def may_draw(node: Node) -> bool:
+    """Whether the node itself has a random stream. Dropout uses its own only if `training_mode` is true."""
+    found = _lookup(node.kind, node.opset)
+    return any(node.inputs[2:]) if node.kind == "Dropout" else found is not None and found.draws
 
 
 def call(function: Callable[..., Any], node: Node, operands: Sequence[Any], **extras: Any) -> list[Any]:
@@ -138,13 +147,15 @@ def _type_problem(name: str, opset: int, domain: str, found: tuple[DType | str |
     for i, dtype in enumerate(found if rules and rules.inputs else ()):
         assert rules is not None
         formal = rules.inputs[min(i, len(rules.inputs) - 1)]
+        # At run time, an optional is what it holds.
+        types = {re.sub(r"^optional\((.*)\)$", r"\1", allowed) for allowed in formal.types}
         if isinstance(dtype, str):
-            if not any(allowed.startswith("seq") for allowed in formal.types):
+            if not any(allowed.startswith("seq") for allowed in types):
                 return f"does not take a sequence as {formal.name}"
         elif dtype is None:
             if formal.option != onnx.defs.OpSchema.FormalParameterOption.Optional:
                 return f"needs its input {formal.name}"
-        elif f"tensor({onnx.TensorProto.DataType.Name(dtypes.to_onnx(dtype)).lower()})" not in formal.types:
+        elif f"tensor({onnx.TensorProto.DataType.Name(dtypes.to_onnx(dtype)).lower()})" not in types:
             return f"does not take {dtype} as {formal.name} at opset {opset}"
         elif formal.is_homogeneous and bound.setdefault(formal.type_str, dtype) != dtype:
             return f"takes operands of one type, not {bound[formal.type_str]} and {dtype}"

@@ -49,6 +49,8 @@ def specialized(graph: Graph, cases: Cases, opset: int) -> Graph:
     wanted = {name: sizes for name, sizes in wanted.items() if sizes}
     if not wanted:
         return graph
+    if opset < 11:
+        raise InputError(f"specializing needs opset 11, where an If's branches may differ in shape; this is {opset}")
     passed_on = {port.name for port in graph.outputs} - graph.producers.keys()
     outputs = list(dict.fromkeys(port.name for port in graph.outputs if port.name not in passed_on))
     if not outputs:

@@ -14,6 +14,7 @@ from graphcert.graph.dtypes import INT64, Array, DType
 from graphcert.graph.errors import ModelError
 from graphcert.graph.ir import Node, Weight, schema
 from graphcert.graph.types import UNKNOWN, TensorType
+from graphcert.passes.availability import is_available
 
 if TYPE_CHECKING:
     from graphcert.passes.scope import Scope
@@ -183,7 +184,7 @@ def _input_slots(op: str, opset: int) -> dict[str, int]:
 def build(op: str, *operands: Operand, **attrs: Any) -> Value:
     """A new node at the model's opset. A keyword such as `axes` becomes an input in the opsets where it is one.
 
-    The rule does not apply if the op does not take these types at that opset.
+    The rule does not apply if that opset lacks the op, or has it without these operands, types or attributes.
     """
     return build_many(op, 1, *operands, **attrs)[0]
 
@@ -203,6 +204,9 @@ def build_many(op: str, outputs: int, *operands: Operand, **attrs: Any) -> list[
     while inputs and not inputs[-1]:
         inputs.pop()
     plain = {name: _attribute(value) for name, value in attrs.items() if name not in slots and value is not None}
+    symbolic = any(isinstance(value, Value) for value in plain.values())  # An input only in later opsets.
+    if symbolic or not is_available(op, scope.opset, inputs, plain, scope.types.__getitem__):
+        raise Unknown
     try:
         return [Value(scope, name) for name in scope.draft(op, tuple(inputs), outputs, plain).outputs]
     except ModelError:

@@ -14,7 +14,7 @@ from graphcert.graph.errors import GraphcertError
 from graphcert.graph.ir import Graph, Node, Port, Weight, content_digest
 from graphcert.graph.limits import MAX_ELEMENTS, MAX_TRIPS
 from graphcert.interp.interpreter import Interpreter, Run
-from graphcert.interp.values import Held, Mode, Value, hold, hold_weight, tensors
+from graphcert.interp.values import ABSENT, Held, Mode, Value, hold, hold_weight, tensors
 from graphcert.ops.registry import is_pure
 
 _STORE_BYTES = 384 << 20
@@ -49,7 +49,7 @@ class Trial:
 
 def _digest(value: Value) -> bytes:
     if isinstance(value, tuple):
-        return hashlib.sha256(b"sequence" + b"".join(map(_digest, value))).digest()
+        return hashlib.sha256((b"absent" if value is ABSENT else b"sequence") + b"".join(map(_digest, value))).digest()
     return content_digest(value.array) + repr((value.dtype.num, value.known)).encode()
 
 

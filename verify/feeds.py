@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
+import onnx
 
 from graphcert.graph import dims, dtypes
 from graphcert.graph.arrays import read_arrays
 from graphcert.graph.domain import Domain
-from graphcert.graph.dtypes import Array, DType
-from graphcert.graph.errors import InputError
+from graphcert.graph.dtypes import STRING, Array, DType
+from graphcert.graph.errors import InputError, UnsupportedError
 from graphcert.graph.ir import Graph, Port
 from graphcert.graph.types import TensorType
 from graphcert.interp.values import Held
@@ -22,7 +23,7 @@ Feeds: TypeAlias = Mapping[str, Any] | str | os.PathLike[str]
 
 
 def fitted(graph: Graph, feeds: Feeds, domain: Domain) -> tuple[dict[str, Any], dict[str, int]]:
-    """The arrays in the graph's own types, and the size of each symbolic dim."""
+    """The arrays in the graph's own types, and the size of each symbolic dim. An empty optional is None."""
     given = feeds if isinstance(feeds, Mapping) else read_arrays(Path(feeds))
     names = [port.name for port in graph.inputs]
     for name in given:
@@ -36,6 +37,8 @@ def fitted(graph: Graph, feeds: Feeds, domain: Domain) -> tuple[dict[str, Any], 
                 arrays[port.name] = _fitted(port, given[port.name], sizes)
             except ValueError as error:
                 raise InputError(f"the input {port.name!r} is not an array: {error}") from None
+        elif port.name not in graph.defaults and port.stated.HasField("optional_type"):
+            arrays[port.name] = None
         elif port.name not in graph.defaults:
             raise InputError(f"the input {port.name!r} is missing")
     for name, (low, high) in domain.dims.items():
@@ -49,16 +52,14 @@ def samples(graph: Graph, inputs: Sequence[Feeds] | Feeds, domain: Domain, seed:
     trials = [Trial(*fitted(graph, feeds, domain), seed, sample=True) for feeds in given]
     for name, array in (item for trial in trials for item in trial.inputs.items()):
         if not isinstance(array, np.ndarray):
-            raise InputError(f"a sample cannot give the sequence {name!r}")
+            raise InputError(f"a sample must give {name!r} as one array, not as a sequence or an empty optional")
     return trials
 
 
-def _fitted(port: Port, value: Any, sizes: dict[str, int]) -> Array | Held | list[Array]:
+def _fitted(port: Port, value: Any, sizes: dict[str, int]) -> Array | Held | list[Array] | None:
     type_ = port.type
     if not isinstance(type_, TensorType) or type_.dtype is None:
-        if isinstance(value, Held):
-            return value
-        return list(map(np.asarray, value)) if isinstance(value, list | tuple) else np.asarray(value)
+        return value if isinstance(value, Held) else _contained(port.name, value, port.stated)
     if isinstance(value, Held) and value.dtype != type_.dtype:
         raise InputError(f"the input {port.name!r} is {value.dtype} on the device, but the model takes {type_.dtype}")
     array = value if isinstance(value, Held) else _converted(port.name, np.asarray(value), type_.dtype)
@@ -75,9 +76,35 @@ def _fitted(port: Port, value: Any, sizes: dict[str, int]) -> Array | Held | lis
     return array
 
 
+def _contained(name: str, value: Any, stated: onnx.TypeProto) -> Array | list[Array] | None:
+    """A sequence, an optional, or a value whose type the file leaves open."""
+    kind = stated.WhichOneof("value")
+    if value is None and kind in ("optional_type", None):
+        return None
+    if kind == "optional_type":
+        return _contained(name, value, stated.optional_type.elem_type)
+    if kind not in ("tensor_type", "sequence_type", None):
+        raise UnsupportedError(f"the input {name!r} is a {kind.removesuffix('_type')}, which is not implemented")
+
+    def array(x: Any, code: int) -> Array:
+        found = np.asarray(x)
+        return _converted(
+            name, found, dtypes.from_onnx(code) if code else STRING if found.dtype.kind in "SU" else found.dtype
+        )
+
+    if kind != "tensor_type" and isinstance(value, list | tuple):
+        return [array(x, stated.sequence_type.elem_type.tensor_type.elem_type) for x in value]
+    if kind == "sequence_type":
+        raise InputError(f"the input {name!r} is a sequence; give a list of arrays")
+    return array(value, stated.tensor_type.elem_type)
+
+
 def _converted(name: str, array: Array, dtype: DType) -> Array:
     """NumPy's defaults are float64 and, on some systems, int32. Another width is taken if the values fit."""
-    if array.dtype == dtype:
+    if dtype == STRING and all(isinstance(text, str | bytes) for text in array.flat):
+        texts = [text.decode() if isinstance(text, bytes) else text for text in array.ravel().tolist()]
+        return np.array(texts, STRING).reshape(array.shape)
+    if array.dtype == dtype != STRING:
         return array
     same_kind = any(kind(array.dtype) and kind(dtype) for kind in (dtypes.is_float, dtypes.is_integer))
     if not same_kind:

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator
 
-import onnx
-
 from graphcert.graph import dims, dtypes
 from graphcert.graph.dims import Dim
 from graphcert.graph.domain import Domain
@@ -52,7 +50,7 @@ def _tensor(port: Port) -> TensorType:
 
 def _container(port: Port) -> str:
     """Such as `tensor` or `sequence`; empty if the file does not say."""
-    return (onnx.ValueInfoProto.FromString(port.source).type.WhichOneof("value") or "").removesuffix("_type")
+    return (port.stated.WhichOneof("value") or "").removesuffix("_type")
 
 
 def _both_floats(a: DType, b: DType) -> bool:

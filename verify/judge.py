@@ -12,7 +12,7 @@ from graphcert.graph.dtypes import FLOAT16, FLOAT64, Array
 from graphcert.graph.errors import LimitError, ModelError, RunError, UnsupportedError
 from graphcert.graph.ir import Graph, Node
 from graphcert.graph.window import Finding, Kind
-from graphcert.interp.values import Held, Mode, tensors
+from graphcert.interp.values import ABSENT, Held, Mode, tensors
 from graphcert.verify.evaluation import Evaluation, Evaluator, Trial
 from graphcert.verify.noise import Shaker, Spread, distance, flat, inexact, rounded_attributes, rounded_constants, ulp
 from graphcert.verify.structure import constants_of, nodes_only_in
@@ -22,7 +22,8 @@ MAX_SAMPLES = 32
 FP16_MARGIN, WIDE_MARGIN = 4096.0, 1e15
 
 _FLOAT64_NOISE = 2.0**-44
-_SUMS = frozenset({"MatMul", "Gemm", "Conv", "ConvTranspose", "Einsum"})
+_FUSED_SUMS = ("com.microsoft.FusedMatMul", "com.microsoft.FusedGemm", "com.microsoft.FusedConv")
+_SUMS = frozenset({"MatMul", "Gemm", "Conv", "ConvTranspose", "DeformConv", "Einsum", *_FUSED_SUMS})
 _ROOM_FOR_SUMS = 3
 
 
@@ -93,6 +94,8 @@ def where(sizes: Mapping[str, int]) -> str:
 def mismatch(before: Evaluation, after: Evaluation, *, same_types: bool = True) -> tuple[Kind, str] | None:
     """How the outputs differ in anything but their elements."""
     for port, old, new in zip(before.graph.outputs, before.outputs, after.outputs):
+        if (old is ABSENT) != (new is ABSENT):
+            return "shape", f"output {port.name!r} is {'' if new is ABSENT else 'not '}an empty optional"
         if isinstance(old, tuple) != isinstance(new, tuple) or len(tensors(old)) != len(tensors(new)):
             return "shape", f"output {port.name!r} holds another number of tensors"
         for x, y in zip(tensors(old), tensors(new)):

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from graphcert.graph.ir import CLONE_MARK, Graph, Names, Node, Port
-from graphcert.ops.registry import definition, is_implemented
+from graphcert.ops.registry import is_implemented, may_draw
 from graphcert.verify import structure
 
 
@@ -45,8 +45,9 @@ def with_streams_of(before: Graph, after: Graph) -> Graph:
 
 def _draws(graph: Graph) -> defaultdict[str, dict[str, list[Node]]]:
     found: defaultdict[str, dict[str, list[Node]]] = defaultdict(dict)
+    off = {name for name, weight in structure.all_constants(graph).items() if weight.type.elements == (False,)}
     for node in graph.computing([port.name for port in graph.outputs]).all_nodes():
-        if not node.subgraphs and is_implemented(node) and definition(node).draws:
+        if may_draw(node) and not (node.kind == "Dropout" and node.inputs[2] in off):
             found[node.op.removesuffix("Like")].setdefault(node.stream, []).append(node)
     return found
 

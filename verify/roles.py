@@ -28,8 +28,9 @@ def index_bounds(graph: Graph, types: Mapping[str, Type], analyzer: Analyzer) ->
 
     for node in reversed(graph.nodes):
         for body, given in zip(node.subgraphs, analyzer.infer(node, types).bodies if node.subgraphs else ()):
+            sliced = {port.name: name for port, name in zip(body.inputs, node.inputs) if node.kind == "Scan"}
             for name, inner in index_bounds(body, analyzer.analyze(body, given).types, analyzer).items():
-                narrow(name, *inner)
+                narrow(sliced.get(name, name), *inner)
         for name, size in _indexed_dims(graph, node, types):
             narrow(name, -size, size - 1)
         for low, high in [found[name] for name in node.outputs if name in found]:
@@ -84,7 +85,9 @@ def _integers(type_: Type) -> list[Dim]:
 
 
 def _indexed_dims(graph: Graph, node: Node, types: Mapping[str, Type]) -> Iterator[tuple[str, Dim]]:
-    if node.kind not in ("Gather", "GatherElements", "ScatterElements", "GatherND", "ScatterND"):
+    if node.kind in ("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"):
+        yield from ((node.inputs[1], size) for size in (_tensor(types[node.inputs[0]]).shape or ())[1:2])
+    if node.kind not in ("Gather", "GatherElements", "Scatter", "ScatterElements", "GatherND", "ScatterND"):
         return
     name = node.inputs[1]
     table, indices = (_tensor(types[operand]).shape for operand in node.inputs[:2])

@@ -12,6 +12,7 @@ from graphcert.graph.dtypes import BOOL, Array
 from graphcert.graph.ir import Graph, Node
 from graphcert.graph.types import TensorType, dims_of
 from graphcert.ops.analysis import Analyzer, Facts
+from graphcert.ops.registry import CONTROL_FLOW
 from graphcert.verify import styles
 from graphcert.verify.inputs import SPARE_ELEMENTS, Inputs
 from graphcert.verify.regions import changed_tables
@@ -48,15 +49,16 @@ class Side:
 
 
 def opened(side: Side, analyzer: Analyzer) -> Side:
-    """With the nodes of its subgraphs among its own, each Loop as on its first trip. It guides guesses only."""
+    """With the nodes of its subgraphs among its own, each loop as on its first trip. It guides guesses only."""
     nodes, changed = list(side.graph.nodes), dict.fromkeys(side.rewritten)
     types, constants = dict(side.facts.types), dict(side.graph.constants)
     for node in nodes:  # The list grows, so nested subgraphs are reached too.
-        known = node.kind in ("If", "Loop") and not side.facts.failure
+        known = node.kind in CONTROL_FLOW and not side.facts.failure
         for body, given in zip(node.subgraphs, analyzer.infer(node, types).bodies if known else ()):
             types = {**analyzer.analyze(body, given).types, **types}
             constants |= constants_of(body)
-            carried = zip(node.inputs[2:], body.inputs[2:])
+            skipped = 2 * (node.kind == "Loop")
+            carried = zip(filter(None, node.inputs[skipped:]), body.inputs[skipped:])
             nodes += [*(Node("Identity", (name,), (port.name,), node.opset) for name, port in carried), *body.nodes]
             changed |= dict.fromkeys(body.nodes if node in changed else ())
     graph = replace(side.graph, nodes=tuple(nodes), constants=constants)

@@ -7,11 +7,22 @@ import math
 
 from graphcert.graph import dtypes
 from graphcert.graph.dtypes import BOOL, FLOAT64
-from graphcert.graph.errors import UnsupportedError
-from graphcert.ops.primitives import broadcast
+from graphcert.ops.primitives import broadcast, reshape
 from graphcert.ops.registry import op
-from graphcert.ops.tensor import Tensor, absolute, cast, elementwise, exp, maximum, minimum, opaque, tanh, where
-from graphcert.ops.tracing import is_symbolic, require, same_shape
+from graphcert.ops.tensor import (
+    Tensor,
+    absolute,
+    cast,
+    convert,
+    elementwise,
+    exp,
+    maximum,
+    minimum,
+    opaque,
+    tanh,
+    where,
+)
+from graphcert.ops.tracing import require, same_shape
 from graphcert.ops.views import full
 
 
@@ -119,6 +130,11 @@ def geglu(gate: Tensor, value: Tensor, *, approximate: str = "none") -> Tensor:
     return _gated(gelu(gate, approximate=approximate), value)
 
 
+@op("Dropout", since=7)
+def dropout_with_float_mask(x: Tensor, *, ratio: float = 0.5) -> list[Tensor]:
+    return [x, full(x.shape, 1, x.dtype)]
+
+
 @op("Dropout", since=10)
 def dropout_by_attribute(x: Tensor, *, ratio: float = 0.5) -> list[Tensor]:
     return [x, full(x.shape, 1, BOOL)]
@@ -126,12 +142,17 @@ def dropout_by_attribute(x: Tensor, *, ratio: float = 0.5) -> list[Tensor]:
 
 @op("Dropout", since=12)
 def dropout(
-    x: Tensor, ratio: Tensor | None = None, training_mode: Tensor | None = None, *, seed: int | None = None
+    x: Tensor,
+    ratio: Tensor | None = None,
+    training_mode: Tensor | None = None,
+    kept: Tensor | None = None,
+    *,
+    seed: int | None = None,
 ) -> list[Tensor]:
+    """`kept` is no input of ONNX's. In training mode the interpreter draws that mask, and adds it to the node."""
+    if kept is not None:
+        share = 0.5 if ratio is None else 1 - convert(reshape(ratio, ()), x.dtype)
+        return [x * cast(kept, x.dtype) / share, kept]
     if training_mode is None or training_mode.scalar() == 0:
         return dropout_by_attribute(x)
-    if is_symbolic():
-        return [opaque(x.dtype, x.shape), opaque(BOOL, x.shape)]
-    if ratio is None or ratio.scalar() != 0:
-        raise UnsupportedError("Dropout in training mode is not implemented, unless its ratio is 0")
-    return dropout_by_attribute(x)
+    return [opaque(x.dtype, x.shape), opaque(BOOL, x.shape)]

@@ -1,16 +1,18 @@
 """Elementwise arithmetic, comparisons and logic."""
 
 import math
+from collections.abc import Callable
 from functools import partial, reduce
 
 from graphcert.graph import dims, dtypes
 from graphcert.graph.dtypes import BOOL, FLOAT64, INT64
-from graphcert.ops.primitives import reshape
+from graphcert.ops.primitives import broadcast, reshape
 from graphcert.ops.registry import op
 from graphcert.ops.tensor import Tensor, cast, convert, elementwise, equal, maximum, minimum, where
-from graphcert.ops.tracing import require
+from graphcert.ops.tracing import require, same_shape
 from graphcert.ops.views import full
 
+_FLOAT32_MAX = dtypes.float_format(dtypes.FLOAT32)[2]
 _FLOAT_FUNCTIONS = (
     "Exp Expm1 Log Log1p Sqrt Sin Cos Tan Asin Acos Atan Sinh Cosh Tanh Asinh Acosh Atanh Floor Ceil Round"
 )
@@ -115,24 +117,33 @@ def bit_shift(x: Tensor, amount: Tensor, *, direction: str) -> Tensor:
     return elementwise({"LEFT": "shl", "RIGHT": "shr"}[direction], x, amount)
 
 
-@op("Max")
+@op("Max", since=8)
 def greatest(*xs: Tensor) -> Tensor:
     return reduce(maximum, xs)
 
 
-@op("Min")
+@op("Min", since=8)
 def least(*xs: Tensor) -> Tensor:
     return reduce(minimum, xs)
 
 
-@op("Sum")
+@op("Sum", since=8)
 def total(*xs: Tensor) -> Tensor:
     return reduce(Tensor.__add__, xs)
 
 
-@op("Mean")
+@op("Mean", since=8)
 def mean(*xs: Tensor) -> Tensor:
     return total(*xs) / len(xs)
+
+
+def _without_broadcasting(function: Callable[..., Tensor], *xs: Tensor) -> Tensor:
+    shape = reduce(same_shape, (x.shape for x in xs))
+    return function(*(broadcast(x, shape) for x in xs))
+
+
+for _name, _combine in {"Max": greatest, "Min": least, "Sum": total, "Mean": mean}.items():
+    op(_name, since=6)(partial(_without_broadcasting, _combine))
 
 
 @op("Clip", since=11)
@@ -142,5 +153,5 @@ def clip(x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Te
 
 
 @op("Clip", since=6)
-def clip_by_attributes(x: Tensor, *, min: float = -math.inf, max: float = math.inf) -> Tensor:
+def clip_by_attributes(x: Tensor, *, min: float = -_FLOAT32_MAX, max: float = _FLOAT32_MAX) -> Tensor:
     return minimum(maximum(x, min), max)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 from graphcert.graph import dims
 from graphcert.graph.dims import Dim, Shape
@@ -100,6 +101,14 @@ def conv_transpose(
     for axis, crop in enumerate(crops):
         y = strided(y, axis, *crop)
     return _biased(transpose(y, [rank, rank + 1, *range(rank)]), bias)
+
+
+@op("ConvTranspose", attributes=("dilations", "group", "kernel_shape", "output_padding", "pads", "strides"))
+def conv_transpose_before_opset_11(*operands: Tensor, auto_pad: str = "NOTSET", **attrs: Any) -> Tensor:
+    """Where pads are derived, from `output_shape` too, its text puts the odd one on the other side than runtimes do."""
+    if auto_pad.startswith("SAME"):
+        raise UnsupportedError(f"the auto_pad {auto_pad} of ConvTranspose is not implemented before opset 11")
+    return conv_transpose(*operands, auto_pad=auto_pad, **attrs)
 
 
 def _per_slice(parameter: Tensor, x: Tensor, axis: int) -> Tensor:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from graphcert.graph import dims, dtypes
-from graphcert.graph.dtypes import BOOL, INT64, UINT64
+from graphcert.graph.dtypes import BOOL, INT32, INT64, UINT64
 from graphcert.ops.primitives import Combiner, broadcast, gather, iota, reshape, scatter
 from graphcert.ops.registry import op
 from graphcert.ops.standard.arithmetic import mod
@@ -81,6 +81,11 @@ def scatter_elements(x: Tensor, indices: Tensor, updates: Tensor, *, axis: int =
     return _scattered(x, _element_indices(x, indices, axis), updates, reduction)
 
 
+@op("Scatter", since=9)
+def scatter_before_opset_11(x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0) -> Tensor:
+    return scatter_elements(x, indices, updates, axis=axis)
+
+
 @op("ScatterND", since=11)
 def scatter_tuples(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> Tensor:
     columns = _columns(x, indices)
@@ -130,6 +135,13 @@ def one_hot(indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1) -
     at, classes = unsqueeze(cast(indices, INT64), axis), along(iota(count), axis, indices.rank + 1)
     hot = equal(at if indices.dtype == UINT64 else where(at < 0, at + count, at), classes)
     return where(hot, pick(values, 0, 1), pick(values, 0, 0))
+
+
+@op("OneHot", since=9)
+def one_hot_without_wrapping(indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1) -> Tensor:
+    """A negative index is out of range."""
+    at = cast(indices, INT64)
+    return one_hot(where(at < 0, dtypes.integer_range(INT32)[1], at), depth, values, axis=axis)
 
 
 @op("Trilu", since=14)

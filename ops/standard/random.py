@@ -129,3 +129,11 @@ def multinomial(x: Array, *, rng: Generator, dtype: int = 6, sample_size: int = 
         totals = np.exp(logits - logits.max(axis=1, keepdims=True)).cumsum(axis=1)
     classes = [row[:-1].searchsorted(shares * row[-1], side="right") for row, shares in zip(totals, draws)]
     return np.array(classes, result).reshape(draws.shape)
+
+
+def survivors(shape: tuple[int, ...], ratio: Array | None, rng: Generator, seed: int | None) -> Array:
+    """The mask of a Dropout in training mode."""
+    require(ratio is None or ratio.size == 1, "the ratio must be one number")
+    share = 0.5 if ratio is None else float(ratio.item())
+    require(0 <= share < 1, "cannot drop with the ratio {}", share)
+    return np.asarray(_stream(rng, seed).random(shape) >= share)

@@ -9,7 +9,7 @@ from graphcert.graph.dtypes import FLOAT64
 from graphcert.ops.primitives import Combiner, argsort, gather, pad, reduce, reshape, scan, strided
 from graphcert.ops.registry import op
 from graphcert.ops.standard.shapes import flatten
-from graphcert.ops.tensor import Tensor, absolute, cast, elementwise, equal, exp, literal, log, sqrt, where
+from graphcert.ops.tensor import Tensor, absolute, cast, elementwise, equal, exp, literal, log, sqrt, vector, where
 from graphcert.ops.tracing import require, require_at_most
 from graphcert.ops.views import flip, move_axis, positions
 
@@ -182,3 +182,8 @@ def top_k(x: Tensor, k: Tensor, *, axis: int = -1, largest: int = 1, sorted: int
     require_at_most(count, x.shape[axis], "cannot take the top {} of {}", count, x.shape[axis])
     order = move_axis(strided(argsort(move_axis(x, axis, last), bool(largest)), last, 0, count), last, axis)
     return [gather(x, [order if i == axis else positions(x.shape, i) for i in range(x.rank)]), order]
+
+
+@op("TopK")
+def top_k_by_attribute(x: Tensor, *, k: int, axis: int = -1) -> list[Tensor]:
+    return top_k(x, vector([k]), axis=axis)

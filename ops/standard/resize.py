@@ -22,6 +22,7 @@ from graphcert.ops.tensor import (
     Tensor,
     absolute,
     cast,
+    constant,
     convert,
     elementwise,
     floor,
@@ -232,3 +233,20 @@ def resize(
 def upsample(x: Tensor, scales: Tensor, *, mode: str = "nearest") -> Tensor:
     require(scales.known is None or min(scales.values(), default=1) >= 1, "Upsample cannot shrink")
     return resize(x, None, scales, mode=mode, coordinate_transformation_mode="asymmetric", nearest_mode="floor")
+
+
+@op("Upsample", since=7)
+def upsample_by_attribute(x: Tensor, *, scales: Sequence[float], mode: str = "nearest") -> Tensor:
+    return upsample(x, constant(np.array(scales, FLOAT32)), mode=mode)
+
+
+@op("Resize", since=10)
+def resize_in_opset_10(x: Tensor, scales: Tensor, *, mode: str = "nearest") -> Tensor:
+    """The text gives only the shape. As in onnxruntime, the nearest element is the next one where an axis shrinks."""
+    if mode != "nearest" or (is_symbolic() and scales.known is None):
+        return resize(x, None, scales, mode=mode, coordinate_transformation_mode="asymmetric")
+    for axis, stretch in sorted(stretches(x, None, scales, None).items(), reverse=True):
+        if not stretch.is_identity:
+            shrinks = stretch.scale is not None and stretch.scale < 1
+            x = gather(x, [nearest_indices(stretch, "asymmetric", "ceil" if shrinks else "floor")], axis)
+    return x

@@ -132,12 +132,15 @@ class _Writer:
         current, found = self._made[name]
         for op, number in (("Mul", scale if scale != 1 else None), ("Max", floor)):
             if number is not None and (current, op, number) not in self._versions:
-                operand = self._constant(f"{current}_{op.lower()}", np.array(number, found))
-                self._versions[current, op, number] = self._add(
-                    op, (current, operand), self._names.fresh(f"{current}_{op}")
-                )
+                self._versions[current, op, number] = self._with_number(op, current, np.array(number, found))
             current = current if number is None else self._versions[current, op, number]
         return current if dtype is None or dtype == found else self._cast(current, dtype)
+
+    def _with_number(self, op: str, name: str, number: dtypes.Array) -> str:
+        if op == "Max" and self._opset < 8:  # It does not broadcast yet.
+            return self._add("Clip", (name,), self._names.fresh(f"{name}_Clip"), min=float(number))
+        operand = self._constant(f"{name}_{op.lower()}", number)
+        return self._add(op, (name, operand), self._names.fresh(f"{name}_{op}"))
 
     def _cast(self, name: str, dtype: DType) -> str:
         if (name, dtype) not in self._versions:
@@ -168,6 +171,6 @@ class _Writer:
         self._constants[name] = Weight(array)
         return name
 
-    def _add(self, op: str, inputs: tuple[str, ...], output: str, **attrs: int) -> str:
+    def _add(self, op: str, inputs: tuple[str, ...], output: str, **attrs: float) -> str:
         self._nodes.append(Node(op, inputs, (output,), self._opset, attrs))
         return output

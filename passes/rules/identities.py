@@ -134,8 +134,7 @@ def zero_operand(root: Value) -> Replacement:
     """A bias or an initial recurrent state that is all zeros is left out."""
     names = root.node.inputs
     zeros = [i for i in _OPTIONAL_ZEROS[root.op] if any(names[i : i + 1]) and uniform(Value(root.scope, names[i])) == 0]
-    required = root.op == "Gemm" and root.scope.opset < 11
-    return root.with_operands(dict.fromkeys(zeros)) if zeros and not required else None
+    return root.with_operands(dict.fromkeys(zeros)) if zeros else None
 
 
 @rule(
@@ -144,7 +143,7 @@ def zero_operand(root: Value) -> Replacement:
 )
 def single_operand(root: Value, x: Value) -> Replacement:
     """Max, Min, Sum and Mean of one operand, and Clip without bounds -> the operand."""
-    return None if root.node.attrs else x
+    return None if root.op == "Clip" and root.scope.opset < 11 else x  # There the bounds are attributes, with defaults.
 
 
 @rule(

@@ -60,7 +60,7 @@ def batch_norm_into_weights(
     root: Value, y: Value, gain: Value, bias: Value, mean: Value, variance: Value
 ) -> Replacement:
     """BatchNormalization after Conv, ConvTranspose or Gemm -> its weights and bias."""
-    if root.attr("training_mode") or len(root.node.outputs) > 1:
+    if root.attr("training_mode") or root.attr("spatial") == 0 or len(root.node.outputs) > 1:
         return None
     g, b, m, v = (x.array.astype(FLOAT64) for x in (gain, bias, mean, variance))
     with np.errstate(all="ignore"):

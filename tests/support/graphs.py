@@ -4,14 +4,13 @@ import os
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
-import numpy as np
 import onnx
 import onnxruntime
 
 import graphcert
 from graphcert.graph.read import parse_text, read_model
 from graphcert.interp.interpreter import Interpreter, Run
-from graphcert.interp.values import Mode, hold
+from graphcert.interp.values import Mode, from_arrays
 
 onnxruntime.set_default_logger_severity(4)
 
@@ -28,15 +27,12 @@ def graph(text, opset=18):
 def run(subject, feeds, mode=Mode.STRICT, **settings):
     """The outputs in the interpreter: of their declared types in strict mode, and as computed in the others."""
 
-    def held(value):
-        return tuple(map(held, value)) if isinstance(value, list) else hold(np.asarray(value))
-
     def plain(value):
         if isinstance(value, tuple):
             return list(map(plain, value))
         return value.declared() if mode is Mode.STRICT else value.array
 
-    inputs = {name: held(value) for name, value in feeds.items()}
+    inputs = {name: from_arrays(value) for name, value in feeds.items()}
     return list(map(plain, Interpreter(mode).run(subject, inputs, Run(**settings))))
 
 

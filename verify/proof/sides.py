@@ -10,7 +10,7 @@ from graphcert.graph.errors import GraphcertError, ModelError, RunError, Unsuppo
 from graphcert.graph.ir import Graph, Node, Weight
 from graphcert.graph.types import UNKNOWN, Type
 from graphcert.interp.interpreter import Interpreter, Run
-from graphcert.interp.values import Held, hold_weight
+from graphcert.interp.values import ABSENT, Held, hold_weight
 from graphcert.ops import registry
 from graphcert.ops.analysis import Analyzer, as_traced, as_type, named_elements
 from graphcert.ops.tensor import Tensor, Traced, ValueNeeded, constant, objects
@@ -202,6 +202,8 @@ class Tracer:
             run = Run(max_elements=room, max_trips=_MAX_TRIPS, max_work=_MAX_WORK)
             values = self._interpreter.step(node, list(map(hold_weight, weights)), run)
         except GraphcertError:
+            return None
+        if any(x is ABSENT for x in values):  # It would pass for an empty sequence.
             return None
 
         def stored(x: Held) -> Tensor:

@@ -1,0 +1,40 @@
+"""Moving and comparing strings. A tape holds only numbers, so each string stands as a number for that one node."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from graphcert.graph.dtypes import INT64, STRING
+from graphcert.graph.errors import UnsupportedError
+from graphcert.graph.ir import Node
+from graphcert.interp.values import Held, Value, hold
+
+_MEASURING = frozenset("Equal SequenceLength Shape Size".split())
+_MOVING = frozenset(
+    """Concat ConcatFromSequence DepthToSpace Expand Flatten Gather GatherElements GatherND OneHot Pad Reshape
+    ReverseSequence SequenceAt SequenceConstruct SequenceErase SequenceInsert Slice SpaceToDepth Split SplitToSequence
+    Squeeze Tile Transpose Trilu Unsqueeze Where""".split()
+)
+
+
+def as_numbers(node: Node, operands: Sequence[Value], step: Callable[[list[Value]], list[Value]]) -> list[Value]:
+    """`step` runs the node. The empty string is 0, since that is what pads."""
+    if node.kind not in _MOVING | _MEASURING:
+        raise UnsupportedError(f"{node.kind} is not implemented for strings")
+    numbers = {"": 0}
+
+    def encoded(x: Held) -> Held:
+        if x.dtype != STRING:
+            return x
+        found = [numbers.setdefault(text, len(numbers)) for text in x.array.ravel()]
+        return hold(np.array(found, INT64).reshape(x.shape))
+
+    results = step(_mapped(encoded, operands))
+    texts = np.array(list(numbers), STRING)
+    if node.kind in _MEASURING:
+        return results
+    return _mapped(lambda x: hold(texts[x.array.ravel()].reshape(x.shape)), results)
+
+
+def _mapped(change: Callable[[Held], Held], values: Sequence[Value]) -> list[Value]:
+    return [change(value) if isinstance(value, Held) else tuple(map(change, value)) for value in values]

@@ -1,0 +1,131 @@
+"""Ops that the standard defines by a function of other ops. Its body is traced through our definitions of those."""
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache, partial, reduce
+from typing import Any
+
+import onnx
+
+from graphcert.graph import dtypes
+from graphcert.graph.errors import LimitError, ModelError, UnsupportedError
+from graphcert.graph.ir import Graph, Node, schema
+from graphcert.graph.limits import MAX_TRIPS
+from graphcert.graph.read import read_model
+from graphcert.graph.write import fill_node
+from graphcert.ops import registry, scans
+from graphcert.ops.primitives import concat
+from graphcert.ops.tensor import Tensor, constant, opaque
+from graphcert.ops.tracing import is_symbolic, same, same_shape
+from graphcert.ops.views import move_axis, pick, unsqueeze
+
+_LOCAL = "graphcert.body"
+
+
+def define_by_body(kind: str) -> None:
+    """Every version of the op, for every opset that has a body of its own."""
+    domain, _, name = kind.rpartition(".")
+    for opset in range(1, registry.NEWEST_OPSET + 1):
+        rules = schema(name, opset, domain)
+        if rules and opset in (rules.since_version, *_body_opsets(rules) * (not domain)):
+            registry.op(kind, opset, attributes=rules.attributes)(
+                partial(_apply, Node(name, (), (), opset, {}, "", domain))
+            )
+
+
+def _body_opsets(rules: Any) -> list[int]:
+    return list(rules.context_dependent_function_opset_versions)
+
+
+def _apply(blank: Node, *operands: Tensor | None, outputs: int, **attrs: Any) -> list[Tensor]:
+    inputs = {f"in{i}": x for i, x in enumerate(operands) if x is not None}
+    names = tuple("" if x is None else f"in{i}" for i, x in enumerate(operands))
+    node = Node(blank.op, names, tuple(f"out{i}" for i in range(outputs)), blank.opset, attrs, "", blank.domain)
+    if node.captures:
+        raise UnsupportedError(f"{node.kind} is not implemented with a subgraph that uses values from outside")
+    call = fill_node(onnx.NodeProto(), node).SerializeToString(deterministic=True)
+    beside = next((inner.opset for graph in node.subgraphs for inner in graph.nodes), registry.NEWEST_OPSET)
+    return _traced(_body(call, node.opset, beside, tuple(map(_type_proto, operands))), inputs)
+
+
+def _type_proto(x: Tensor | None) -> bytes:
+    if x is None:
+        return b""
+    shape = [dim if isinstance(dim, int) else None for dim in x.shape]
+    return bytes(onnx.helper.make_tensor_type_proto(dtypes.to_onnx(x.dtype), shape).SerializeToString())
+
+
+@lru_cache(256)
+def _body(call: bytes, opset: int, beside: int, types: tuple[bytes, ...]) -> Graph:
+    """The body, made a model's local function, so that reading the model inlines it with the node's attributes.
+
+    The body of an op from another domain names no standard opset, and is read at the one `beside` it.
+    """
+    node = onnx.NodeProto.FromString(call)
+    rules: Any = schema(node.op_type, opset, node.domain)
+    version = max((v for v in _body_opsets(rules) if v <= opset), default=_body_opsets(rules)[0])
+    written = rules.get_context_dependent_function_with_opset_version(version, call, list(types))
+    if not written:
+        raise UnsupportedError(f"the standard gives {node.op_type} no body for these operands and attributes")
+    function = onnx.FunctionProto.FromString(written)
+    function.domain = node.domain = _LOCAL
+    given = {attribute.name for attribute in node.attribute}
+    defaults = (a.default_value for name, a in rules.attributes.items() if name not in given)
+    node.attribute.extend(default for default in defaults if default.type)
+    inputs, outputs = ([onnx.ValueInfoProto(name=name) for name in side if name] for side in (node.input, node.output))
+    if all(found.domain for found in function.opset_import):
+        function.opset_import.append(onnx.helper.make_opsetid("", beside))
+    imports = [*function.opset_import, onnx.helper.make_opsetid(_LOCAL, 1)]
+    graph = onnx.helper.make_graph([node], node.op_type, inputs, outputs)
+    try:
+        return read_model(onnx.helper.make_model(graph, opset_imports=imports, functions=[function])).graph
+    except ModelError as error:
+        raise UnsupportedError(f"the standard's body of {node.op_type} cannot be read: {error}") from None
+
+
+def _traced(graph: Graph, given: Mapping[str, Tensor]) -> list[Tensor]:
+    env = {**given, **{name: constant(weight.array) for name, weight in graph.constants.items()}}
+    for node in graph.nodes:
+        if node.kind == "If":
+            (flag,) = env[node.inputs[0]].ints()
+            results = _traced(node.attrs["then_branch" if flag else "else_branch"], env)
+        elif node.kind == "Scan":
+            results = _unrolled(scans.layout(node), [env[name] for name in node.inputs], env)
+        elif (found := registry.definition(node)).direct or registry.may_draw(node):
+            raise UnsupportedError(f"{node.kind} is not implemented inside another op")
+        else:
+            operands = [env[name] if name else None for name in node.inputs]
+            registry.check_types(node, operands)
+            results = registry.call(found.function, node, operands)
+        env.update(zip(node.outputs, results))
+    return [env[port.name] for port in graph.outputs]
+
+
+def _unrolled(scan: scans.Layout, operands: Sequence[Tensor], env: Mapping[str, Tensor]) -> list[Tensor]:
+    """With symbolic dims, one step on unknown values gives the shapes."""
+    if any(course != (0, False) for course in scan.inputs) or any(course.backward for course in scan.outputs):
+        raise UnsupportedError("inside another op, only a forward Scan over the first axis is implemented")
+    state, series = operands[: scan.states], operands[scan.states :]
+    count = reduce(same, (x.shape[0] for x in series))
+
+    def step(values: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        results = _traced(scan.body, {**env, **{port.name: x for port, x in zip(scan.body.inputs, values)}})
+        for old, new in zip(state, results):
+            same_shape(old.shape, new.shape)
+        return results[: scan.states], results[scan.states :]
+
+    if is_symbolic():
+        state = [opaque(x.dtype, x.shape) for x in state]
+        _, row = step([*state, *(opaque(x.dtype, x.shape[1:]) for x in series)])
+        stacks = [opaque(y.dtype, (count, *y.shape)) for y in row]
+    else:
+        assert isinstance(count, int)
+        if not count:
+            raise UnsupportedError("inside another op, a Scan of no steps is not implemented")
+        if count > MAX_TRIPS:
+            raise LimitError(f"a recurrence of {count:,} steps passes the limit of {MAX_TRIPS:,}")
+        rows = []
+        for i in range(count):
+            state, row = step([*state, *(pick(x, 0, i) for x in series)])
+            rows.append(row)
+        stacks = [concat([unsqueeze(y, 0) for y in column], 0) for column in zip(*rows)]
+    return [*state, *(move_axis(y, 0, course.axis_in(y.rank)) for y, course in zip(stacks, scan.outputs))]
