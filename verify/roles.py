@@ -85,6 +85,8 @@ def _integers(type_: Type) -> list[Dim]:
 
 
 def _indexed_dims(graph: Graph, node: Node, types: Mapping[str, Type]) -> Iterator[tuple[str, Dim]]:
+    if node.kind == "RoiAlign" and (images := _tensor(types[node.inputs[0]]).shape):
+        yield node.inputs[2], images[0]
     if node.kind in ("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"):
         yield from ((node.inputs[1], size) for size in (_tensor(types[node.inputs[0]]).shape or ())[1:2])
     if node.kind not in ("Gather", "GatherElements", "Scatter", "ScatterElements", "GatherND", "ScatterND"):

@@ -18,8 +18,10 @@ from graphcert.passes.reshaping import RESHAPES
 PRODUCTS = frozenset({"MatMul", "Gemm", "Conv", "ConvTranspose", "Einsum"})
 MOVES = frozenset({*RESHAPES, *"Identity Transpose Expand Tile Slice Concat Split Gather Cast CastLike Trilu".split()})
 _SHAPES_ONLY = frozenset({"Shape", "Size", "ConstantOfShape", "EyeLike"})
-_AS_THEY_ARE = frozenset("SequenceConstruct SequenceInsert SplitToSequence Optional MeanVarianceNormalization".split())
-"""What a container holds keeps its type. The last is defined by a function that takes only float32."""
+_CONTAINERS = frozenset({"SequenceConstruct", "SequenceInsert", "SplitToSequence", "Optional"})
+_AS_THEY_ARE = _CONTAINERS | {"MeanVarianceNormalization", "AffineGrid", "BitCast", "MelWeightMatrix"}
+"""What a container holds keeps its type. Two more are defined by functions that take only float32, and two have a
+result whose type does not follow their operands'."""
 
 _PERIODIC = frozenset({"Sin", "Cos", "Tan", "Mod"})
 _DECIDING = frozenset("Equal Less LessOrEqual Greater GreaterOrEqual Floor Ceil Round Sign".split())

@@ -1,6 +1,7 @@
 """Fourier transforms, windows, the determinant and BitCast, where ONNX's node tests stop."""
 
 import numpy as np
+import onnx
 import pytest
 from graphs import proto
 from single_ops import assert_like_onnxruntime, floats, ours
@@ -105,3 +106,18 @@ def test_a_scale_may_move_through(x, node, other):
     before = model(f"t = {node}(x) y = Mul(t, c)")
     assert graphcert.verify_rewrite(before, model(f"t = Mul(x, c) y = {node}(t)")).verdict == "equivalent"
     assert graphcert.verify_rewrite(before, model(f"y = {other or node}(x)")).verdict == "different"
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "bits = BitCast<to=6>(x) t = BitCast<to=1>(bits) y = Add(t, x)",
+        "w = MelWeightMatrix(two, two, rate, low, high) y = MatMul(x, w)",
+    ],
+)
+def test_fp16_keeps_a_type_that_an_attribute_states(body):
+    weights = "int64 two = {2}, int64 rate = {8000}, float low = {0}, float high = {3999}"
+    model, feeds = proto(f"(float[B,2] x) => (float[B,2] y) <{weights}> {{ {body} }}", 26), {"x": floats(3, 2)}
+    fixed = graphcert.fix_fp16(model, inputs=feeds).model
+    onnx.checker.check_model(fixed, full_check=True)
+    np.testing.assert_allclose(*(graphcert.Session(m).run(None, feeds) for m in (fixed, model)), atol=0.01)

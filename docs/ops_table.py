@@ -1,0 +1,115 @@
+"""Writes ops.md from the registry and onnx's schemas. Run it as `python docs/ops_table.py`."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
+from pathlib import Path
+
+import onnx
+
+from graphcert.graph.ir import Node, schema
+from graphcert.ops import registry
+
+PAGE = Path(__file__).with_name("ops.md")
+OPSETS = range(1, registry.NEWEST_OPSET + 1)
+
+TEMPLATE = """# Ops
+
+`python docs/ops_table.py` writes this page from the op definitions and onnx's schemas.
+
+A *traced* op is defined over the primitives, so exact mode, ranges, the prover and the GPU see inside it. A *direct* op
+is a NumPy function that runs in its declared types, and proofs and ranges do not see inside it. An attribute that is not
+implemented is refused by name. So are a few values of attributes and forms of operands, which the tables do not show;
+[limits.md](limits.md#ops) says what happens to a refused op.
+
+## The default domain
+
+{standard}
+
+## Not implemented
+
+{missing}
+
+## onnxruntime's ops
+
+These are for verifying what onnxruntime's optimizer writes at `ORT_ENABLE_EXTENDED`. Its other ops are refused, among
+them Attention, EmbedLayerNormalization, the QLinear family and the NCHWc ops of `ORT_ENABLE_ALL`. `optimize` has no
+rules for these ops, and `fp16 --fix` leaves them in their types.
+
+{foreign}
+
+## Notes
+
+| Op | Note |
+|---|---|
+| DFT, STFT, Det | Worked in float64 in every mode. Proofs and ranges do not see inside Det, or a transform of symbolic length. |
+| RoiAlign | With `sampling_ratio=0` it takes at most 1,024 regions, and proofs and ranges do not see inside it. `mode="max"` takes the greatest weighted pixel, as ONNX's tests and onnxruntime do. |
+| AffineGrid, windows | Aligned corners on an axis of one element, and a symmetric window of one element, give NaN, as the standard's function bodies do. |
+| FusedGemm | The activations ScaledTanh and ParametricSoftplus are refused. |
+| FusedMatMul | `transA` with a vector as B is refused, since onnxruntime's kernel departs from its schema there. |
+| MatMulIntegerToFloat | A has one scale and zero point; B has one, or one for each column. |
+"""  # noqa: E501
+
+
+def probe(kind: str, opset: int, attrs: Iterable[str] = ()) -> Node:
+    domain, _, name = kind.rpartition(".")
+    return Node(name, (), ("y",), opset, dict.fromkeys(attrs, 0), domain=domain)
+
+
+def spans(opsets: Sequence[int]) -> str:
+    runs = [[opset for _, opset in run] for _, run in groupby(enumerate(opsets), lambda pair: pair[1] - pair[0])]
+    return ", ".join(str(run[0]) if len(run) == 1 else f"{run[0]} to {run[-1]}" for run in runs)
+
+
+def implemented(kind: str, opsets: Iterable[int]) -> list[int]:
+    return [opset for opset in opsets if registry.is_implemented(probe(kind, opset))]
+
+
+def form(kind: str, opsets: Sequence[int]) -> str:
+    if kind in registry.CONTROL_FLOW:
+        return "control flow"
+    return ", ".join(sorted({"direct" if registry.definition(probe(kind, n)).direct else "traced" for n in opsets}))
+
+
+def refused(kind: str, opsets: Sequence[int]) -> str:
+    found: dict[str, list[int]] = {}
+    for opset in opsets:
+        rules = schema(kind, opset)
+        for name in rules.attributes if rules else ():
+            if not registry.is_implemented(probe(kind, opset, [name])):
+                found.setdefault(name, []).append(opset)
+    return ", ".join(f"`{name}` ({spans(found[name])})" for name in sorted(found))
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [f"| {' | '.join(row)} |" for row in (header, *rows)]
+    return "\n".join([lines[0], "|---" * len(header) + "|", *lines[1:]])
+
+
+def foreign_rows() -> Iterator[tuple[str, ...]]:
+    for kind in sorted(registry.definitions()):
+        node = probe(kind, 1)
+        opsets = implemented(kind, [1] if node.domain else [n for n in OPSETS if not schema(kind, n)])
+        # Many of the standard's ops are defined from opset 1 on, but the reader refuses them before their first.
+        if 1 in opsets and registry.definition(node).function.__module__.startswith("graphcert.ops.microsoft"):
+            attributes = ", ".join(f"`{name}`" for name in sorted(registry.definition(node).keywords))
+            yield node.op, node.domain or "default", spans(opsets), form(kind, opsets), attributes
+
+
+def page() -> str:
+    standard, missing = [], []
+    for kind in sorted({rules.name for rules in onnx.defs.get_all_schemas_with_history() if not rules.domain}):
+        exists = [opset for opset in OPSETS if (rules := schema(kind, opset)) and not rules.deprecated]
+        covered = implemented(kind, exists)
+        if covered:
+            standard.append((kind, spans(covered), form(kind, covered), refused(kind, covered)))
+        if covered != exists:
+            missing.append((kind, spans([opset for opset in exists if opset not in covered])))
+    return TEMPLATE.format(
+        standard=table(("Op", "Opsets", "Form", "Refused attributes (opsets)"), standard),
+        missing=table(("Op", "Opsets"), missing),
+        foreign=table(("Op", "Domain", "Opsets", "Form", "Attributes taken"), foreign_rows()),
+    )
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")
