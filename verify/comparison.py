@@ -20,7 +20,7 @@ from graphcert.verify import pairing, structure, styles
 from graphcert.verify.evaluation import Evaluation, Evaluator, Trial
 from graphcert.verify.inputs import Inputs, special_numbers
 from graphcert.verify.interface import tied_dims
-from graphcert.verify.judge import Outcome, PastMargin, Terms, Void, judge, where
+from graphcert.verify.judge import Outcome, PastMargin, Terms, Void, judge, mismatch, where
 from graphcert.verify.locate import Blame, Locator, first_overflow
 from graphcert.verify.loss import Loss, converted, judge_loss
 from graphcert.verify.noise import distance, flat
@@ -84,7 +84,7 @@ def shows(before: Evaluation, after: Evaluation) -> bool:
     old, new = flat(before.outputs), flat(after.outputs)
     with np.errstate(all="ignore"):
         alike = [(x.dtype, x.array.shape) for x in old] == [(y.dtype, y.array.shape) for y in new]
-        return not alike or any(distance(x, y).any() for x, y in zip(old, new))
+        return not alike or mismatch(before, after) is not None or any(distance(x, y).any() for x, y in zip(old, new))
 
 
 class _Search:

@@ -384,7 +384,8 @@ def _describe(label: str, truth: Held, new: Held, gaps: Array, allowed: Array) -
     was, now = truth.array.flat[at], new.array.flat[at]
     if not dtypes.is_float(truth.dtype):
         count = f"{np.count_nonzero(gaps > allowed)} of {gaps.size}"
-        return f"output {label!r} is {now} where the original gives {was} ({count} elements differ)"
+        change = "has other strings" if truth.dtype == dtypes.STRING else f"is {now} where the original gives {was}"
+        return f"output {label!r} {change} ({count} elements differ)"
     if not np.isfinite(gaps.flat[at]):
         return f"output {label!r} is {now:.6g} where the original gives {was:.6g}"
     return f"output {label!r} is off by {gaps.flat[at]:.2g} (rounding explains {allowed.flat[at]:.1g})"

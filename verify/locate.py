@@ -17,7 +17,7 @@ from graphcert.graph.dtypes import FLOAT64, Array
 from graphcert.graph.ir import Graph, Node, Weight
 from graphcert.interp.values import Held, tensors
 from graphcert.verify.evaluation import Evaluation
-from graphcert.verify.noise import distance
+from graphcert.verify.noise import distance, numeric
 from graphcert.verify.structure import SYMMETRIC, nodes_only_in
 
 _CONFIRMED = 4
@@ -203,13 +203,13 @@ def _shapes(values: Evaluation, names: Iterable[str]) -> list[tuple[int, ...]]:
 
 
 def _finite(value: Held) -> Array:
-    array = value.array.astype(FLOAT64).ravel() if value.array.size else np.zeros(1)
+    array = numeric(value).array.astype(FLOAT64).ravel() if value.array.size else np.zeros(1)
     return np.where(np.isfinite(array), array, 0)
 
 
 def _sketch(value: Held) -> Array:
     """A few elements, by which the nearest value of the same shape is found."""
-    flat = value.array.reshape(-1)
+    flat = numeric(value).array.reshape(-1)
     return np.asarray(np.nan_to_num(np.clip(flat[:: max(len(flat) // 16, 1) | 1].astype(FLOAT64), -1e30, 1e30)))
 
 

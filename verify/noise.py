@@ -1,5 +1,6 @@
 """How far rounding alone moves a graph's outputs. This sets the judge's allowance, element by element."""
 
+import hashlib
 import zlib
 from collections.abc import Container, Iterable, Mapping, Sequence
 
@@ -20,7 +21,15 @@ _SEEDING_ELEMENTS = 256
 
 
 def flat(values: Iterable[Value]) -> list[Held]:
-    return [held for value in values for held in tensors(value)]
+    return [numeric(held) for value in values for held in tensors(value)]
+
+
+def numeric(x: Held) -> Held:
+    """Strings as fingerprints, which are compared as integers are. Each fits in a float64."""
+    if not x.array.dtype.hasobject:
+        return x
+    prints = [int.from_bytes(hashlib.sha256(repr(text).encode()).digest()[:8]) >> 11 for text in x.array.flat]
+    return Held(np.array(prints, dtypes.INT64).reshape(x.shape), x.dtype)
 
 
 def distance(a: Held, b: Held) -> Array:

@@ -109,3 +109,17 @@ def test_draws_are_seeded_and_have_their_distribution(node, x, mean, deviation):
     np.testing.assert_allclose([y.mean(), y.std()], [mean, deviation], atol=deviation / 20)
     assert np.array_equal(y, run(subject, feeds)[0])
     assert not np.array_equal(y, run(subject, feeds, seed=1)[0])
+
+
+@pytest.mark.parametrize(
+    ("attrs", "want"),
+    [
+        ('round_mode="up"', [2.0**-127, 1, 2, 2, 4, 2.0**127, np.nan]),
+        ('round_mode="down"', [2.0**-127, 1, 1, 1, 2, 2.0**127, np.nan]),
+        ('round_mode="nearest", saturate=0', [np.nan, 1, 1, 2, 4, np.nan, np.nan]),
+    ],
+)
+def test_a_cast_to_a_power_of_two(attrs, want):
+    subject = graph(f"(float[7] x) => (float[7] y) {{ p = Cast<to=24, {attrs}>(x) y = Cast<to=1>(p) }}", 24)
+    (y,) = run(subject, {"x": np.float32([0, 1, 1.4999999, 1.5, 3, np.inf, np.nan])})
+    np.testing.assert_array_equal(y, np.float32(want))

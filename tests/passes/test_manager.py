@@ -37,7 +37,7 @@ def less_or_equal(a, b):
 
 @rule("Relu(x)")
 def needs_a_newer_opset(x):
-    return build("Gelu", x)
+    return graphcert.Value(x.scope, x.scope.draft("Gelu", (x.name,), 1, {}).outputs[0])  # `build` would decline.
 
 
 @rule("Relu(x)")
@@ -154,3 +154,14 @@ def test_a_constant_branch_is_taken_though_it_cannot_be_run():
         then_branch = a () => (float[N] p) { p = custom.Thing(x) },
         else_branch = b () => (float[N] q) { q = Neg(x) }> }"""
     assert ops(optimized(text).model)[0] == "Thing"
+
+
+@pytest.mark.parametrize("opset", [18, 20])
+def test_a_rule_does_not_fire_where_the_opset_lacks_what_it_builds(opset):
+    @rule("Mul(Mul(x, 0.5), Add(Erf(Div(x, _)), 1))")
+    def own_gelu(x):
+        return build("Gelu", x)
+
+    text = """(float[N] x) => (float[N] y) <float half = {0.5}, float root = {1.4142135}, float one = {1}>
+        { h = Mul(x, half) d = Div(x, root) e = Erf(d) a = Add(e, one) y = Mul(h, a) }"""
+    assert ("own_gelu" in fired(optimized(text, opset, passes=[], rules=[own_gelu]))) == (opset == 20)
