@@ -19,7 +19,6 @@ from graphcert.graph.ranges import Range
 from graphcert.graph.read import Source, read_model
 from graphcert.graph.write import to_proto, write_model
 from graphcert.half_report import Fp16Repair, Fp16Report, report_on
-from graphcert.interp.compiled.machine import one_blas_thread
 from graphcert.interp.values import Held
 from graphcert.ops.analysis import Analyzer
 from graphcert.ops.annotation import annotated
@@ -145,8 +144,7 @@ def check_fp16(
     A model with no fp16 in it is judged as if its float32 were converted. `inputs` replace the search for a witness.
     """
     subject = _Subject(model, dims, ranges, inputs, seed, progress)
-    with one_blas_thread():
-        return subject.report(subject.halves)
+    return subject.report(subject.halves)
 
 
 def fix_fp16(
@@ -164,15 +162,14 @@ def fix_fp16(
     It rests on the ranges that `inputs` show, with headroom, or without any on those that can be proved.
     """
     subject = _Subject(model, dims, ranges, inputs, seed, progress)
-    with one_blas_thread():
-        originals = subject.originals()
-        extents, attempts = subject.extents(originals), []
-        for care in Care:
-            progress(f"repairing, attempt {care + 1}")
-            attempts.append(_attempt(subject, originals, extents, care))
-            attempts = [min(attempts, key=lambda attempt: attempt[0])]  # Each holds a copy of the weights.
-            if attempts[0][0] <= GOOD_ERROR:
-                break
+    originals = subject.originals()
+    extents, attempts = subject.extents(originals), []
+    for care in Care:
+        progress(f"repairing, attempt {care + 1}")
+        attempts.append(_attempt(subject, originals, extents, care))
+        attempts = [min(attempts, key=lambda attempt: attempt[0])]  # Each holds a copy of the weights.
+        if attempts[0][0] <= GOOD_ERROR:
+            break
     ((error, report, graph),) = attempts
     if error > WORST_ERROR:
         return Fixed(report, None)

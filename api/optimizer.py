@@ -16,7 +16,6 @@ from graphcert.graph.errors import ModelError
 from graphcert.graph.ir import Model
 from graphcert.graph.read import Source, read_model
 from graphcert.graph.write import to_proto, write_model
-from graphcert.interp.compiled.machine import one_blas_thread
 from graphcert.ops.analysis import Analyzer
 from graphcert.ops.annotation import annotated
 from graphcert.ops.empty import with_sizes_that_run
@@ -78,11 +77,10 @@ def optimize(
     pinned = [dict(zip(cases, sizes)) for sizes in itertools.product(*cases.values()) if sizes]
     checker = Checker(original, analyzer, domain, given, pinned, seed, progress)
     manager = PassManager(source.opset, analyzer, checker, progress)
-    with one_blas_thread():
-        graph = manager.run(original, chosen)
-        if cases:
-            graph = manager.run(manager.replace("specialize", graph, specialized(graph, cases, source.opset)), chosen)
-        whole_graph = checker.evidence
+    graph = manager.run(original, chosen)
+    if cases:
+        graph = manager.run(manager.replace("specialize", graph, specialized(graph, cases, source.opset)), chosen)
+    whole_graph = checker.evidence
     checker.forget()
     record = manager.record
     types = analyzer.analyze(graph).types

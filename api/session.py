@@ -10,6 +10,7 @@ from graphcert.graph.errors import InputError
 from graphcert.graph.read import Source, read_model
 from graphcert.interp.interpreter import Interpreter, Run
 from graphcert.interp.values import Mode, from_arrays, to_arrays
+from graphcert.interp.workers import default_threads
 from graphcert.ops.dispatch import chosen, dispatch
 from graphcert.stamp import stamped_domain
 from graphcert.verify.feeds import Feeds, fitted
@@ -19,11 +20,13 @@ class Session:
     """Runs a model in strict mode: every node's output is rounded to its declared type, so fp16 overflows show.
 
     The `device` is `cpu`, `gpu` or `sim`, the simulator of the GPU's kernels. The same `seed` gives the same draws
-    from random ops.
+    from random ops. The CPU's `threads` are by default one for each core, up to 8, and never change a result.
     """
 
-    def __init__(self, model: Source, device: str = "cpu", *, seed: int = 0) -> None:
-        self._interpreter = _interpreter(device)
+    def __init__(self, model: Source, device: str = "cpu", *, seed: int = 0, threads: int | None = None) -> None:
+        if threads is not None and (not isinstance(threads, Integral) or threads < 1):
+            raise InputError(f"threads must be a whole number, 1 or more, not {threads!r}")
+        self._interpreter = _interpreter(device, int(threads or default_threads()))
         self._lock = nullcontext() if device == "cpu" else Lock()  # The plans on a device share one arena.
         read = read_model(model)
         self._graph = read.graph
@@ -60,9 +63,9 @@ class Session:
             return [to_arrays(values[name]) for name in output_names or names]
 
 
-def _interpreter(device: str) -> Interpreter:
+def _interpreter(device: str, threads: int) -> Interpreter:
     if device == "cpu":
-        return Interpreter(Mode.STRICT)
+        return Interpreter(Mode.STRICT, threads)
     if device not in ("gpu", "sim"):
         raise InputError(f"there is no device {device!r}; give cpu, gpu or sim")
     from graphcert.kernels.engine import Engine

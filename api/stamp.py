@@ -25,10 +25,12 @@ _KEY = "graphcert.dims"
 
 
 def stamped_domain(model: Model) -> Domain:
-    entries = {entry.key: entry.value for entry in onnx.ModelProto.FromString(model.source).metadata_props}
+    entries = {entry.key: entry.value for entry in onnx.ModelProto.FromString(model.source).metadata_props[:]}
+    if _KEY not in entries:
+        return Domain()
     symbols = {s.name for s in input_symbols(model.graph)}
     try:
-        found = json.loads(entries.get(_KEY, "{}")).items()
+        found = json.loads(entries[_KEY]).items()
         return Domain({name: (int(low), int(high)) for name, (low, high) in found if name in symbols})
     except (ValueError, TypeError, AttributeError):
         raise ModelError(f"the model's metadata {_KEY!r} is damaged") from None

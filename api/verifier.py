@@ -12,7 +12,6 @@ from graphcert.graph.ir import Graph, Port
 from graphcert.graph.read import Source, read_model
 from graphcert.graph.types import TensorType
 from graphcert.graph.window import Evidence, Finding, Kind, Part
-from graphcert.interp.compiled.machine import one_blas_thread
 from graphcert.session import checked_seed
 from graphcert.stamp import DimBounds, ValueBounds, reported, stamped_domain, stated_domain
 from graphcert.verify.comparison import Options, Result, compare
@@ -85,9 +84,8 @@ def verify_rewrite(
     if problem:
         result = Result("different", Evidence("proved", "the interfaces differ"), Finding("interface", problem))
     else:
-        with one_blas_thread():
-            options = Options(domain, given, seed, nonfinite, lossy, progress)
-            result = compare(_with_ranks(old.graph, given), new.graph, options)
+        options = Options(domain, given, seed, nonfinite, lossy, progress)
+        result = compare(_with_ranks(old.graph, given), new.graph, options)
     names = [[port.name for port in model.graph.outputs] for model in (old, new)]
     reordered = ("the outputs come in another order",) * (not problem and names[0] != names[1])
     finding, blame = result.finding, result.blame

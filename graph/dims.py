@@ -147,6 +147,7 @@ Dim: TypeAlias = int | Expr
 Shape: TypeAlias = tuple[Dim, ...]
 
 
+@lru_cache(maxsize=1 << 12)
 def symbol(name: str, low: int = 0, high: int = MAX_DIM) -> Dim:
     return _from_atom(Symbol(name, low, high))
 

@@ -84,10 +84,22 @@ class Node:
     domain: str = ""
     source: bytes = b""
 
-    @cached_property
-    def kind(self) -> str:
-        """The op's name, with its domain unless that is the standard one."""
-        return f"{self.domain}.{self.op}" if self.domain else self.op
+    kind: str = field(init=False, repr=False)
+    """The op's name, with its domain unless that is the standard one."""
+    subgraphs: tuple[Graph, ...] = field(init=False, repr=False)
+    captures: tuple[str, ...] = field(init=False, repr=False)
+    reads: tuple[str, ...] = field(init=False, repr=False)
+    """Every value that the node uses: its inputs, then what its subgraphs capture."""
+
+    def __post_init__(self) -> None:
+        subgraphs: list[Graph] = []
+        for name in sorted(self.attrs):
+            value = self.attrs[name]
+            subgraphs += [g for g in (value if isinstance(value, tuple) else (value,)) if isinstance(g, Graph)]
+        captures = tuple(dict.fromkeys(name for graph in subgraphs for name in graph.captures)) if subgraphs else ()
+        kind = f"{self.domain}.{self.op}" if self.domain else self.op
+        reads = (*filter(None, self.inputs), *captures)
+        self.__dict__.update(kind=kind, subgraphs=tuple(subgraphs), captures=captures, reads=reads)
 
     @property
     def label(self) -> str:
@@ -102,20 +114,6 @@ class Node:
     def attr(self, name: str) -> Any:
         """An attribute, or its default in the standard, or None."""
         return self.attrs[name] if name in self.attrs else _default_attrs(self.op, self.opset, self.domain).get(name)
-
-    @cached_property
-    def subgraphs(self) -> tuple[Graph, ...]:
-        values = (self.attrs[name] for name in sorted(self.attrs))
-        return tuple(g for v in values for g in (v if isinstance(v, tuple) else (v,)) if isinstance(g, Graph))
-
-    @cached_property
-    def captures(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(name for graph in self.subgraphs for name in graph.captures))
-
-    @cached_property
-    def reads(self) -> tuple[str, ...]:
-        """Every value that the node uses: its inputs, then what its subgraphs capture."""
-        return tuple(name for name in self.inputs if name) + self.captures
 
     @cached_property
     def form(self) -> bytes:

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from graphcert.graph import dtypes
 from graphcert.graph.dtypes import BOOL, FLOAT32, FLOAT64, UINT64, DType
 from graphcert.interp.compiled.codes import Step
-from graphcert.interp.tape import Assembler, Lazy, Term
+from graphcert.interp.tape import ROUNDING_STEPS, Assembler, Lazy, Term
 from graphcert.interp.values import Mode
 
 EXACT_FUNCTIONS = frozenset({"neg", "abs", "max", "min", "where", "floor", "ceil", "round", "cast"})
 """Their results need no rounding."""
 
+_FLOAT_STEPS = {step.name[2:].lower(): step for step in Step if step.name.startswith("F_")}
 _SIGN_BIT = 1 << 63
 _WRAPPING = frozenset({"add", "sub", "mul", "div", "pow", "shl"})
 
@@ -29,7 +30,10 @@ class Arithmetic:
         if function in ("cast", "convert"):
             return self._cast(args[0], source, dtype, rounds=function == "cast")
         if dtypes.is_float(source):
-            result = Lazy(Step[f"F_{function.upper()}"], args, shape)
+            step = _FLOAT_STEPS[function]
+            if step in ROUNDING_STEPS and self._mode is Mode.STRICT and dtype != FLOAT64:
+                return Lazy(step, args, shape, True)
+            result = Lazy(step, args, shape)
             return result if function in EXACT_FUNCTIONS or dtype == BOOL else self.inside_node(result, dtype)
         return self._integer(function, args, source, shape, node)
 

@@ -99,8 +99,9 @@ class _Program:
 class Interpreter:
     """Runs graphs in one mode, and keeps their tapes for as long as the graphs live."""
 
-    def __init__(self, mode: Mode) -> None:
+    def __init__(self, mode: Mode, threads: int = 1) -> None:
         self.mode = mode
+        self._threads = threads
         self._programs: WeakKeyDictionary[Graph, _Program] = WeakKeyDictionary()
         self._stand_ins: dict[bytes, Graph] = {}
 
@@ -156,7 +157,7 @@ class Interpreter:
         return hold_weight(weight)
 
     def _segment(self, stretch: Stretch) -> Segment:
-        return lower(stretch, self.mode)
+        return lower(stretch, self.mode, self._threads)
 
     def _special(self, node: Node, env: Mapping[str, Value], run: Run) -> list[Value]:
         """An op that is traced as a rule, but not on these operands."""

@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
+from bisect import bisect_left, insort
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import chain
+from operator import attrgetter
 from typing import NamedTuple
 
 from graphcert.interp.compiled.codes import Region, Storage
+
+_LINE = 64
 
 WIDTHS = {storage: 1 if storage is Storage.IOTA else int(storage.name.lstrip("BFIU")) // 8 for storage in Storage}
 
@@ -35,23 +40,14 @@ class View(NamedTuple):
 
     @staticmethod
     def whole(buffer: Buffer, storage: Storage, shape: tuple[int, ...], offset: int = 0) -> View:
-        strides = [1] * len(shape)
-        for axis in range(len(shape) - 1, 0, -1):
-            strides[axis - 1] = strides[axis] * shape[axis]
-        return View(buffer, storage, offset, shape, tuple(strides))
+        return View(buffer, storage, offset, shape, _row_major(shape))
 
     def laid_out(self, shape: Sequence[int], strides: Sequence[int], shift: int = 0) -> View:
         return View(self.buffer, self.storage, self.offset + shift, tuple(shape), tuple(strides))
 
-    def runs(self) -> list[tuple[int, int]]:
+    def runs(self) -> tuple[tuple[int, int], ...]:
         """The fewest sizes and strides that give the same elements in the same order, innermost first."""
-        runs: list[tuple[int, int]] = []
-        for size, stride in zip(self.shape[::-1], self.strides[::-1]):
-            if runs and stride == runs[-1][0] * runs[-1][1]:
-                runs[-1] = (runs[-1][0] * size, runs[-1][1])
-            elif size != 1:
-                runs.append((size, stride))
-        return runs
+        return _runs(self.shape, self.strides)
 
     @property
     def is_contiguous(self) -> bool:
@@ -62,10 +58,7 @@ class View(NamedTuple):
         return self.laid_out([self.shape[i] for i in order], [self.strides[i] for i in order])
 
     def broadcast(self, shape: tuple[int, ...]) -> View:
-        if shape == self.shape:
-            return self
-        kept = [0 if size == 1 else stride for size, stride in zip(self.shape, self.strides)]
-        return self.laid_out(shape, [0] * (len(shape) - len(kept)) + kept)
+        return self if shape == self.shape else self.laid_out(shape, _spread(self.shape, self.strides, len(shape)))
 
     def sliced(self, axis: int, start: int, size: int, step: int = 1) -> View:
         shape, strides = list(self.shape), list(self.strides)
@@ -75,6 +68,21 @@ class View(NamedTuple):
     def windows(self, axis: int, step: int, dilation: int, shape: tuple[int, ...]) -> View:
         starts = self.sliced(axis, 0, shape[axis], step)
         return self.laid_out(shape, (*starts.strides, self.strides[axis] * (dilation if shape[-1] != 1 else 1)))
+
+    def split(self, count: int) -> tuple[View, View] | None:
+        """Its outer axes, and inner ones of `count` elements. None if no axes multiply to that."""
+        outer = list(self.runs()[::-1])
+        inner: list[tuple[int, int]] = []
+        while count > 1:
+            size, stride = outer.pop()
+            taken = min(size, count)
+            if size % taken or count % taken:
+                return None
+            inner.insert(0, (taken, stride))
+            outer += [(size // taken, stride * taken)] if size > taken else []
+            count //= taken
+        first, second = (self.laid_out([n for n, _ in runs], [step for _, step in runs]) for runs in (outer, inner))
+        return first, second
 
     @property
     def matrix_layout(self) -> tuple[bool, int] | None:
@@ -90,7 +98,7 @@ class View(NamedTuple):
         """None if strides cannot express it."""
         if math.prod(shape) <= 1:
             return View.whole(self.buffer, self.storage, shape, self.offset)
-        runs, strides = self.runs()[::-1], []
+        runs, strides = list(self.runs()[::-1]), []
         left, stride = runs.pop()
         for size in reversed(shape):
             if left == 1 and runs:
@@ -102,24 +110,101 @@ class View(NamedTuple):
         return self.laid_out(shape, strides[::-1])
 
 
-def place(buffers: Sequence[Buffer], start: int) -> int:
-    """Give each arena buffer its start, reusing the space of dead ones. Returns the arena's size."""
-    live = sorted((b for b in buffers if b.region == Region.ARENA and b.first >= 0), key=lambda b: b.first)
-    dying = sorted(live, key=lambda b: b.last, reverse=True)
-    free: defaultdict[int, list[int]] = defaultdict(list)
+# The same few shapes come up again and again, and this is much of the time that planning takes.
+@lru_cache(maxsize=1 << 12)
+def _row_major(shape: tuple[int, ...]) -> tuple[int, ...]:
+    strides = [1] * len(shape)
+    for axis in range(len(shape) - 1, 0, -1):
+        strides[axis - 1] = strides[axis] * shape[axis]
+    return tuple(strides)
+
+
+@lru_cache(maxsize=1 << 12)
+def _runs(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[tuple[int, int], ...]:
+    runs: list[tuple[int, int]] = []
+    for size, stride in zip(shape[::-1], strides[::-1]):
+        if runs and stride == runs[-1][0] * runs[-1][1]:
+            runs[-1] = (runs[-1][0] * size, runs[-1][1])
+        elif size != 1:
+            runs.append((size, stride))
+    return tuple(runs)
+
+
+def _spread(shape: tuple[int, ...], strides: tuple[int, ...], rank: int) -> tuple[int, ...]:
+    return (0,) * (rank - len(shape)) + tuple([0 if size == 1 else step for size, step in zip(shape, strides)])
+
+
+@lru_cache(maxsize=1 << 12)
+def described(shape: tuple[int, ...], strides: tuple[int, ...], target: tuple[int, ...]) -> tuple[int, ...]:
+    """The rank, sizes and strides in the descriptor of a view that is broadcast to `target`."""
+    runs = _runs(target, strides if shape == target else _spread(shape, strides, len(target))) or ((1, 0),)
+    return len(runs), *chain(*runs)
+
+
+class Matrices(NamedTuple):
+    """Three views of one buffer. An element lies at the sum of its offsets in each."""
+
+    batch: View
+    rows: View
+    columns: View
+
+    @staticmethod
+    def of(view: View, rows: int, columns: int) -> Matrices | None:
+        """The view's elements, in their order, as matrices of this size."""
+        shape, strides = view.shape, view.strides
+        if shape[-2:] == (rows, columns):
+            parts = slice(-2), slice(-2, -1), slice(-1, None)
+            return Matrices(*[view.laid_out(shape[part], strides[part]) for part in parts])
+        first = view.split(columns)
+        second = first and first[0].split(rows)
+        return Matrices(*second, first[1]) if first and second else None
+
+    @property
+    def transposed(self) -> Matrices:
+        return Matrices(self.batch, self.columns, self.rows)
+
+
+def place(buffers: Sequence[Buffer]) -> int:
+    """Give each arena buffer its start, in the smallest gap that dead ones have left. Returns the arena's size."""
+    live = sorted([b for b in buffers if b.region == Region.ARENA and b.first >= 0], key=attrgetter("first"))
+    dying = sorted(live, key=attrgetter("last"), reverse=True)
+    gaps = _Gaps()
     for buffer in live:
         while dying[-1].last < buffer.first:
             dead = dying.pop()
-            free[_size_class(dead.size)].append(dead.start)
-        size = _size_class(buffer.size)
-        if free[size]:
-            buffer.start = free[size].pop()
-        else:
-            buffer.start, start = start, start + size
-    return start
+            gaps.give(dead.start, -(-dead.size // _LINE) * _LINE)
+        buffer.start = gaps.take(-(-buffer.size // _LINE) * _LINE)
+    return gaps.end
 
 
-def _size_class(size: int) -> int:
-    """Rounded up by at most a quarter, to whole cache lines, so that similar buffers can share."""
-    grain = max(64, 1 << max(size.bit_length() - 3, 0))
-    return -(-size // grain) * grain
+class _Gaps:
+    """The free stretches below `end`. Neighbours are joined."""
+
+    def __init__(self) -> None:
+        self.end = 0
+        self._by_size: list[tuple[int, int]] = []
+        self._ends: dict[int, int] = {}
+        self._starts: dict[int, int] = {}
+
+    def take(self, size: int) -> int:
+        at = bisect_left(self._by_size, (size, 0))
+        start = self._by_size[at][1] if at < len(self._by_size) else self._starts.get(self.end, self.end)
+        if start in self._ends:
+            self.give(start + size, self._remove(start) - start - size)
+        self.end = max(self.end, start + size)
+        return start
+
+    def give(self, start: int, size: int) -> None:
+        if size <= 0:
+            return
+        end = self._remove(start + size) if start + size in self._ends else start + size
+        if start in self._starts:
+            start = self._starts[start]
+            self._remove(start)
+        self._ends[start], self._starts[end] = end, start
+        insort(self._by_size, (end - start, start))
+
+    def _remove(self, start: int) -> int:
+        end = self._ends.pop(start)
+        del self._starts[end], self._by_size[bisect_left(self._by_size, (end - start, start))]
+        return end

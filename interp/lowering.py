@@ -1,8 +1,8 @@
 """The primitives, on a tape. Views become strides, and elementwise chains one blocked pass."""
 
 import math
-from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import cast
 
 import numpy as np
@@ -12,17 +12,17 @@ from graphcert.graph.dtypes import FLOAT64, DType
 from graphcert.graph.errors import UnsupportedError
 from graphcert.interp.arithmetic import EXACT_FUNCTIONS, Arithmetic
 from graphcert.interp.compiled.codes import Region, Step, Storage
-from graphcert.interp.layout import WIDTHS, Buffer, View
+from graphcert.interp.layout import WIDTHS, Buffer, Matrices, View
 from graphcert.interp.tape import Assembler, Lazy, Term
 from graphcert.interp.values import STORAGES, Held, Mode, hold
 from graphcert.ops.tensor import Tensor
 
 _MAX_FUSED_STEPS = 48
-_PANEL_ELEMENTS = 1 << 18
+_REUSES = 4  # Of a transposed matrix, after which turning it once is cheaper.
 
 
 def _shape(x: Tensor) -> tuple[int, ...]:
-    return cast(tuple[int, ...], x.shape)
+    return x.shape  # type: ignore[return-value]  # The interpreter's dims are integers.
 
 
 def is_folded(x: Tensor) -> bool:
@@ -33,21 +33,30 @@ def is_folded(x: Tensor) -> bool:
 class Lowering:
     """Lowers what `wanted` needs of a trace."""
 
-    def __init__(self, mode: Mode, wanted: Iterable[Tensor]) -> None:
-        self.assembler = Assembler()
+    def __init__(self, mode: Mode, threads: int, wanted: Iterable[Tensor]) -> None:
+        self.assembler = Assembler(threads)
         self.kept: list[Held] = []
         self._mode = mode
         self._arithmetic = Arithmetic(self.assembler, mode)
         self._terms: dict[Tensor, Term] = {}
         self._unrounded: set[Tensor] = set()
         self._node = 0
-        self._uses: Counter[Tensor] = Counter()
+        self._uses: dict[Tensor, int] = {}
+        self._folded: set[Tensor] = set()
+        self._multiplied: set[Tensor] = set()
         stack = list(wanted)
         while stack:
             x = stack.pop()
-            self._uses[x] += 1
-            if self._uses[x] == 1 and not is_folded(x):
+            if x in self._uses:
+                self._uses[x] += 1
+                continue
+            self._uses[x] = 1
+            if is_folded(x):
+                self._folded.add(x)
+            else:
                 stack += x.args
+            if x.prim == "matmul":
+                self._multiplied.update(x.args)
 
     @property
     def rounds(self) -> bool:
@@ -56,14 +65,16 @@ class Lowering:
 
     def lower(self, result: Tensor, node: int) -> None:
         self._node = node
-        stack = [result] if self._uses[result] else []
+        stack, terms = [result] if result in self._uses else [], self._terms
         while stack:
             x = stack[-1]
-            missing = [] if is_folded(x) else [arg for arg in x.args if arg not in self._terms]
-            if missing:
-                stack += reversed(missing)
-            elif stack.pop() not in self._terms:
-                self._lower_one(x)
+            for arg in () if x in self._folded else x.args:
+                if arg not in terms:
+                    stack.append(arg)
+                    break
+            else:
+                if stack.pop() not in terms:
+                    self._lower_one(x)
 
     def whole(self, x: Tensor) -> View:
         """`x` as all of a buffer that can be handed to the caller."""
@@ -83,16 +94,12 @@ class Lowering:
         )
 
     def _lower_one(self, x: Tensor) -> None:
-        if is_folded(x):
+        if x in self._folded:
             self._terms[x] = self.assembler.constant(x.values(), _shape(x))
             return
         term = self._terms[x] = getattr(self, f"_{x.prim}")(x, *x.args)
-        if x.prim != "result" and dtypes.is_float(x.dtype):
-            computes = x.prim == "matmul" or (x.prim == "map" and x.params not in EXACT_FUNCTIONS)
-            computes |= x.prim == "literal" and not _is_representable(x.params, x.dtype)
-            combiner = x.params if x.prim == "scatter" else x.params[0] if x.prim in ("reduce", "scan") else None
-            if computes or combiner in ("add", "mul") or any(arg in self._unrounded for arg in x.args):
-                self._unrounded.add(x)
+        if x.prim != "result" and dtypes.is_float(x.dtype) and (not self._unrounded.isdisjoint(x.args) or _computes(x)):
+            self._unrounded.add(x)
         if isinstance(term, Lazy) and (self._uses[x] > 1 or term.steps > _MAX_FUSED_STEPS):
             self._view(x)
 
@@ -119,7 +126,7 @@ class Lowering:
 
     def _operand(self, x: Tensor, shape: tuple[int, ...]) -> Term:
         """Fused, unless broadcasting would compute its elements again and again."""
-        return self._terms[x] if math.prod(_shape(x)) == math.prod(shape) else self._view(x)
+        return self._terms[x] if x.shape == shape or math.prod(_shape(x)) == math.prod(shape) else self._view(x)
 
     def _axes_last(self, x: Tensor, axes: Sequence[int]) -> Term:
         order = [*(axis for axis in range(x.rank) if axis not in axes), *axes]
@@ -151,21 +158,32 @@ class Lowering:
         term = self._terms[value]
         if value not in self._unrounded:
             return term
-        if (term.storage is Storage.F64) if isinstance(term, View) else (term.step is not Step.TO_FLOAT32):
+        if (term.storage is Storage.F64) if isinstance(term, View) else not term.is_single:
             term = self._arithmetic.inside_node(term, x.dtype)
         return self._arithmetic.node_result(term, x.dtype)
 
     def _map(self, x: Tensor, *args: Tensor) -> Term:
         function, shape = x.params, _shape(x)
-        if function == "pow" and args[1].prim == "source" and args[1].size == 1 and args[1].params[0].known == (2,):
-            base = self._view(args[0])  # Squares are common in norms, and `pow` is slow.
-            return self._arithmetic.apply("mul", [base, base], x.dtype, x.dtype, shape, self._node)
+        if function == "pow" and (power := _small_power(args[1])) and (power == 2 or x.dtype.itemsize <= 4):
+            base = self._view(args[0])  # Squares and cubes are common in norms and in Gelu, and `pow` is slow.
+            # In float64 lanes a cube is rounded twice, which only a narrower type hides.
+            lower = (
+                Lazy(Step.F_MUL if dtypes.is_float(x.dtype) else Step.I_MUL, [base, base], shape)
+                if power == 3
+                else base
+            )
+            return self._arithmetic.apply("mul", [lower, base], x.dtype, x.dtype, shape, self._node)
         terms = [self._operand(arg, shape) for arg in args]
         return self._arithmetic.apply(function, terms, args[-1].dtype, x.dtype, shape, self._node)
 
     def _reshape(self, x: Tensor, source: Tensor) -> Term:
         view = self._view(source)
-        return view.reshaped(_shape(x)) or cast(View, self._copy(view).reshaped(_shape(x)))
+        if x in self._multiplied and self._uses[x] == 1:  # A product reads what strides alone cannot express.
+            return view.reshaped(_shape(x)) or view
+        return self._reshaped(view, _shape(x))
+
+    def _reshaped(self, view: View, shape: tuple[int, ...]) -> View:
+        return view.reshaped(shape) or cast(View, self._copy(view).reshaped(shape))
 
     def _transpose(self, x: Tensor, source: Tensor) -> Term:
         return self._view(source).transposed(x.params)
@@ -241,32 +259,39 @@ class Lowering:
         if not depth or not math.prod(shape):
             return self.assembler.constant([0.0 if floats else 0]).broadcast(shape)
         storage = self._storage(x.dtype)
-        if not floats:  # BLAS is exact on integers while their sums fit in its mantissa.
+        if not floats:  # Floats are faster, and exact while the sums fit in their mantissa.
             storage = Storage.F64 if _magnitude(left) * _magnitude(right) * depth < 2**53 else Storage.I64
-        through_floats = not floats and storage is Storage.F64
-
-        def readable(view: View) -> View:
-            if view.storage is storage and view.matrix_layout:
-                return view
-            swap = [*range(len(view.shape) - 2), -1, -2] if view.strides[-2] == 1 else range(len(view.shape))
-            turned = view.transposed(swap)  # Copied in the order in which it lies.
-            term = Lazy(Step.I_TO_FLOAT, [turned], turned.shape) if through_floats else turned
-            return self._stored(term, storage).transposed(swap)
-
-        a, b = readable(self._view(left)), self._view(right)
-        out = target = self.assembler.allocate(storage, shape)
-        rows = a.reshaped((math.prod(a.shape[:-1]), depth)) if math.prod(b.shape[:-2]) == 1 else None
-        if rows is not None and rows.matrix_layout:
-            a, b = rows, b.laid_out(b.shape[-2:], b.strides[-2:])
-            out = View.whole(target.buffer, storage, (rows.shape[0], shape[-1]))
-        # A weight of a narrower type is widened a panel at a time, and never held whole.
-        width = shape[-1] if b.storage is storage else max(64, _PANEL_ELEMENTS // math.prod(b.shape[:-1]))
-        for start in range(0, shape[-1], width):
-            columns = start, min(width, shape[-1] - start)
-            self.assembler.gemm(a, readable(b.sliced(-1, *columns)), out.sliced(-1, *columns))
+        *batch, m, n = shape
+        stacked = math.prod(_shape(right)[:-2]) == 1  # Then the batch is only more rows.
+        rows = math.prod(shape[:-1]) if stacked else m
+        a = self._matrices(left, storage, _shape(left) if stacked else (*batch, m, depth), rows)
+        b = self._matrices(right, storage, _shape(right) if stacked else (*batch, depth, n), depth)
+        target = self.assembler.allocate(storage, shape)
+        if b.rows.strides == (1,) and rows < min(n, depth):  # B is copied by rows, and these lie apart.
+            self.assembler.gemm(b.transposed, a.transposed, target)
+            turned = View.whole(target.buffer, storage, (math.prod(shape) // (rows * n), n, rows)).transposed((0, 2, 1))
+            target = self._reshaped(turned, shape)
+        else:
+            self.assembler.gemm(a, b, target)
         if floats:
             return target
-        return self._arithmetic.wrap(Lazy(Step.F_TO_INT, [target], shape) if through_floats else target, x.dtype)
+        return self._arithmetic.wrap(
+            Lazy(Step.F_TO_INT, [target], shape) if storage is Storage.F64 else target, x.dtype
+        )
+
+    def _matrices(self, x: Tensor, storage: Storage, shape: tuple[int, ...], rows: int) -> Matrices:
+        """`x` broadcast to `shape`, as an operand of a product in `storage`."""
+        if storage is Storage.F64 and not dtypes.is_float(x.dtype):
+            term = Lazy(Step.I_TO_FLOAT, [self._terms[x]], self._terms[x].shape)
+            view = self._stored(term, Storage.F32 if _magnitude(x) <= 2**24 else storage)
+        else:
+            view = self._view(x)
+            if WIDTHS[view.storage] > WIDTHS[storage]:
+                view = self._stored(view, storage)
+            elif self._uses[x] > _REUSES and view.strides[-2] == 1 != view.strides[-1]:
+                view = self._terms[x] = self._copy(view)
+        found = Matrices.of(view, rows, shape[-1]) if math.prod(view.shape) == math.prod(shape) else None
+        return found or cast(Matrices, Matrices.of(self._reshaped(view, _shape(x)).broadcast(shape), rows, shape[-1]))
 
     def _offsets(self, data: View, indices: Sequence[Tensor], axis: int, shape: tuple[int, ...]) -> Term:
         """Where in `data` each element of an indexed result lies."""
@@ -297,6 +322,25 @@ class Lowering:
         return ordered(target)
 
 
+def _small_power(exponent: Tensor) -> int | None:
+    """2 or 3, if the exponent is a constant that every mode agrees on."""
+    while exponent.prim == "result" or (exponent.prim == "map" and exponent.params == "convert"):
+        exponent = exponent.args[0]
+    fixed = exponent.prim in ("source", "constant", "literal") and exponent.size == 1 and exponent.known is not None
+    return int(exponent.scalar()) if fixed and exponent.scalar() in (2, 3) else None
+
+
+def _computes(x: Tensor) -> bool:
+    """Whether a float primitive may give what its type cannot hold."""
+    if x.prim == "map":
+        return x.params not in EXACT_FUNCTIONS
+    if x.prim == "literal":
+        return not _is_representable(x.params, x.dtype)
+    combiner = x.params if x.prim == "scatter" else x.params[0] if x.prim in ("reduce", "scan") else None
+    return x.prim == "matmul" or combiner in ("add", "mul")
+
+
+@lru_cache(maxsize=1 << 10)
 def _is_representable(value: float, dtype: DType) -> bool:
     with np.errstate(all="ignore"):
         return float(dtype.type(float(value))) == value

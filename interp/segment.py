@@ -76,9 +76,9 @@ class TapeSegment:
             env[name] = tuple(map(built, output)) if isinstance(output, list) else built(output)
 
 
-def lower(stretch: Stretch, mode: Mode) -> Segment:
+def lower(stretch: Stretch, mode: Mode, threads: int) -> Segment:
     found = trace(stretch)
-    tracer, lowering = found.tracer, Lowering(mode, members(found.wanted.values()))
+    tracer, lowering = found.tracer, Lowering(mode, threads, members(found.wanted.values()))
     for index, results in enumerate(found.results):
         for x in results:
             lowering.lower(x, index)

@@ -4,20 +4,41 @@ from __future__ import annotations
 
 import math
 import struct
+from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
-import numpy as np
-
-from graphcert.graph.dtypes import Array
 from graphcert.graph.errors import LimitError, RunError
 from graphcert.graph.limits import MAX_WORKSPACE, check_size
-from graphcert.interp.compiled.codes import REGISTER_BYTES, Fault, Instruction, Region, Step, Storage
-from graphcert.interp.compiled.machine import blas_addresses, machine
-from graphcert.interp.layout import WIDTHS, Buffer, View, place
+from graphcert.interp.compiled.codes import (
+    BLOCK,
+    HEADER,
+    PANEL_BYTES,
+    REGISTER_BYTES,
+    STEP_WORDS,
+    TILE_BYTES,
+    TILE_ROWS,
+    Fault,
+    Instruction,
+    Region,
+    Step,
+    Storage,
+)
+from graphcert.interp.compiled.machine import PROGRESS_WORDS, machine
+from graphcert.interp.compiled.products import SCRATCH_BYTES
+from graphcert.interp.layout import WIDTHS, Buffer, Matrices, View, described, place
+from graphcert.interp.workers import enlist, workspace
 
-_PRODUCTS_PER_STEP = 32  # About how many multiply-adds BLAS does in the time of one step on one element.
+_PRODUCTS_PER_STEP = 32  # About how many multiply-adds take the time of one step on one element.
+_PART_WORK = 1 << 15  # In such steps: about 10 microseconds, which is worth handing to another thread.
+_THREADED_WORK = 1 << 20  # What it takes to be worth waking one.
+ROUNDING_STEPS = frozenset({Step.F_ADD, Step.F_SUB, Step.F_MUL, Step.F_DIV})
+"""They round to float32 themselves, if they are given an `extra`."""
+
+_NO_PROGRESS = (0,) * PROGRESS_WORDS
+_IN_ORDER = frozenset({Step.PUT, Step.SCAN, Step.INDEX, Step.I_DIV, Step.I_FMOD, Step.U_DIV, Step.U_FMOD})
+"""Steps that depend on earlier elements, or may fault."""
 
 
 class Lazy:
@@ -33,7 +54,15 @@ class Lazy:
         self.args = args
         self.shape = shape
         self.extra = extra
-        self.steps: int = 1 + sum(arg.steps for arg in args if isinstance(arg, Lazy))
+        self.steps = 1
+        for arg in args:
+            if isinstance(arg, Lazy):
+                self.steps += arg.steps
+
+    @property
+    def is_single(self) -> bool:
+        """Whether it rounds to float32."""
+        return self.step is Step.TO_FLOAT32 or (self.step in ROUNDING_STEPS and bool(self.extra))
 
 
 Term: TypeAlias = View | Lazy
@@ -43,36 +72,49 @@ Term: TypeAlias = View | Lazy
 class Tape:
     """`labels` names the nodes that faults refer to. `work` counts steps on single elements."""
 
-    code: Array
-    table: Array
-    fixed_regions: list[int]
+    code: array[int]
+    table: array[int]
+    scratch_size: int
     arena_size: int
+    helpers: int
     labels: Sequence[str]
     work: int
 
     def run(self, addresses: list[int], seed: int, amplitude: float) -> None:
         if not len(self.code):
             return
-        arena = np.empty(self.arena_size // 8 + 8, np.int64)
-        regions = np.array(self.fixed_regions + addresses, np.int64)
-        start = arena.ctypes.data
-        regions[Region.ARENA] = start + -start % 64
-        fault = machine()(self.code, regions, seed, amplitude)
+        memory, scratch = workspace(self.scratch_size + self.arena_size)
+        shared = array("q", [*_NO_PROGRESS, 0, self.table.buffer_info()[0], scratch + self.scratch_size, *addresses])
+
+        def take_part(scratch: int, leads: bool) -> int:
+            start, progress = self.code.buffer_info()[0], shared.buffer_info()[0]
+            regions = progress + 8 * PROGRESS_WORDS
+            return int(machine()(start, start + 8 * len(self.code), regions, progress, scratch, leads, seed, amplitude))
+
+        def help_out() -> None:
+            _kept, own = workspace(self.scratch_size)
+            take_part(own, False)
+
+        if self.helpers:
+            machine()
+            enlist(self.helpers, help_out)
+        fault = take_part(scratch, True)
         if fault:
-            node, index, size = arena[-start % 64 // 8 :][:3]
+            node, index, size = memory[:3]
             problem = f"index {index} is out of range for a dim of {size}"
             raise RunError(self.labels[node] + (problem if fault == Fault.INDEX else "an integer is divided by 0"))
 
 
 class Assembler:
-    def __init__(self) -> None:
+    def __init__(self, threads: int) -> None:
+        self._threads = threads
         self._code: list[int] = []
         self._table: list[int] = []
         self._table_buffer = Buffer(Region.TABLE)
         self._buffers: list[Buffer] = []
         self._descriptors: list[tuple[int, Buffer]] = []
         self._registers = 1
-        self._work = 0
+        self._work = self._shared_work = 0
 
     def allocate(self, storage: Storage, shape: tuple[int, ...]) -> View:
         buffer = Buffer(Region.ARENA, size=check_size(shape) * WIDTHS[storage])
@@ -95,8 +137,8 @@ class Assembler:
         return View(Buffer(Region.ABSOLUTE), Storage.IOTA, 0, tuple(shape), tuple(strides))
 
     def store(self, term: Term, target: View) -> None:
-        if isinstance(term, Lazy) and term.step is Step.TO_FLOAT32 and target.storage is Storage.F32:
-            term = term.args[0]
+        if isinstance(term, Lazy) and target.storage is Storage.F32 and term.is_single:  # Storing rounds.
+            term = Lazy(term.step, term.args, term.shape) if term.extra else term.args[0]
         self.map(Lazy(Step.STORE, [term], target.shape, target))
 
     def map(self, root: Lazy) -> None:
@@ -109,71 +151,86 @@ class Assembler:
         free: list[int] = []
         used = 0
 
-        def take(recycled: bool) -> int:
-            nonlocal used
-            if recycled and free:
-                return free.pop()
-            used += 1
-            return used
-
         def visit(term: Term) -> tuple[int, bool]:
             """The register that holds a term, and whether it is written anew for each block."""
-            if isinstance(term, View):
-                view = term.broadcast(root.shape)
-                varies = any(view.strides)
-                register = take(varies)
-                (body if varies else once).extend((Step.LOAD, register, self._describe(view), 0, 0))
-                return register, varies
-            operands = [visit(arg) for arg in term.args]
-            words = [register for register, _ in operands]
-            register = words.pop() if term.step is Step.PUT else take(True)
-            words += [self._describe(word) if isinstance(word, View) else word for word in term.extra]
-            body.extend((term.step, register, *words, *words[:1] * (3 - len(words))))
-            free.extend(register for register, varies in operands if varies)
-            return register, True
+            nonlocal used
+            words, dead = [], []
+            if isinstance(term, Lazy):
+                step, varies = term.step, True
+                for arg in term.args:
+                    register, spent = visit(arg)
+                    words.append(register)
+                    if spent:
+                        dead.append(register)
+                for word in term.extra:
+                    words.append(self._describe(word) if isinstance(word, View) else word)
+            else:
+                words.append(self._describe(term, root.shape))
+                step, varies = Step.LOAD, self._table[words[0] + 3] > 1 or self._table[-1] != 0
+            if step is Step.PUT:
+                register = words.pop(1)
+            elif varies and free:
+                register = free.pop()
+            else:
+                register = used = used + 1
+            (body if varies else once).extend((step, register, *words, 0, 0)[:STEP_WORDS])
+            free.extend(dead)
+            return register, varies
 
         visit(root)
         self._registers = max(self._registers, used + 1)
-        self._work += count * len(body) // 5
-        self._code += (Instruction.MAP, 4 + len(once) + len(body), count, 4 + len(once), *once, *body)
+        # A sum's blocks start with its part, so parts must not depend on the number of threads.
+        unit = cast(View, root.extra[0]).strides[0] if root.step is Step.REDUCE else BLOCK
+        unit = unit if _IN_ORDER.isdisjoint(body[::STEP_WORDS]) else count
+        self._emit(Instruction.MAP, count, unit, count * len(body) // STEP_WORDS, HEADER + 1 + len(once), *once, *body)
 
-    def gemm(self, a: View, b: View, out: View) -> None:
-        *batch, m, n = out.shape
-        words = [math.prod(batch), m, n, a.shape[-1]]
-        for view in (a, b, out):
-            layout = view.matrix_layout
-            assert layout is not None and view.storage is out.storage
-            words += (
-                self._describe(view.laid_out(view.shape[:-2], view.strides[:-2]).broadcast(tuple(batch))),
-                *layout,
-            )
-        self._work += math.prod(words[:4]) // _PRODUCTS_PER_STEP
-        self._code += (Instruction.GEMM, 2 + len(words), *words)
+    def gemm(self, a: Matrices, b: Matrices, out: View) -> None:
+        """`out` is contiguous."""
+        batch, m, k, n = (math.prod(view.shape) for view in (*a, b.columns))
+        tile = TILE_BYTES // WIDTHS[out.storage]
+        across, stacked, wanted = -(-n * WIDTHS[out.storage] // PANEL_BYTES), 1, -(-self._threads // batch)
+        if n >= m:  # Each block gathers its own columns of B, so the longer side is the one to share out.
+            across = -(-across // wanted) * wanted
+        else:
+            stacked = wanted
+        height, breadth = -(-m // (stacked * TILE_ROWS)) * TILE_ROWS, -(-n // (across * tile)) * tile
+        blocks = batch * -(-m // height) * -(-n // breadth)
+        operands = map(self._describe, (*a, *b, out))
+        self._emit(
+            Instruction.GEMM, blocks, 1, batch * m * n * k // _PRODUCTS_PER_STEP, m, n, k, height, breadth, *operands
+        )
 
     def sort(self, keys: View, out: View) -> None:
-        self._work += 32 * math.prod(keys.shape)
-        sizes = math.prod(keys.shape[:-1]), keys.shape[-1]
-        self._code += (Instruction.SORT, 6, *sizes, self._describe(keys), self._describe(out))
+        *rows, size = keys.shape
+        if math.prod(keys.shape):
+            operands = self._describe(keys), self._describe(out)
+            self._emit(Instruction.SORT, math.prod(rows), 1, 32 * math.prod(keys.shape), size, *operands)
 
     def finish(self, labels: Sequence[str]) -> Tape:
-        arena_size = place(self._buffers, self._registers * REGISTER_BYTES)
+        arena_size = place(self._buffers)
         if arena_size + sum(b.size for b in self._buffers if b.region != Region.ARENA) > MAX_WORKSPACE:
             raise LimitError(f"the run needs more than the limit of {MAX_WORKSPACE >> 30} GiB of working memory")
         for position, buffer in self._descriptors:
             self._table[position] = buffer.region
             self._table[position + 1] += buffer.start
-        table = np.array(self._table, np.int64)
-        fixed = [0, table.ctypes.data, 0, *blas_addresses()]
-        return Tape(np.array(self._code, np.int64), table, fixed, arena_size, labels, self._work)
+        code, table = array("q", self._code), array("q", self._table)
+        scratch_size = max(self._registers * REGISTER_BYTES, SCRATCH_BYTES)
+        helpers = self._threads - 1 if self._shared_work >= _THREADED_WORK else 0
+        return Tape(code, table, scratch_size, arena_size, helpers, labels, self._work)
 
-    def _describe(self, view: View) -> int:
-        buffer, position = view.buffer, len(self._table)
+    def _emit(self, kind: Instruction, count: int, unit: int, work: int, *words: int) -> None:
+        """A part is a multiple of `unit`."""
+        grain = -(-count // (max(work // _PART_WORK, 1) * unit)) * unit
+        self._work += work
+        self._shared_work += work if grain < count else 0
+        self._code += (kind, HEADER + len(words), count, grain, *words)
+
+    def _describe(self, view: View, spread: tuple[int, ...] | None = None) -> int:
+        """The position of a new descriptor: of the view, or of its broadcast to the shape `spread`."""
+        (buffer, storage, offset, shape, strides), position = view, len(self._table)
         buffer.last = len(self._code)
         if buffer.first < 0:
             buffer.first = buffer.last
-        runs = view.runs() or [(1, 0)]
         self._descriptors.append((position, buffer))
-        self._table += (0, view.offset * WIDTHS[view.storage], view.storage, len(runs))
-        for run in runs:
-            self._table += run
+        self._table += (0, offset * WIDTHS[storage], storage, *described(shape, strides, spread or shape))
         return position

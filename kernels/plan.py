@@ -113,7 +113,7 @@ class Plan:
                 buffers[buffer] = None
         self._may_fault = FAULT in buffers
         self._kept = {buffer: constants(buffer) for buffer in buffers if buffer.region == Region.ABSOLUTE}
-        self.arena_size = place(list(buffers), 0)
+        self.arena_size = place(list(buffers))
         sources = {step: render.kernel(step.parts) for step in steps if isinstance(step, Launch)}
         workshop.compile(dict(sources.values()))
         self._kernels = {step: workshop.kernels[name] for step, (name, _) in sources.items()}

@@ -2,19 +2,27 @@
 
 A tape is two int64 arrays: instructions, and a table of operand descriptors and small constants.
 
-    MAP   length, count, body, then steps of five words: code, register, a, b, c. The steps before `body` run once; the
-          others run for each block of BLOCK elements. A register holds float64 or int64 lanes.
-    GEMM  length, count, m, n, k, then for each of A, B and C: descriptor, whether transposed, leading dim.
-    SORT  length, rows, their size, the descriptor of the keys, and that of the indices.
+Each instruction starts with its kind, its length, a count of units, and how many of them make a part. Threads share out
+the parts. Then follow:
+
+    MAP   body, then steps of five words: code, register, a, b, c. The steps before `body` run once; the others run for
+          each block of BLOCK elements. A register holds float64 or int64 lanes. A unit is an element.
+    GEMM  m, n, k, the height and breadth of a block of C, three descriptors each for A and B (batch, rows, columns),
+          and that of C, which is contiguous. A unit is a block.
+    SORT  the size of a row, the descriptor of the keys, and that of the indices. A unit is a row.
 
 A descriptor is region, byte offset, storage, rank, then a size and a stride in elements for each axis, innermost first.
 """
 
 from enum import IntEnum, auto
 
+HEADER = 4
 BLOCK = 512
 REGISTER_BYTES = 8 * BLOCK + 64  # Registers a whole page apart would compete for the same cache sets.
 STEP_WORDS = 5
+
+TILE_ROWS, TILE_BYTES = 6, 64  # Twelve vectors of sums, which with their operands fill AVX2's registers.
+DEPTH, PANEL_BYTES = 128, 1024  # A block of B and the next one fit in a core's second-level cache.
 
 
 class Instruction(IntEnum):
@@ -29,9 +37,7 @@ class Region(IntEnum):
     ABSOLUTE = 0
     TABLE = 1
     ARENA = 2
-    SGEMM = 3
-    DGEMM = 4
-    FIRST_VALUE = 5
+    FIRST_VALUE = 3
 
 
 class Storage(IntEnum):
@@ -50,7 +56,7 @@ class Storage(IntEnum):
 
 
 class Fault(IntEnum):
-    """A run that faults leaves the step's `c`, and the two numbers at fault, at the start of the arena."""
+    """A run that faults leaves the step's `c`, and the two numbers at fault, at the start of the scratch area."""
 
     NONE = 0
     INDEX = auto()
@@ -68,7 +74,7 @@ class Step(IntEnum):
     REDUCE = auto()  # b: descriptor, whose one stride is the length of a run, c: the combining step
     INDEX = auto()  # b: the size that the index must fit, c: node
 
-    F_ADD = auto()
+    F_ADD = auto()  # c: whether to round to float32, as for the next three
     F_SUB = auto()
     F_MUL = auto()
     F_DIV = auto()

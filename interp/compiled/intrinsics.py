@@ -4,12 +4,14 @@ The machine takes addresses, not arrays, so that read-only, mapped and strided d
 Lowering guarantees that every address is in bounds; indices that come from data pass an INDEX step first.
 """
 
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
 import numba
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -19,15 +21,20 @@ OPTIONS = {"error_model": "numpy", "nogil": True, "no_cfunc_wrapper": True, "_nr
 
 def compiled(function: F) -> F:
     """Compile a function that only the machine calls."""
-    return cast(F, _compile(function, fastmath=False))
+    return cast(F, _compile(function))
 
 
 def compiled_reassociating(function: F) -> F:
     return cast(F, _compile(function, fastmath={"reassoc"}))
 
 
-def _compile(function: Callable[..., Any], fastmath: object) -> Any:
-    dispatcher = numba.njit(function, fastmath=fastmath, no_cpython_wrapper=True, **OPTIONS)
+def inlined(function: F) -> F:
+    """Compile a function into its callers, whose loops could not vectorize around a call."""
+    return cast(F, _compile(function, forceinline=True))
+
+
+def _compile(function: Callable[..., Any], **options: object) -> Any:
+    dispatcher = numba.njit(function, no_cpython_wrapper=True, **options, **OPTIONS)
 
     template = dispatcher.get_call_template
     # Numba would otherwise compile another copy for each call that passes a literal.
@@ -62,15 +69,48 @@ float_of = _reinterpret(types.int64, types.float64)
 float32_of = _reinterpret(types.uint32, types.float32)
 
 
-def _define_gemm(_: Any, function: Any, args: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        pointer = context.get_value_type(types.voidptr)
-        callee = builder.inttoptr(values[0], ir.FunctionType(ir.VoidType(), [pointer] * 13).as_pointer())
-        builder.call(callee, [builder.inttoptr(builder.extract_value(values[1], i), pointer) for i in range(13)])
-        return context.get_dummy_value()
-
-    return types.none(types.int64, types.UniTuple(types.int64, 13)), emit
+def _multiply_add(builder: Any, *args: Any) -> Any:
+    kind = ir.FunctionType(ir.DoubleType(), [ir.DoubleType()] * 3)
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, "llvm.fmuladd.f64"), args)
 
 
-call_gemm = intrinsic(_define_gemm)
-"""Call BLAS at an address that is given at run time, since cached code cannot hold one."""
+def _define_multiply_add(_: Any, x: Any, y: Any, z: Any) -> Any:
+    return types.float64(*[types.float64] * 3), lambda _, builder, __, args: _multiply_add(builder, *args)
+
+
+multiply_add = intrinsic(_define_multiply_add)
+"""x * y + z, in one instruction where the processor has one."""
+
+
+def polynomial(coefficients: Sequence[float]) -> Any:
+    """The coefficients are in rising powers."""
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        total = ir.DoubleType()(coefficients[-1])
+        for coefficient in coefficients[-2::-1]:
+            total = _multiply_add(builder, total, args[0], ir.DoubleType()(coefficient))
+        return total
+
+    return intrinsic(lambda _, x: (types.float64(types.float64), emit))
+
+
+def _atomic(count: int, emit: Callable[..., Any]) -> Any:
+    """An operation on the int64 at an address, that all threads see in one order. It gives the old value."""
+
+    def define(_: Any, words: Any) -> Any:
+        def emit_at(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            address, *rest = cgutils.unpack_tuple(builder, args[0])
+            return emit(builder, builder.inttoptr(address, address.type.as_pointer()), *rest)
+
+        return types.int64(types.UniTuple(types.int64, count)), emit_at
+
+    return intrinsic(define)
+
+
+atomic_load = _atomic(1, lambda builder, at: builder.load_atomic(at, "seq_cst", 8, typ=ir.IntType(64)))
+atomic_add = _atomic(2, lambda builder, at, value: builder.atomic_rmw("add", at, value, "seq_cst"))
+atomic_replace = _atomic(
+    3, lambda builder, at, old, new: builder.extract_value(builder.cmpxchg(at, old, new, "seq_cst"), 0)
+)
+
+yield_processor = types.ExternalFunction("SwitchToThread" if sys.platform == "win32" else "sched_yield", types.int32())

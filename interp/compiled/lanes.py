@@ -4,12 +4,31 @@ import math
 
 import numpy as np
 
+from graphcert.interp.compiled import elementary
 from graphcert.interp.compiled.codes import Fault, Step
 from graphcert.interp.compiled.intrinsics import bits_of, compiled, compiled_reassociating, f64, float_of, i64
 
 _EXPONENT = 0x7FF << 52
 _MAGNITUDE = (1 << 63) - 1
 _LEAST = -(1 << 63)
+
+
+@compiled
+def compute_single(step: int, out: int, a: int, b: int, n: int) -> None:
+    """One of the four commonest steps, rounded to float32 in the same pass."""
+    x, y, z = f64(a), f64(b), f64(out)
+    if step == Step.F_ADD:
+        for i in range(n):
+            z[i] = np.float32(x[i] + y[i])
+    elif step == Step.F_MUL:
+        for i in range(n):
+            z[i] = np.float32(x[i] * y[i])
+    elif step == Step.F_SUB:
+        for i in range(n):
+            z[i] = np.float32(x[i] - y[i])
+    else:
+        for i in range(n):
+            z[i] = np.float32(x[i] / y[i])
 
 
 @compiled
@@ -56,6 +75,15 @@ def compute(step: int, out: int, a: int, b: int, n: int) -> int:
     elif step == Step.F_SQRT:
         for i in range(n):
             z[i] = math.sqrt(x[i])
+    elif step == Step.F_EXP:
+        for i in range(n):
+            z[i] = elementary.exp(x[i])
+    elif step == Step.F_TANH:
+        for i in range(n):
+            z[i] = elementary.tanh(x[i])
+    elif step == Step.F_ERF:
+        for i in range(n):
+            z[i] = elementary.erf(x[i])
     elif step < Step.I_ADD:
         for i in range(n):
             z[i] = _float_function(step, x[i], y[i])
@@ -81,12 +109,6 @@ def compute(step: int, out: int, a: int, b: int, n: int) -> int:
 
 @compiled
 def _float_function(step: int, x: float, y: float) -> float:
-    if step == Step.F_EXP:
-        return math.exp(x)
-    if step == Step.F_ERF:
-        return math.erf(x)
-    if step == Step.F_TANH:
-        return math.tanh(x)
     if step == Step.F_POW:
         return math.pow(x, y)
     if step == Step.F_FLOOR:
@@ -215,3 +237,14 @@ def float_sum(a: int, n: int) -> float:
     for i in range(n):
         total += f64(a)[i]
     return total
+
+
+@compiled
+def float_max(a: int, n: int) -> float:
+    """NaN if any is. The bits are compared as integers, which vectorizes."""
+    top, unordered = _LEAST, False
+    for i in range(n):
+        bits = i64(a)[i]
+        top = max(top, bits ^ _MAGNITUDE if bits < 0 else bits)
+        unordered |= f64(a)[i] != f64(a)[i]
+    return math.nan if unordered else float(float_of(top ^ _MAGNITUDE if top < 0 else top))

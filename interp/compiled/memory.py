@@ -3,7 +3,43 @@
 import numpy as np
 
 from graphcert.interp.compiled.codes import Storage
-from graphcert.interp.compiled.intrinsics import compiled, f32, f64, float32_of, i8, i16, i32, i64, u8, u16, u32
+from graphcert.interp.compiled.intrinsics import (
+    compiled,
+    f32,
+    f64,
+    float32_of,
+    i8,
+    i16,
+    i32,
+    i64,
+    inlined,
+    u8,
+    u16,
+    u32,
+)
+
+
+@inlined
+def _half(bits: int) -> np.float32:
+    """By bits, so that it is exact and the same on processors with no half conversion."""
+    size = np.int32(bits & 0x7FFF)
+    value = float32_of(np.uint32((size << 13) + (0x70000000 if size >= 0x7C00 else 0x38000000)))
+    value = np.float32(size) * np.float32(2.0**-24) if size < 0x400 else value
+    return np.float32(-value if bits >= 0x8000 else value)
+
+
+@compiled
+def load_single(storage: int, base: int, at: int, stride: int, out: int, n: int) -> None:
+    """`n` floats of 32 bits or fewer, as float32."""
+    if storage == Storage.F32:
+        for i in range(n):
+            f32(out)[i] = f32(base)[at + i * stride]
+    elif storage == Storage.F16:
+        for i in range(n):
+            f32(out)[i] = _half(u16(base)[at + i * stride])
+    else:
+        for i in range(n):
+            u32(out)[i] = u16(base)[at + i * stride] << 16
 
 
 @compiled
@@ -18,13 +54,8 @@ def load(storage: int, base: int, at: int, stride: int, register: int, n: int) -
         for i in range(count):
             ints[i] = i64(base)[at + i * stride]
     elif storage == Storage.F16:
-        # By bits, so that it is exact and the same on processors with no half conversion.
         for i in range(count):
-            half = np.int32(u16(base)[at + i * stride])
-            size = np.int32(half & 0x7FFF)
-            value = float32_of(np.uint32((size << 13) + (0x70000000 if size >= 0x7C00 else 0x38000000)))
-            value = np.float32(size) * np.float32(2.0**-24) if size < 0x400 else value
-            floats[i] = -value if half >= 0x8000 else value
+            floats[i] = _half(u16(base)[at + i * stride])
     elif storage == Storage.BF16:
         for i in range(count):
             floats[i] = float32_of(np.uint32(u16(base)[at + i * stride] << 16))
@@ -76,12 +107,17 @@ def store(storage: int, base: int, at: int, stride: int, register: int, n: int) 
 
 
 @compiled
+def base_of(regions: int, descriptor: int) -> int:
+    return int(i64(regions)[i64(descriptor)[0]] + i64(descriptor)[1])
+
+
+@compiled
 def offset_of(descriptor: int, position: int) -> int:
     """The offset, in elements, of the element at a row-major position."""
     words = i64(descriptor)
     offset = 0
-    for axis in range(words[3]):
+    for axis in range(words[3] - 1):
         size = words[4 + 2 * axis]
         offset += (position % size) * words[5 + 2 * axis]
         position //= size
-    return offset
+    return int(offset + position * words[3 + 2 * words[3]])

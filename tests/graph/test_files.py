@@ -1,6 +1,7 @@
 import mmap
 import pickle
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -121,3 +122,21 @@ def test_arrays_keep_their_type_after_a_trip_between_processes(tmp_path, dtype):
     array = pickle.loads(pickle.dumps(np.array([0, 1000]).astype(dtype)))
     write_arrays(tmp_path / "a.npz", {"x": array})
     np.testing.assert_array_equal(read_arrays(tmp_path / "a.npz")["x"], array, strict=True)
+
+
+def test_large_weights_are_read_apart_and_any_cut_is_noticed(tmp_path):
+    arrays = {
+        "a": np.arange(40_000, dtype=np.float32),
+        "b": np.float32([1]),
+        "c": np.arange(200_000).astype(ml_dtypes.int4),
+    }
+    model = proto("(float[N] x) => (float[N] y, int4[K] c) { s = Add(a, b) y = Add(x, s) }")
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(array, name) for name, array in arrays.items())
+    content, path = model.SerializeToString(), tmp_path / "m.onnx"
+    path.write_bytes(content)
+    for name, weight in read_model(path).graph.constants.items():
+        np.testing.assert_array_equal(weight.array, arrays[name], strict=True)
+    for size in (1, 3, 50, 100_000, len(content) - 40, len(content) - 1):
+        path.write_bytes(content[:size])
+        with pytest.raises(ModelError):
+            read_model(path)
