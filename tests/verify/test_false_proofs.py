@@ -16,6 +16,24 @@ def nested_sums(factors):
 
 
 CASES = {
+    "factor_within_an_ulp_of_one": (
+        Level.MEANING,
+        "(float16[N,4] x, float16[4,3] w) => (float16[N,3] y) { y = MatMul(x, w) }",
+        "(float16[N,4] x, float16[4,3] w) => (float16[N,3] y) { y = Gemm<alpha=1.001>(x, w) }",
+    ),
+    "attribute_within_a_coarser_ulp": (
+        Level.MEANING,
+        "(float16[N,4] x, float16[4,3] w) => (float16[N,3] y) <float16 c = {16896}> { m = MatMul(x, w) y = Div(m, c) }",
+        "(float16[N,4] x, float16[4,3] w) => (float16[N,3] y) { y = Gemm<alpha=0.3336>(x, w) }",
+    ),
+    "addend_within_an_ulp_of_another": (
+        Level.MEANING,
+        *(
+            f"""(float[N,3] x, float[3,4] w) => (float[N,4] y) <float a = {{{small}}}, float b = {{-3}}> {{
+                m = MatMul(x, w) s = Sub(m, a) y = Sub(b, s) }}"""
+            for small in (1e-4, 1.00002e-4)
+        ),
+    ),
     "nested_stretch": (Level.RESCALED, nested_sums(["one"] * 4), nested_sums(["down", "down", "up", "up"])),
     "shift_lost": (
         Level.RESCALED,

@@ -1,12 +1,14 @@
 """Arithmetic on constants over the reals, and when two constants differ only by the rounding of a fold."""
 
+import math
+
 import numpy as np
 
 from graphcert.graph import dtypes
 from graphcert.graph.dtypes import FLOAT64, DType
 from graphcert.verify.proof import floats, ground
 from graphcert.verify.proof.matching import Facts, Reasoner
-from graphcert.verify.proof.terms import Term, TooHard
+from graphcert.verify.proof.terms import Term, TooHard, subterms
 
 NOUGHT, UNIT = floats.number(0), floats.number(1)
 ULPS = 2
@@ -44,15 +46,34 @@ def alike(reasoner: Reasoner, a: Term, b: Term, dtype: DType, facts: Facts, *, e
     """Both are finite, and `b` is `a` as a fold would round it.
 
     Two numbers that the type holds needed no rounding, and must be equal. `b` may be the unrounded one only if it is
-    one number, whose error the terms of a sum share.
+    one number, whose error the terms of a sum share, and then some constant in either must look rounded.
     """
     values = reasoner.values([a, b], facts, strict=False)
     if values is None:
         return False
     x, y = values
-    with np.errstate(all="ignore"):
-        near = np.abs(x - y) <= ULPS * 2.0 ** -dtypes.float_format(dtype)[0] * np.abs(x)
     # float64 is as far as this arithmetic goes, so there it can only tell that something was computed.
     old, new = (term.kind != "op" if dtype == FLOAT64 else ground.is_held(v, dtype) for term, v in ((a, x), (b, y)))
-    rounded = ~np.asarray(old) & new if a.free or b.free else ~np.asarray(old & new)
-    return bool((np.isfinite(x) & ((x == y) | (near & rounded & (not exactly)))).all())
+    slack = np.where(new, np.where(old, 0, _ulp(dtype)), 0 if a.free or b.free else _slack(a, b, dtype))
+    with np.errstate(all="ignore"):
+        near = np.abs(x - y) <= ULPS * slack * np.abs(x)
+    return bool((np.isfinite(x) & ((x == y) | (near & (not exactly)))).all())
+
+
+def _ulp(dtype: DType) -> float:
+    return 2.0 ** -dtypes.float_format(dtype)[0]
+
+
+def _slack(a: Term, b: Term, dtype: DType) -> float:
+    """The relative ulp of the coarsest constant that only one of them has, and that uses its last bits."""
+    ours, theirs = set(subterms([a])), set(subterms([b]))
+    found = _ulp(FLOAT64)
+    if any(term.kind == "op" and term.tag[0] == "add" for term in theirs - ours):  # An addend's ulp is not the sum's.
+        return found
+    for term in ours ^ theirs:
+        value = floats.value_of(term)
+        own = dtype if term.holds is None or dtypes.holds_all(dtype, term.holds) else term.holds
+        upper_bits = (dtypes.float_format(own)[0] + 1) // 2 + 1
+        if term.kind == "table" or (value is not None and math.frexp(value)[0] * 2**upper_bits % 1):
+            found = max(found, _ulp(own))
+    return found
