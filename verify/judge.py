@@ -25,6 +25,7 @@ _FLOAT64_NOISE = 2.0**-44
 _FUSED_SUMS = ("com.microsoft.FusedMatMul", "com.microsoft.FusedGemm", "com.microsoft.FusedConv")
 _SUMS = frozenset({"MatMul", "Gemm", "Conv", "ConvTranspose", "DeformConv", "Einsum", *_FUSED_SUMS})
 _ROOM_FOR_SUMS = 3
+_ROOM_FOR_FOLDS = 2
 
 
 @dataclass(frozen=True)
@@ -244,11 +245,13 @@ class _Case:
         lost = map(_lost_alike, flat(self._strict_before.outputs), strict)
         gaps = [np.where(both, 0, gap) if both.shape == gap.shape else gap for both, gap in zip(lost, gaps)]
         results, constants, casts, narrow = self._spread("results"), Spread(new), Spread(new), Spread(new)
+        folds = Spread(self._truth)
 
         def allowed(i: int) -> Array:
             # A Cast's rounding is noise only if `after` rounds as coarsely, as when it computes in the narrow type.
             shared = np.minimum(casts.allowance[i], narrow.allowance[i])
-            return np.maximum(np.maximum(results.allowance[i], constants.allowance[i]), shared)
+            folding = np.nan_to_num(folds.allowance[i], posinf=0)
+            return np.maximum(np.maximum(results.allowance[i], constants.allowance[i]), np.maximum(shared, folding))
 
         def draws() -> Iterator[None]:
             shake, attributes = self._shaker.outputs, rounded_attributes(self._after, self._before)
@@ -267,6 +270,8 @@ class _Case:
                         casts.add(shake(self._before, Mode.JITTER, 0, self._narrowed, by), self._truth, ALLOWANCE / by)
                         narrow.add(shake(self._after, Mode.JITTER, by), new, ALLOWANCE / by)
                         yield
+            folds.add(self._shaker.folded(self._before, set(self._region)), self._truth, _ROOM_FOR_FOLDS)
+            yield
 
         problem = self._worst(new, gaps, allowed, draws())
         if problem:

@@ -127,6 +127,26 @@ class Shaker:
             return None
         return flat(map(read, (port.name for port in graph.outputs), values))
 
+    def folded(self, graph: Graph, region: Container[Node]) -> list[Held] | None:
+        """Exact, but with the region's nodes of constants computed as a fold computes them. None if it has none.
+
+        Jitter moves a node's result by its own ulp, which misses what cancels inside the node.
+        """
+        constants, folds = set(graph.constants), set()
+        for node in graph.nodes:
+            if constants.issuperset(node.reads):
+                constants.update(node.outputs)
+                folds |= {node} if node in region and node.reads else set()
+        run = self._trial.run()
+
+        def step(node: Node, operands: list[Value]) -> list[Value]:
+            return self._evaluator.step(node, operands, Mode.STRICT if node in folds else Mode.EXACT, run)
+
+        try:
+            return flat(walk(graph, self._evaluator.start(graph, self._trial), step)) if folds else None
+        except RunError:
+            return None
+
     def _unabsorbed(self, node: Node, operands: Sequence[Value], value: Value) -> Value:
         """A sum that lost a whole term even in float64 only looks exact. The true one is within an ulp of that type."""
         if node.kind not in ("Add", "Sub", "Sum") or not isinstance(value, Held) or value.array.dtype != FLOAT64:

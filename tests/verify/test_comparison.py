@@ -387,3 +387,13 @@ def test_two_dims_may_share_a_name_only_if_they_had_to_be_equal():
 def test_the_greatest_int64_is_no_special_number_for_an_unsigned_input():
     text = "(uint64[N] x) => (uint64[?] y) <int64[1] a = {{0}}, int64[1] z = {{{}}}> {{ y = Slice(x, a, z) }}"
     assert graphcert.verify_rewrite(*(proto(text.format(end)) for end in (2**63 - 1, 2**62))).verdict == "equivalent"
+
+
+@pytest.mark.parametrize(("off_by", "verdict"), [(0, "equivalent"), (1e-6, "different")])
+def test_a_fold_may_round_inside_a_node_that_cancels(off_by, verdict):
+    text = """(float[N,2] x) => (float[N,2] y, float[1,2] b)
+        <float[1,2] a = {1.1, 2.2}, float[2,2] w = {1.3, 1, -0.65001, 1}> { b = MatMul(a, w) y = Mul(x, b) }"""
+    (result,) = graphcert.Session(proto(text)).run(["b"], {"x": np.ones((1, 2))})
+    head = "(float[N,2] x) => (float[N,2] y, float[1,2] b)"
+    after = with_table(head + "{ b = Identity(table) y = Mul(x, b) }", result + np.float32([[off_by, 0]]))
+    assert verify_rewrite(proto(text), after).verdict == verdict
