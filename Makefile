@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-SOURCES := $(shell find api graph ops interp passes verify kernels fuzz -name '*.py' -o -name '*.h' -o -name '*.cpp' | sort)
+SOURCES := $(shell find api graph ops interp passes verify kernels fuzz -name '*.py' -o -name '*.h' -o -name '*.cpp' -o -name '*.json' | sort)
 # The editable install links each file, so it is made again whenever the list of files changes.
 INSTALLED := .venv/installed-$(firstword $(shell echo $(SOURCES) | cksum))
 

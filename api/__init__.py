@@ -12,11 +12,13 @@ if TYPE_CHECKING:
     from graphcert.optimizer import Optimized, list_passes, optimize
     from graphcert.passes.rule import rule
     from graphcert.passes.value import Value, build
+    from graphcert.rechecking import CertificateCheck, check_certificate
     from graphcert.session import Session
     from graphcert.verifier import Verification, verify_rewrite
 
 __all__ = [
     "Certificate",
+    "CertificateCheck",
     "Fixed",
     "Fp16Report",
     "GraphcertError",
@@ -26,6 +28,7 @@ __all__ = [
     "Verification",
     "backend",
     "build",
+    "check_certificate",
     "check_fp16",
     "fix_fp16",
     "fuzz",
@@ -39,6 +42,8 @@ __all__ = [
 # Imported on first use, so that `graphcert --help` does not wait for Numba.
 _HOMES = {
     "Certificate": "certificate",
+    "CertificateCheck": "rechecking",
+    "check_certificate": "rechecking",
     "Fixed": "halves",
     "Fp16Report": "half_report",
     "check_fp16": "halves",

@@ -1,9 +1,10 @@
-"""The certificate: what `optimize` did, and how each part was checked. docs/optimize.md describes its JSON."""
+"""The certificate: what `optimize` did, and how each part was checked. docs/certificates.md describes its JSON."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
+from graphcert.fingerprints import Maker
 from graphcert.graph import dims
 from graphcert.graph.dims import MAX_DIM, Dim
 from graphcert.graph.domain import Domain, input_symbols
@@ -47,14 +48,31 @@ class Axis:
 
 
 @dataclass(frozen=True)
+class Options:
+    """What `optimize` was asked for. `rules` names the user's own, and `samples` counts the sample inputs."""
+
+    dims: Mapping[str, tuple[int, int]]
+    passes: tuple[str, ...] | None
+    skip: tuple[str, ...]
+    enable: tuple[str, ...]
+    specialize: Mapping[str, tuple[int, ...]]
+    rules: tuple[str, ...]
+    samples: int
+
+
+@dataclass(frozen=True)
 class Certificate:
     """`declined` are rewrites that were not made because they could not be checked."""
 
+    made_by: Maker
     nodes_before: int
     nodes_after: int
     sha256_before: str
     sha256_after: str
+    data_before: tuple[str, ...]
+    data_after: tuple[str, ...]
     seed: int
+    options: Options
     dims: Mapping[str, tuple[int, int]]
     ranges: Mapping[str, tuple[float, float]]
     rewrites: tuple[Rewrites, ...]

@@ -85,6 +85,25 @@ def optimize(
 
 
 @app.command()
+def check(
+    certificate: Annotated[Path, typer.Argument(metavar="CERTIFICATE", help="What `optimize --json` wrote.")],
+    before: Annotated[Path, typer.Argument(metavar="BEFORE", help="The original model.")],
+    after: Annotated[Path, typer.Argument(metavar="AFTER", help="The optimized one.")],
+    inputs: Samples = None,
+    report: Json = None,
+) -> None:
+    """Does a certificate hold for these two models? Exits with 0 if so, 1 if not, and 3 if that cannot be told."""
+    flags.check_targets([report], [certificate, before, after, *(inputs or [])])
+    with terminal.progress() as progress:
+        from graphcert.rechecking import check_certificate
+
+        found = check_certificate(certificate, before, after, inputs=inputs or (), progress=progress)
+    flags.write_json(report, found.to_json())
+    terminal.say([f"{found.verdict}: {found.message}"])
+    raise typer.Exit({"valid": 0, "invalid": 1, "inconclusive": 3}[found.verdict])
+
+
+@app.command()
 def verify(
     before: Annotated[Path, typer.Argument(metavar="BEFORE", help="The original model.")],
     after: Annotated[Path, typer.Argument(metavar="AFTER", help="The model that is to replace it.")],

@@ -1,6 +1,5 @@
 """`optimize`: the rules and the checker, brought together."""
 
-import hashlib
 import itertools
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -10,8 +9,8 @@ from pathlib import Path
 
 import onnx
 
-from graphcert import certificate
-from graphcert.certificate import Certificate
+from graphcert import certificate, fingerprints
+from graphcert.certificate import Certificate, Options
 from graphcert.graph.errors import ModelError
 from graphcert.graph.ir import Model
 from graphcert.graph.read import Source, read_model
@@ -64,7 +63,8 @@ def optimize(
     """
     chosen = catalog.select(passes, skip, enable, rules)
     progress("reading the model")
-    source, digest = read_model(model), _sha256(model)
+    source = read_model(model)
+    digest, data = fingerprints.sha256(model), fingerprints.of_data(source.data_files)
     domain = stated_domain(source, dims, ranges)
     analyzer = Analyzer()
     original = with_sizes_that_run(source.graph, domain, analyzer)
@@ -88,13 +88,27 @@ def optimize(
     final = annotated(with_sizes_that_run(graph, domain, analyzer), analyzer)
     result = stamped(replace(source, graph=final), domain)
     progress("writing the model")
-    written = write_model(result, Path(output)) if output is not None else _sha256(to_proto(result))
+    written, data_files = (
+        (fingerprints.sha256(to_proto(result)), []) if output is None else write_model(result, Path(output))
+    )
     found = Certificate(
+        made_by=fingerprints.maker(),
         nodes_before=original.node_count,
         nodes_after=graph.node_count,
         sha256_before=digest,
         sha256_after=written,
+        data_before=data,
+        data_after=fingerprints.of_data(data_files),
         seed=seed,
+        options=Options(
+            dims={name: domain.dims[name] for name in dims or ()},
+            passes=None if passes is None else tuple(sorted(passes)),
+            skip=tuple(sorted(skip)),
+            enable=tuple(sorted(enable)),
+            specialize={name: tuple(map(int, sizes)) for name, sizes in (specialize or {}).items()},
+            rules=tuple(rule.name for rule in rules),
+            samples=len(given),
+        ),
         dims=certificate.assumed_dims(original, domain),
         ranges=domain.ranges,
         rewrites=certificate.grouped(record.applied),
@@ -111,10 +125,3 @@ def optimize(
 def list_passes() -> tuple[Pass, ...]:
     """The built-in passes in the order that they run, each with its `name`, `summary` and `rules`."""
     return catalog.built_in()
-
-
-def _sha256(model: Source) -> str:
-    if isinstance(model, onnx.ModelProto):
-        return hashlib.sha256(model.SerializeToString(deterministic=True)).hexdigest()
-    with open(model, "rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

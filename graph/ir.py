@@ -9,6 +9,7 @@ import hashlib
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -233,12 +234,15 @@ class Graph:
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """`source` is the serialized ModelProto without its graph: opset imports, producer, metadata."""
+    """`source` is the serialized ModelProto without its graph: opset imports, producer, metadata.
+
+    `data_files` held its external data.
+    """
 
     graph: Graph
     opset: int
     source: bytes
-    external_data: bool = False
+    data_files: tuple[Path, ...] = ()
 
 
 class Names:

@@ -87,7 +87,7 @@ def _from_proto(proto: onnx.ModelProto, raw: Mapping[int, bytes], folder: Path |
     shell = _without(proto, "graph")
     shell.ir_version = max(shell.ir_version, 4)  # Version 3 cannot hold a constant that is not an input.
     opset = reader.opsets.get("", _NEWEST_OPSET)
-    return Model(graph, opset, shell.SerializeToString(), reader.external_data)
+    return Model(graph, opset, shell.SerializeToString(), tuple(reader.data_files))
 
 
 def _check_names(graph: Graph) -> None:
@@ -117,7 +117,7 @@ class _Reader:
         self.folder = folder
         self.opsets = {("" if o.domain == "ai.onnx" else o.domain): o.version for o in model.opset_import[:]}
         self.has_defaults = model.ir_version >= 4  # Before that, every initializer had to be listed as an input.
-        self.external_data = False
+        self.data_files: dict[Path, None] = {}
         self.maps: dict[Path, dtypes.Array] = {}
         self.names = Names(set())
         self.context = onnx.checker.C.CheckerContext()
@@ -226,7 +226,7 @@ class _Reader:
         path = self.folder / info.location
         if not path.is_file():
             raise ModelError(f"the external data file {path} is missing")
-        self.external_data = True
+        self.data_files[path] = None
         dtype, start = dtypes.from_onnx(tensor.data_type), info.offset or 0
         size = math.prod(tensor.dims) * dtype.itemsize
         if start + (info.length or 0) > path.stat().st_size:

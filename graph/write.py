@@ -30,16 +30,18 @@ def to_proto(model: Model, store: Store = lambda tensor: None) -> onnx.ModelProt
     return proto
 
 
-def write_model(model: Model, path: Path) -> str:
-    """Write atomically, and return the SHA-256 of the file at `path`.
+def write_model(model: Model, path: Path) -> tuple[str, list[Path]]:
+    """Write atomically, and return the SHA-256 of the file at `path`, and the data files that it names.
 
     Weights go to a second file if they came from one, or if they do not fit in a proto.
     """
     weights = [w for graph in model.graph.graphs() for w in (*graph.constants.values(), *graph.defaults.values())]
+    data_files: list[Path] = []
     if path.suffix.lower() in TEXT_SUFFIXES:
         parts = [onnx.printer.to_text(to_proto(model)).encode()]
-    elif model.external_data or sum(weight.array.nbytes for weight in weights) > _PROTO_BYTES:
-        parts = [_write_weights(model, _data_path(path, weights)).SerializeToString(deterministic=True)]
+    elif _needs_data_file(model, weights):
+        data_files.append(_data_path(path, weights))
+        parts = [_write_weights(model, data_files[0]).SerializeToString(deterministic=True)]
     else:
         parts = _serialized(model)
     digest = hashlib.sha256()
@@ -47,7 +49,13 @@ def write_model(model: Model, path: Path) -> str:
         for part in parts:
             file.write(part)
             digest.update(part)
-    return digest.hexdigest()
+    return digest.hexdigest(), data_files
+
+
+def _needs_data_file(model: Model, weights: list[Weight]) -> bool:
+    if model.data_files:  # Four elements may share a byte, and strings always stay inline.
+        return any(w.array.nbytes >= 4 * _INLINE_BYTES and not w.array.dtype.hasobject for w in weights)
+    return sum(weight.array.nbytes for weight in weights) > _PROTO_BYTES
 
 
 def _serialized(model: Model) -> list[bytes]:
