@@ -1,4 +1,4 @@
-"""If, Loop and sequences."""
+"""If, Loop, Scan, sequences and optionals."""
 
 from graphcert.fuzz.builder import Builder, Val
 from graphcert.fuzz.moves.operands import fit, room
@@ -71,6 +71,38 @@ def loop(g: Builder, op: str, x: Val) -> Val:
     graph = g.subgraph([(INT64, ()), (BOOL, ()), *[(x.dtype, x.shape)] * len(firsts)], body)
     trips = g.op("Gather", g.op("Shape", x), 0) if x.rank and g.chance(0.15) else g.choice(int(scans), 1, 2, 2, 3, 3)
     return g.ops(op, len(firsts) + scans, trips, start, *firsts, body=graph)[0]
+
+
+@move("Scan", 2)
+def scan(g: Builder, op: str, x: Val) -> Val:
+    x = fit(g, "Neg", _subject(g, x), 1, 4)
+    axis, rows = g.integer(0, x.rank - 1), g.chance(0.5)
+    shape = x.shape[:axis] + x.shape[axis + 1 :]
+    first = g.operand(x.dtype, shape)
+
+    def body(state: Val, item: Val) -> list[Val]:
+        y = _steps(g, g.op(g.choice("Add", "Mul", "Sub"), state, item))
+        return [y, *[g.choice(y, item)] * rows]
+
+    return g.ops(
+        op,
+        1 + rows,
+        first,
+        x,
+        body=g.subgraph([(x.dtype, shape)] * 2, body),
+        num_scan_inputs=1,
+        scan_input_axes=[g.choice(axis, axis - x.rank)],
+        scan_input_directions=g.maybe([1]),
+        scan_output_axes=g.maybe([g.axis(x.rank)], 0.5 * rows),
+        scan_output_directions=g.maybe([1], 0.5 * rows),
+    )[-1]
+
+
+@move("OptionalHasElement OptionalGetElement", 0.1)
+def unwrap(g: Builder, op: str, x: Val) -> Val:
+    """Of a plain tensor, since a real optional has no type that moves could build on."""
+    g.need(g.opset >= 18)
+    return g.op(op, fit(g, op, x))
 
 
 @move("SequenceEmpty SequenceConstruct SequenceInsert SequenceErase SplitToSequence", 0.7)

@@ -45,3 +45,26 @@ def top(g: Builder, op: str, x: Val) -> Val:
     axis = g.axis(x.rank)
     count = g.integer(1, room(x.shape[axis]))
     return g.ops(op, 2, x, [count], axis=None if axis == -1 else axis, largest=g.maybe(0, 0.4))[g.chance(0.3)]
+
+
+@move("NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss", 0.2)
+def loss(g: Builder, op: str, x: Val) -> Val:
+    x = fit(g, op, x, 2, 4)
+    labels = g.op("ArgMin", x, axis=1, keepdims=0)
+    weights = g.operand(x.dtype, x.shape[1:2]) if g.chance(0.3) else None
+    return g.op(op, x, labels, weights, reduction=g.choice(None, "none", "sum"), ignore_index=g.maybe(1, 0.3))
+
+
+@move("TfIdfVectorizer", 0.1)
+def ngrams(g: Builder, op: str, x: Val) -> Val:
+    return g.op(
+        op,
+        g.op("ArgMax", fit(g, "ArgMax", x, 1, 2), axis=0),
+        mode=g.choice("TF", "IDF"),
+        min_gram_length=g.integer(1, 2),
+        max_gram_length=2,
+        max_skip_count=g.integer(0, 1),
+        ngram_counts=[0, 2],
+        ngram_indexes=[0, 1, 2],
+        pool_int64s=[0, 1, 1, 0],
+    )

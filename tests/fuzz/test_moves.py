@@ -53,7 +53,9 @@ def outputs(model):
 def test_every_op_has_a_move():
     current = {op for op in definitions() if (rules := schema(op, 24)) and not rules.deprecated}
     random_ops = {op for op in current if any(found.draws for found in definitions()[op].values())}
-    assert {name for name in moves() if not name.islower()} == current - random_ops | set(CONTROL_FLOW)
+    # Moves build on numeric tensors of a known type, which these do not take or give.
+    untyped = {"Optional", "SequenceMap", "RegexFullMatch", "StringConcat", "StringNormalizer", "StringSplit"}
+    assert {name for name in moves() if not name.islower()} == (current | set(CONTROL_FLOW)) - random_ops - untyped
 
 
 @pytest.mark.parametrize("name", moves())
