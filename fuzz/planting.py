@@ -11,8 +11,9 @@ from graphcert.fuzz.builder import SYMBOLS, Builder, Operand, Rejected, Val
 from graphcert.graph import dims, dtypes
 from graphcert.graph.dims import Dim
 from graphcert.graph.dtypes import BOOL, FLOAT16, FLOAT32, INT32, INT64, Array, DType
+from graphcert.graph.formats import parse_text
 from graphcert.graph.ir import Graph, Node, Port, Weight, schema
-from graphcert.graph.read import parse_text, read_model
+from graphcert.graph.read import read_model
 from graphcert.graph.types import TensorType
 from graphcert.passes import catalog
 from graphcert.passes.rule import Rule

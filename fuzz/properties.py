@@ -8,8 +8,9 @@ from graphcert.graph import dims
 from graphcert.graph.dims import Dim
 from graphcert.graph.domain import input_symbols, with_sizes
 from graphcert.graph.errors import ModelError
+from graphcert.graph.formats import parse_text
 from graphcert.graph.ir import Graph, Model
-from graphcert.graph.read import parse_text, read_model
+from graphcert.graph.read import read_model
 from graphcert.graph.types import SequenceType, TensorType
 from graphcert.graph.write import to_proto
 from graphcert.interp.values import Held, tensors

@@ -1,27 +1,54 @@
-"""Arrays by name, in .npz files."""
+"""Arrays by name, in .npz files, and single ones in .npy files."""
 
+import lzma
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from io import BufferedReader
 from pathlib import Path
+from tokenize import TokenError
 
 import numpy as np
 
 from graphcert.graph import dtypes
 from graphcert.graph.dtypes import Array
 from graphcert.graph.errors import InputError
-from graphcert.graph.files import replacing
+from graphcert.graph.files import refuse_stand_in, replacing
+from graphcert.graph.limits import MAX_ARCHIVE_BYTES
 
 
 def read_arrays(path: Path) -> dict[str, Array]:
+    with _reading(path) as file:
+        if file.peek().startswith(np.lib.format.MAGIC_PREFIX):
+            raise InputError(f"{path} is an .npy file; give it that suffix, or save arrays by name with numpy.savez")
+        with zipfile.ZipFile(file) as archive:
+            if sum(member.file_size for member in archive.infolist()) > MAX_ARCHIVE_BYTES:
+                raise InputError(f"{path} unpacks to more than the limit of {MAX_ARCHIVE_BYTES >> 30} GiB")
+            found = {}
+            for name in archive.namelist():
+                with archive.open(name) as member:
+                    found[name.removesuffix(".npy")] = np.lib.format.read_array(member, allow_pickle=False)
+            return found
+
+
+def read_array(path: Path) -> Array:
+    with _reading(path) as file:
+        return np.lib.format.read_array(file, allow_pickle=False)
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[BufferedReader]:
     try:
-        with np.lib.npyio.NpzFile(path.open("rb"), own_fid=True, allow_pickle=False) as archive:
-            return {name: np.asarray(archive[name]) for name in archive.files}
+        with path.open("rb") as file:
+            refuse_stand_in(file, str(path), InputError)
+            yield file
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror or error}") from None
-    except (zipfile.BadZipFile, zlib.error, EOFError):
+    except (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError):
         raise InputError(f"{path} is not an .npz file, or is truncated; save it with numpy.savez") from None
-    except (ValueError, MemoryError) as error:
+    # zipfile raises RuntimeError for a password or an unknown method, and NumPy's header is a Python literal.
+    except (ValueError, MemoryError, OverflowError, RuntimeError, SyntaxError, TokenError, TypeError) as error:
         raise InputError(f"cannot read {path}: {error}") from None
 
 

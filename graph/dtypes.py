@@ -49,6 +49,17 @@ def is_integer(dtype: DType) -> bool:
 
 
 @cache
+def stored_bits(dtype: DType) -> int:
+    """Of one element in a file."""
+    narrow = dtype.itemsize == 1 and dtype != BOOL
+    return int((ml_dtypes.finfo if is_float(dtype) else ml_dtypes.iinfo)(dtype).bits) if narrow else 8 * dtype.itemsize
+
+
+def is_packed(dtype: DType) -> bool:
+    return stored_bits(dtype) < 8
+
+
+@cache
 def integer_range(dtype: DType) -> tuple[int, int]:
     """The least and greatest value of an integer type, or of bool."""
     if dtype == BOOL:

@@ -49,6 +49,11 @@ class Weight:
         return TensorType(self.array.dtype, self.array.shape, tuple(self.array.ravel().tolist()) if tracked else None)
 
 
+def standard_domain(domain: str) -> str:
+    """The default domain has two names."""
+    return "" if domain == "ai.onnx" else domain
+
+
 @cache
 def schema(op: str, opset: int, domain: str = "") -> onnx.defs.OpSchema | None:
     return onnx.defs.get_schema(op, opset, domain) if onnx.defs.has(op, opset, domain) else None

@@ -14,6 +14,15 @@ MAX_TRIPS = 100_000
 MAX_NESTING = 24
 """Subgraphs within subgraphs. Protobuf itself stops at about 32."""
 
+MAX_CALL_DEPTH = 64
+"""Local functions within local functions."""
+
+MAX_INLINED_NODES = 500_000
+"""Nodes of a model whose local functions are inlined."""
+
+MAX_ARCHIVE_BYTES = 4 << 30
+"""What one .npz file unpacks to."""
+
 MAX_WORKSPACE = 12 << 30
 """Bytes of results that one tape holds at a time."""
 

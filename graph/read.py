@@ -1,34 +1,42 @@
-"""ONNX files and protos to the IR."""
+"""ONNX protos to the IR."""
 
 import heapq
-import math
 import os
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar, cast
 
-import numpy as np
 import onnx
-import onnx.inliner
-import onnx.parser
 from google.protobuf.message import DecodeError
-from onnx.external_data_helper import ExternalDataInfo, load_external_data_for_tensor, uses_external_data
+from onnx.external_data_helper import uses_external_data
 
-from graphcert.graph import dims, dtypes, wire
+from graphcert.graph import dims, dtypes
 from graphcert.graph.dims import symbol
 from graphcert.graph.errors import ModelError
-from graphcert.graph.ir import CLONE_MARK, Graph, Model, Names, Node, Port, Weight, plain_attribute, schema
-from graphcert.graph.limits import MAX_ELEMENTS, MAX_NESTING
+from graphcert.graph.formats import parse_file
+from graphcert.graph.functions import inlined
+from graphcert.graph.ir import (
+    CLONE_MARK,
+    Graph,
+    Model,
+    Names,
+    Node,
+    Port,
+    Weight,
+    plain_attribute,
+    schema,
+    standard_domain,
+)
+from graphcert.graph.limits import MAX_NESTING
+from graphcert.graph.tensors import TensorReader
 from graphcert.graph.types import UNKNOWN, TensorType, dims_of
 
 Source: TypeAlias = str | os.PathLike[str] | onnx.ModelProto
 Proto = TypeVar("Proto", onnx.ModelProto, onnx.GraphProto, onnx.NodeProto, onnx.AttributeProto)
 
-TEXT_SUFFIXES = (".onnxtxt", ".onnxtext", ".txt")
 _NEWEST_OPSET = onnx.defs.onnx_opset_version()
 _NODE_FIELDS = ("op_type", "input", "output", "name", "domain", "attribute")
-_MAPPED_BYTES = 1 << 16
 _DRAWING = ("Random", "Bernoulli", "Multinomial", "Dropout")
 _ONNXRUNTIME_OPS = ("LayerNormalization", "SimplifiedLayerNormalization")
 """onnxruntime writes these in the default domain, also at opsets where the standard lacks them."""
@@ -40,35 +48,11 @@ def read_model(source: Source) -> Model:
         return _from_proto(source, {}, None)
     path = Path(source)
     try:
-        return _from_proto(*_parse(path), path.parent)
+        return _from_proto(*parse_file(path), path.parent)
     except OSError as error:
         raise ModelError(f"cannot read {path}: {error.strerror}") from None
     except ModelError as error:
         raise ModelError(f"{path}: {error}") from None
-
-
-def parse_text(text: str) -> onnx.ModelProto:
-    try:
-        return onnx.parser.parse_model(text)
-    except (onnx.parser.ParseError, ValueError, IndexError, RuntimeError) as error:
-        detail = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else str(error)
-        raise ModelError(f"not valid ONNX text: {' '.join(detail.split())[:300]}") from None
-
-
-def _parse(path: Path) -> tuple[onnx.ModelProto, Mapping[int, bytes]]:
-    try:
-        with path.open("rb") as file:
-            if not file.peek():
-                raise ModelError("the file is empty")
-            if file.peek().startswith(b"version https://git-lfs"):
-                raise ModelError("this is a Git LFS pointer, not the model; run `git lfs pull`")
-            if path.suffix.lower() in TEXT_SUFFIXES:
-                return parse_text(file.read().decode("utf-8-sig")), {}
-            return wire.parse_model(file)
-    except UnicodeDecodeError:
-        raise ModelError("ONNX text must be UTF-8") from None
-    except DecodeError:
-        raise ModelError("not an ONNX model, or truncated (ONNX text needs the suffix .onnxtxt)") from None
 
 
 def _from_proto(proto: onnx.ModelProto, raw: Mapping[int, bytes], folder: Path | None) -> Model:
@@ -78,16 +62,18 @@ def _from_proto(proto: onnx.ModelProto, raw: Mapping[int, bytes], folder: Path |
         raise ModelError("the model imports no opset; the file may be truncated")
     try:
         if proto.functions:
-            proto = onnx.inliner.inline_local_functions(proto, convert_version=True)
+            proto = inlined(proto)
         reader = _Reader(proto, raw, folder)
         graph = reader.graph(proto.graph, {}, 0)
-    except (onnx.checker.ValidationError, ValueError, TypeError, RuntimeError) as error:
+        shell = _without(proto, "graph")
+    except UnicodeDecodeError:
+        raise ModelError("a name or a doc string is not UTF-8") from None
+    except (onnx.checker.ValidationError, DecodeError, ValueError, TypeError, RuntimeError) as error:
         raise ModelError(f"not valid ONNX: {' '.join(str(error).split())[:300]}") from None
     _check_names(graph)
-    shell = _without(proto, "graph")
     shell.ir_version = max(shell.ir_version, 4)  # Version 3 cannot hold a constant that is not an input.
     opset = reader.opsets.get("", _NEWEST_OPSET)
-    return Model(graph, opset, shell.SerializeToString(), tuple(reader.data_files))
+    return Model(graph, opset, shell.SerializeToString(), tuple(reader.tensors.files))
 
 
 def _check_names(graph: Graph) -> None:
@@ -114,11 +100,11 @@ def _without(proto: Proto, *fields: str) -> Proto:
 class _Reader:
     def __init__(self, model: onnx.ModelProto, raw: Mapping[int, bytes], folder: Path | None) -> None:
         self.raw = raw
-        self.folder = folder
-        self.opsets = {("" if o.domain == "ai.onnx" else o.domain): o.version for o in model.opset_import[:]}
+        self.tensors = TensorReader(folder)
+        self.opsets = {standard_domain(o.domain): o.version for o in model.opset_import[:]}
+        if not all(0 <= version < 1 << 31 for version in self.opsets.values()):
+            raise ModelError(f"these are not all versions of opsets: {self.opsets}")
         self.has_defaults = model.ir_version >= 4  # Before that, every initializer had to be listed as an input.
-        self.data_files: dict[Path, None] = {}
-        self.maps: dict[Path, dtypes.Array] = {}
         self.names = Names(set())
         self.context = onnx.checker.C.CheckerContext()
         self.context.ir_version = onnx.IR_VERSION
@@ -129,9 +115,7 @@ class _Reader:
             raise ModelError(f"subgraphs nest more than {MAX_NESTING} deep")
         # Slices, since protobuf's own containers are slow to iterate over.
         nodes, outputs = proto.node[:], proto.output[:]
-        raw = {} if depth else self.raw
-        weights = {t.name: self.weight(t, raw.get(i)) for i, t in enumerate(proto.initializer[:])}
-        weights |= {sparse.values.name: self.sparse_weight(sparse) for sparse in proto.sparse_initializer[:]}
+        weights = self.weights(proto, {} if depth else self.raw)
         inputs = [info for info in proto.input[:] if self.has_defaults or info.name not in weights]
         listed = {info.name for info in inputs}
         results = [name for node in nodes for name in node.output[:] if name]
@@ -150,34 +134,46 @@ class _Reader:
             _without(proto, *fields).SerializeToString(),
         )
 
+    def weights(self, proto: onnx.GraphProto, raw: Mapping[int, bytes]) -> dict[str, Weight]:
+        listed = [(t.name, self.tensors.dense(t, raw.get(i))) for i, t in enumerate(proto.initializer[:])]
+        listed += [(sparse.values.name, self.tensors.sparse(sparse)) for sparse in proto.sparse_initializer[:]]
+        found: dict[str, Weight] = {}
+        for name, array in listed:  # Some exporters list a shared weight once for each use.
+            weight = Weight(array)
+            if found.setdefault(name, weight) is not weight and found[name].digest != weight.digest:
+                raise ModelError(f"the initializer {name!r} is defined twice, with different values")
+        return found
+
     def scope(self, defined: Iterable[str], outer: Mapping[str, str]) -> Mapping[str, str]:
         """Each visible name's name in the IR. They differ only where a subgraph reuses a name."""
         own: dict[str, str] = {}
         for name in defined:
             if name in own:
                 raise ModelError(f"the value {name!r} is defined twice")
-            if not isinstance(name, str):
-                raise ModelError(f"the name {name!r} is not UTF-8")
-            own[name] = self.names.fresh(name)
+            if not name:
+                raise ModelError("an input or an initializer has no name")
+            own[name] = self.names.fresh(_text(name))
         return {**outer, **own, "": ""}
 
     def node(self, proto: onnx.NodeProto, scope: Mapping[str, str], depth: int) -> Node:
-        op, domain, reads, attributes = proto.op_type, proto.domain, proto.input[:], proto.attribute[:]
-        domain = "" if domain == "ai.onnx" else domain
+        op, label, reads, attributes = _text(proto.op_type), _text(proto.name), proto.input[:], proto.attribute[:]
+        domain = _text(standard_domain(proto.domain))
         if domain not in self.opsets:
             raise ModelError(f"the op {op!r} is in the domain {domain!r}, which the model does not import")
         for name in reads:
             if name not in scope:
-                raise ModelError(f"nothing computes {name!r}, an input of {proto.name or op!r}")
+                raise ModelError(f"nothing computes {name!r}, an input of {label or op!r}")
         attrs, empty, external = {}, [], False
         for a in attributes:
-            attrs[a.name] = value = self.attribute(onnx.helper.get_attribute_value(a), scope, depth)
+            attrs[_text(a.name)] = value = self.attribute(onnx.helper.get_attribute_value(a), scope, depth)
+            if value is None or not a.name:
+                raise ModelError(f"an attribute of {label or op!r} has no name or no type")
             empty += [a] if value == () else []
             external |= isinstance(value, Weight) and uses_external_data(a.t)
         inputs, outputs = tuple(map(scope.__getitem__, reads)), tuple(map(scope.__getitem__, proto.output[:]))
         rest = {field.name: value for field, value in proto.ListFields() if field.name not in _NODE_FIELDS}
         source = onnx.NodeProto(attribute=empty, **rest).SerializeToString() if rest or empty else b""
-        node = Node(op, inputs, outputs, self.opsets[domain], attrs, proto.name, domain, source)
+        node = Node(op, inputs, outputs, self.opsets[domain], attrs, label, domain, source)
         # onnx's checker cannot see the scope around a subgraph, or the folder of external data.
         if not domain and node.op in _ONNXRUNTIME_OPS and schema(node.op, node.opset) is None:
             return node
@@ -197,60 +193,15 @@ class _Reader:
         if isinstance(value, onnx.GraphProto):
             return self.graph(value, scope, depth + 1)
         if isinstance(value, onnx.TensorProto):
-            return self.weight(value)
+            return Weight(self.tensors.dense(value))
         return plain_attribute(value)
 
-    def weight(self, tensor: onnx.TensorProto, raw: bytes | None = None) -> Weight:
-        """`raw` is its data, if that was read apart."""
-        dtype, shape = dtypes.from_onnx(tensor.data_type), tensor.dims[:]
-        if min(shape, default=0) < 0:
-            raise ModelError(f"the tensor {tensor.name!r} has a negative dim")
-        try:
-            if uses_external_data(tensor):
-                return Weight(self.external(tensor))
-            if raw is not None and len(raw) == math.prod(shape) * dtype.itemsize:
-                return Weight(np.frombuffer(raw, dtype).reshape(shape))
-            if raw is not None:  # Several elements share a byte, or it is damaged.
-                tensor.raw_data = raw
-            return Weight(onnx.numpy_helper.to_array(tensor))
-        except ValueError as error:
-            raise ModelError(f"the data of tensor {tensor.name!r} is damaged: {error}") from None
 
-    def external(self, tensor: onnx.TensorProto) -> dtypes.Array:
-        info = ExternalDataInfo(tensor)
-        if self.folder is None:
-            raise ModelError(f"the data of {tensor.name!r} is in {info.location!r}; pass the model's path, not a proto")
-        # Where the link is decides, not where it leads: model caches link each file to a shared store.
-        if os.path.isabs(info.location) or os.path.normpath(info.location).split(os.sep)[0] == os.pardir:
-            raise ModelError(f"the external data {info.location!r} is outside the model's folder")
-        path = self.folder / info.location
-        if not path.is_file():
-            raise ModelError(f"the external data file {path} is missing")
-        self.data_files[path] = None
-        dtype, start = dtypes.from_onnx(tensor.data_type), info.offset or 0
-        size = math.prod(tensor.dims) * dtype.itemsize
-        if start + (info.length or 0) > path.stat().st_size:
-            raise ModelError(f"the external data file {path} is truncated")
-        if size >= _MAPPED_BYTES and info.length == size and start % dtype.itemsize == 0:
-            if path not in self.maps:
-                self.maps[path] = np.memmap(path, mode="r")
-            return self.maps[path][start : start + size].view(dtype).reshape(tuple(tensor.dims))
-        loaded = onnx.TensorProto()
-        loaded.CopyFrom(tensor)
-        next(entry for entry in loaded.external_data if entry.key == "location").value = path.resolve().name
-        load_external_data_for_tensor(loaded, str(path.resolve().parent))
-        return onnx.numpy_helper.to_array(loaded)
-
-    def sparse_weight(self, sparse: onnx.SparseTensorProto) -> Weight:
-        if math.prod(sparse.dims) > MAX_ELEMENTS:
-            raise ModelError(f"the sparse tensor {sparse.values.name!r} has over {MAX_ELEMENTS:,} elements")
-        onnx.checker.check_sparse_tensor(sparse)
-        values, indices = self.weight(sparse.values).array, self.weight(sparse.indices).array
-        dense = np.zeros(tuple(sparse.dims), values.dtype)
-        dense.reshape(-1)[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)] = (
-            values
-        )
-        return Weight(dense)
+def _text(name: str | bytes) -> str:
+    """Protobuf gives bytes for a string that it cannot decode."""
+    if isinstance(name, bytes):
+        raise ModelError(f"the name {name!r} is not UTF-8")
+    return name
 
 
 def _check_attributes(node: onnx.NodeProto, rules: onnx.defs.OpSchema) -> None:
@@ -265,7 +216,7 @@ def _port(info: onnx.ValueInfoProto, name: str) -> Port:
     if not tensor.elem_type:
         return Port(name, UNKNOWN, info.SerializeToString())
     for axis, dim in enumerate(tensor.shape.dim[:]):
-        named = f"{name}[{axis}]" if dim.dim_param in ("", "?", "-1") else dim.dim_param
+        named = f"{name}[{axis}]" if dim.dim_param in ("", "?", "-1") else _text(dim.dim_param)
         shape.append(dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else symbol(named))
     type_ = TensorType(dtypes.from_onnx(tensor.elem_type), tuple(shape) if tensor.HasField("shape") else None)
     return Port(name, type_, info.SerializeToString())

@@ -1,4 +1,4 @@
-"""Parsing a model file with its large weights kept apart.
+"""Reading and writing a model file with its large weights kept apart.
 
 Protobuf copies whatever it parses, and copies it again when it is asked for, which would hold each weight three times.
 So the outer three messages are walked here, and all but those weights' bytes is handed to protobuf.
@@ -27,6 +27,15 @@ def parse_model(file: BufferedReader) -> tuple[onnx.ModelProto, dict[int, bytes]
             for size in wire.merge(tensor, tensor_size, tensor.RAW_DATA_FIELD_NUMBER, 0):
                 apart[len(model.graph.initializer) - 1] = wire.read(size)
     return model, apart
+
+
+def join_model(shell: bytes, graph: list[bytes]) -> list[bytes]:
+    """The pieces of a file, from a model without its graph, and the pieces of that graph."""
+    return [shell, _varint_bytes(_GRAPH << 3 | _SIZED) + _varint_bytes(sum(map(len, graph))), *graph]
+
+
+def _varint_bytes(value: int) -> bytes:
+    return bytes(value >> at & 0x7F | 0x80 * (value >> at > 0x7F) for at in range(0, value.bit_length() or 1, 7))
 
 
 class _Wire:

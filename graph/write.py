@@ -1,33 +1,42 @@
 """The IR to ONNX protos and files."""
 
 import hashlib
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias, cast
 
+import numpy as np
 import onnx
 import onnx.printer
-from onnx.external_data_helper import set_external_data
 
-from graphcert.graph import dtypes
+from graphcert.graph import dtypes, wire
+from graphcert.graph.errors import InputError, ModelError
 from graphcert.graph.files import replacing
-from graphcert.graph.ir import Graph, Model, Node, Port, Weight, schema
-from graphcert.graph.read import TEXT_SUFFIXES
+from graphcert.graph.formats import is_text, parse_text
+from graphcert.graph.ir import Graph, Model, Names, Node, Port, Weight, schema
 from graphcert.graph.types import TensorType
 
-Store: TypeAlias = Callable[[onnx.TensorProto], None]
+Store: TypeAlias = Callable[[Weight], onnx.TensorProto]
 
 _PROTO_BYTES = 2**31 - 2**26  # Protobuf's limit, less room for the nodes.
 _INLINE_BYTES = 1024
 _ALIGNMENT = 4096
 
 
-def to_proto(model: Model, store: Store = lambda tensor: None) -> onnx.ModelProto:
-    """`store` may move each initializer's data elsewhere."""
-    proto: onnx.ModelProto = onnx.ModelProto.FromString(model.source)
-    _fill_graph(proto.graph, model.graph, store)
-    return proto
+def _inline(weight: Weight) -> onnx.TensorProto:
+    return onnx.numpy_helper.from_array(weight.array)
+
+
+def to_proto(model: Model) -> onnx.ModelProto:
+    check_fits_proto(model)
+    return _filled(model, _inline)
+
+
+def check_fits_proto(model: Model, advice: str = "") -> None:
+    if not _fits_proto(model):
+        raise InputError(f"the model has over 2 GB of weights, too much for one ModelProto or for text{advice}")
 
 
 def write_model(model: Model, path: Path) -> tuple[str, list[Path]]:
@@ -35,27 +44,64 @@ def write_model(model: Model, path: Path) -> tuple[str, list[Path]]:
 
     Weights go to a second file if they came from one, or if they do not fit in a proto.
     """
-    weights = [w for graph in model.graph.graphs() for w in (*graph.constants.values(), *graph.defaults.values())]
-    data_files: list[Path] = []
-    if path.suffix.lower() in TEXT_SUFFIXES:
-        parts = [onnx.printer.to_text(to_proto(model)).encode()]
-    elif _needs_data_file(model, weights):
-        data_files.append(_data_path(path, weights))
-        parts = [_write_weights(model, data_files[0]).SerializeToString(deterministic=True)]
-    else:
-        parts = _serialized(model)
+    if is_text(path):
+        return _write(path, [_text(model, path)]), []
+    movable = [weight for weight in _weights(model.graph) if _is_movable(weight)]
+    if not movable or (not model.data_files and _fits_proto(model)):
+        return _write(path, _serialized(model)), []
+    # Two files cannot be replaced in one step. Named after its content, this one never breaks an earlier model.
+    digest = hashlib.sha256(b"".join(weight.digest for weight in movable)).hexdigest()
+    data = path.with_name(f"{path.name}.{digest[:12]}.data")
+    is_new = not os.path.lexists(data)
+    store = _write_weights(movable, data, path)
+    # A link to another folder is replaced: the model there would not find the data, which is beside the link.
+    follow = os.path.dirname(os.path.realpath(path)) == os.path.realpath(path.parent)
+    try:
+        return _write(path, [_filled(model, store).SerializeToString(deterministic=True)], follow), [data]
+    except InputError:
+        if is_new:
+            data.unlink()
+        raise
+
+
+def _write(path: Path, parts: list[bytes], follow: bool = True) -> str:
     digest = hashlib.sha256()
-    with replacing(path) as file:
+    with replacing(path, follow=follow) as file:
         for part in parts:
             file.write(part)
             digest.update(part)
-    return digest.hexdigest(), data_files
+    return digest.hexdigest()
 
 
-def _needs_data_file(model: Model, weights: list[Weight]) -> bool:
-    if model.data_files:  # Four elements may share a byte, and strings always stay inline.
-        return any(w.array.nbytes >= 4 * _INLINE_BYTES and not w.array.dtype.hasobject for w in weights)
-    return sum(weight.array.nbytes for weight in weights) > _PROTO_BYTES
+def _weights(graph: Graph) -> Iterator[Weight]:
+    for inner in graph.graphs():
+        yield from (*inner.constants.values(), *inner.defaults.values())
+        for value in (value for node in inner.nodes for value in node.attrs.values()):
+            yield from (item for item in (value if isinstance(value, tuple) else (value,)) if isinstance(item, Weight))
+
+
+def _stored_bytes(weight: Weight) -> int:
+    return weight.array.size * dtypes.stored_bits(weight.array.dtype) // 8
+
+
+def _fits_proto(model: Model) -> bool:
+    return sum(map(_stored_bytes, _weights(model.graph))) <= _PROTO_BYTES
+
+
+def _is_movable(weight: Weight) -> bool:
+    return _stored_bytes(weight) >= _INLINE_BYTES and not weight.array.dtype.hasobject
+
+
+def _text(model: Model, path: Path) -> bytes:
+    """onnx's printer leaves out what it has no syntax for, such as complex numbers, so the text is read back."""
+    proto = to_proto(model)
+    try:
+        text = onnx.printer.to_text(proto)
+        if onnx.printer.to_text(parse_text(text)) == text:
+            return text.encode()
+    except (ModelError, UnicodeDecodeError):
+        pass
+    raise InputError(f"cannot write {path}: ONNX text cannot hold all of this model; use the suffix .onnx")
 
 
 def _serialized(model: Model) -> list[bytes]:
@@ -66,45 +112,58 @@ def _serialized(model: Model) -> list[bytes]:
         parts.append(
             onnx.GraphProto(initializer=[onnx.numpy_helper.from_array(weight.array, name)]).SerializeToString()
         )
-    size = sum(map(len, parts))
-    varint = [size >> shift & 0x7F | 0x80 * (size >> shift > 0x7F) for shift in range(0, size.bit_length(), 7)]
-    return [model.source, bytes([onnx.ModelProto.GRAPH_FIELD_NUMBER << 3 | 2, *varint]), *parts]
+    return wire.join_model(model.source, parts)
 
 
-def _data_path(path: Path, weights: list[Weight]) -> Path:
-    """Two files cannot be replaced in one step. Named after its content, this one never breaks an earlier model."""
-    return path.with_name(f"{path.name}.{hashlib.sha256(b''.join(w.digest for w in weights)).hexdigest()[:12]}.data")
+def _write_weights(weights: list[Weight], path: Path, beside: Path) -> Store:
+    """Straight from their arrays, since one weight alone may be too large for a proto."""
+    places: dict[Weight, list[tuple[str, object]]] = {}
+    with replacing(path, like=beside, follow=False) as file:
+        for weight in weights:
+            array = weight.array
+            data = _inline(weight).raw_data if dtypes.is_packed(array.dtype) else array.reshape(-1).view(np.uint8).data
+            file.write(bytes(-file.tell() % _ALIGNMENT))
+            places[weight] = [("location", path.name), ("offset", file.tell()), ("length", len(data))]
+            file.write(data)
+
+    def store(weight: Weight) -> onnx.TensorProto:
+        if weight not in places:
+            return _inline(weight)
+        return onnx.TensorProto(
+            data_type=dtypes.to_onnx(weight.array.dtype),
+            dims=weight.array.shape,
+            data_location=onnx.TensorProto.EXTERNAL,
+            external_data=[onnx.StringStringEntryProto(key=key, value=str(value)) for key, value in places[weight]],
+        )
+
+    return store
 
 
-def _write_weights(model: Model, path: Path) -> onnx.ModelProto:
-    with replacing(path) as file:
-
-        def store(tensor: onnx.TensorProto) -> None:
-            data = tensor.raw_data
-            if len(data) >= _INLINE_BYTES:
-                file.write(bytes(-file.tell() % _ALIGNMENT))
-                set_external_data(tensor, path.name, file.tell(), len(data))
-                file.write(data)
-                tensor.ClearField("raw_data")
-
-        return to_proto(model, store)
+def _filled(model: Model, store: Store) -> onnx.ModelProto:
+    proto: onnx.ModelProto = onnx.ModelProto.FromString(model.source)
+    _fill_graph(proto.graph, model.graph, store)
+    return proto
 
 
 def _fill_graph(proto: onnx.GraphProto, graph: Graph, store: Store) -> None:
     proto.MergeFromString(graph.source)
     proto.name = proto.name or "graph"
+    taken, seen = Names({node.name for node in graph.nodes}), set()
     for node in graph.nodes:
-        fill_node(proto.node.add(), node, store)
+        written = fill_node(proto.node.add(), node, store)
+        if node.name and node.name in seen:  # onnxruntime refuses two nodes of one name.
+            written.name = taken.fresh(node.name)
+        seen.add(node.name)
     for name, weight in (*graph.defaults.items(), *graph.constants.items()):
-        tensor = onnx.numpy_helper.from_array(weight.array, name)
-        store(tensor)
-        proto.initializer.add().CopyFrom(tensor)
+        tensor = proto.initializer.add()
+        tensor.CopyFrom(store(weight))
+        tensor.name = name
     proto.input.extend(map(value_info, graph.inputs))
     proto.output.extend(map(value_info, graph.outputs))
     proto.value_info.extend(map(value_info, graph.annotations))
 
 
-def fill_node(proto: onnx.NodeProto, node: Node, store: Store = lambda tensor: None) -> onnx.NodeProto:
+def fill_node(proto: onnx.NodeProto, node: Node, store: Store = _inline) -> onnx.NodeProto:
     proto.MergeFromString(node.source)
     empty = {a.name: a.type for a in proto.attribute}
     proto.ClearField("attribute")
@@ -130,7 +189,7 @@ def _attribute(value: Any, store: Store) -> Any:
     if isinstance(value, tuple):
         return [_attribute(item, store) for item in value]
     if isinstance(value, Weight):
-        return onnx.numpy_helper.from_array(value.array)
+        return store(value)
     if isinstance(value, Graph):
         proto = onnx.GraphProto()
         _fill_graph(proto, value, store)

@@ -9,22 +9,22 @@ import numpy as np
 import onnx
 
 from graphcert.graph import dims, dtypes
-from graphcert.graph.arrays import read_arrays
 from graphcert.graph.domain import Domain
 from graphcert.graph.dtypes import STRING, Array, DType
 from graphcert.graph.errors import InputError, UnsupportedError
 from graphcert.graph.ir import Graph, Port
+from graphcert.graph.samples import read_inputs
 from graphcert.graph.types import TensorType
 from graphcert.interp.values import Held
 from graphcert.verify.evaluation import Trial
 
 Feeds: TypeAlias = Mapping[str, Any] | str | os.PathLike[str]
-"""Arrays by input name, or the path of an .npz file of them."""
+"""Arrays by input name, or the path of an .npz file, an .npy file or a `test_data_set_N` folder."""
 
 
 def fitted(graph: Graph, feeds: Feeds, domain: Domain) -> tuple[dict[str, Any], dict[str, int]]:
     """The arrays in the graph's own types, and the size of each symbolic dim. An empty optional is None."""
-    given = feeds if isinstance(feeds, Mapping) else read_arrays(Path(feeds))
+    given = feeds if isinstance(feeds, Mapping) else read_inputs(Path(feeds), graph)
     names = [port.name for port in graph.inputs]
     for name in given:
         if name not in names:
@@ -88,9 +88,10 @@ def _contained(name: str, value: Any, stated: onnx.TypeProto) -> Array | list[Ar
 
     def array(x: Any, code: int) -> Array:
         found = np.asarray(x)
-        return _converted(
-            name, found, dtypes.from_onnx(code) if code else STRING if found.dtype.kind in "SU" else found.dtype
-        )
+        own = STRING if found.dtype.kind in "SU" else found.dtype.newbyteorder("=")
+        if not code and own != STRING and not (dtypes.is_float(own) or dtypes.is_integer(own) or own.kind in "bc"):
+            raise InputError(f"the input {name!r} is {own}, which is not an ONNX type")
+        return _converted(name, found, dtypes.from_onnx(code) if code else own)
 
     if kind != "tensor_type" and isinstance(value, list | tuple):
         return [array(x, stated.sequence_type.elem_type.tensor_type.elem_type) for x in value]

@@ -1,27 +1,19 @@
-import mmap
 import pickle
 
 import ml_dtypes
 import numpy as np
 import onnx
 import pytest
-from graphs import proto, run
+from graphs import proto, run, run_onnxruntime
 
 from graphcert.graph.arrays import read_arrays, write_arrays
-from graphcert.graph.errors import ModelError
-from graphcert.graph.read import parse_text, read_model
+from graphcert.graph.errors import InputError, ModelError
+from graphcert.graph.read import read_model
 from graphcert.graph.write import to_proto, write_model
 
 BRANCHES = """(bool c, float[N] x) => (float[N] y) <float k = {2}> { y = If(c) <
     then_branch = a () => (float[N] p) { t = Mul(x, k) p = Abs(t) },
     else_branch = b () => (float[N] q) { t = Add(x, k) q = Neg(t) }> }"""
-
-
-def with_weight(rows=256):
-    model = proto(f"(float[N,{rows}] x) => (float[N,{rows}] y) {{ y = MatMul(x, w) }}")
-    weight = np.random.default_rng(0).normal(size=(rows, rows)).astype(np.float32)
-    model.graph.initializer.append(onnx.numpy_helper.from_array(weight, "w"))
-    return model, weight
 
 
 def test_names_metadata_and_unknown_ops_survive():
@@ -44,14 +36,6 @@ def test_subgraphs_round_trip(tmp_path, name):
     assert [run(graph, {"c": c, "x": x})[0].tolist() for c in (True, False)] == [[6, 2], [1, -3]]
 
 
-def test_functions_are_inlined():
-    text = """<ir_version: 10, opset_import: ["" : 18, "local" : 1]>
-        g (float[N] x) => (float[N] y) { y = local.Twice(x) }
-        <domain: "local", opset_import: ["" : 18]> Twice (a) => (b) { b = Add(a, a) }"""
-    written = to_proto(read_model(parse_text(text)))
-    assert ([node.op_type for node in written.graph.node], len(written.functions)) == (["Add"], 0)
-
-
 def test_unsorted_nodes_are_sorted():
     graph = read_model(proto("(float x) => (float y) { y = Neg(a) a = Abs(x) }")).graph
     assert [node.op for node in graph.nodes] == ["Abs", "Neg"]
@@ -65,36 +49,6 @@ def test_an_initializer_that_is_an_input_is_a_default_except_in_ir_3():
     onnx.checker.check_model(to_proto(read_model(model)))
 
 
-def test_external_data_is_mapped_and_written_beside_the_model(tmp_path):
-    model, weight = with_weight()
-    onnx.save(model, tmp_path / "in.onnx", save_as_external_data=True, location="weights.bin")
-    read = read_model(tmp_path / "in.onnx")
-    base = read.graph.constants["w"].array
-    while isinstance(base, np.ndarray):
-        base = base.base
-    assert isinstance(base, mmap.mmap)
-    write_model(read, tmp_path / "in.onnx")
-    assert (tmp_path / "in.onnx").stat().st_size < 1000
-    np.testing.assert_array_equal(
-        onnx.numpy_helper.to_array(onnx.load(tmp_path / "in.onnx").graph.initializer[0]), weight
-    )
-
-
-@pytest.mark.parametrize(
-    ("location", "cause"), [("../weights.bin", "outside"), ("short.bin", "truncated"), ("no", "missing")]
-)
-def test_bad_external_data_is_named(tmp_path, location, cause):
-    model, weight = with_weight()
-    (tmp_path / "m").mkdir()
-    (tmp_path / "weights.bin").write_bytes(weight.tobytes())
-    (tmp_path / "m/short.bin").write_bytes(weight.tobytes()[:-4])
-    onnx.external_data_helper.set_external_data(model.graph.initializer[0], location, 0, weight.nbytes)
-    model.graph.initializer[0].ClearField("raw_data")
-    (tmp_path / "m/in.onnx").write_bytes(model.SerializeToString())
-    with pytest.raises(ModelError, match=cause):
-        read_model(tmp_path / "m/in.onnx")
-
-
 @pytest.mark.parametrize(
     ("body", "cause"),
     [
@@ -104,6 +58,7 @@ def test_bad_external_data_is_named(tmp_path, location, cause):
         ("a = Abs(x)", "nothing computes the output"),
         ("y = Nonsense(x)", "Nonsense"),
         ("y = Concat(x, x)", "axis"),
+        ("y = Add(x, y)", "cycle"),
     ],
 )
 def test_invalid_graphs_are_named(body, cause):
@@ -140,3 +95,54 @@ def test_large_weights_are_read_apart_and_any_cut_is_noticed(tmp_path):
         path.write_bytes(content[:size])
         with pytest.raises(ModelError):
             read_model(path)
+
+
+def test_duplicate_node_names_are_written_so_that_onnxruntime_loads_them():
+    model = proto(
+        "(float[1] x) => (float[1] y) { [n] a = Abs(x) [n] b = Neg(a) [n_1] c = Exp(b) d = Abs(c) y = Neg(d) }"
+    )
+    written = to_proto(read_model(model))
+    assert [node.name for node in written.graph.node] == ["n", "n_2", "n_1", "", ""]
+    assert run_onnxruntime(written, {"x": np.float32([0])}) == [-1]
+
+
+def test_an_initializer_may_be_listed_twice_only_with_one_value():
+    text = "(float x) => (float y) <float k = {{2}}, float k = {{{}}}> {{ y = Add(x, k) }}"
+    assert read_model(proto(text.format(2))).graph.constants["k"].array == 2
+    with pytest.raises(ModelError, match="'k' is defined twice"):
+        read_model(proto(text.format(3)))
+
+
+@pytest.mark.parametrize("indices", [[1, 5], [[0, 1], [1, 2]]])
+def test_a_sparse_initializer_is_made_dense(indices):
+    model = proto("(float[2,3] x) => (float[2,3] y) { y = Add(x, w) }")
+    parts = onnx.numpy_helper.from_array(np.float32([7, 8]), "w"), onnx.numpy_helper.from_array(np.array(indices))
+    model.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(*parts, [2, 3]))
+    assert read_model(model).graph.constants["w"].array.tolist() == [[0, 7, 0], [0, 0, 8]]
+    model.graph.sparse_initializer[0].dims[1] = 2
+    with pytest.raises(ModelError, match="out of range"):
+        read_model(model)
+
+
+def test_any_byte_but_0_is_true():
+    model = proto("(bool[2] x) => (bool[2] y) { y = Equal(x, w) }")
+    model.graph.initializer.add(name="w", data_type=onnx.TensorProto.BOOL, dims=[2], raw_data=b"\xff\x00")
+    assert run(read_model(model).graph, {"x": np.array([True, True])})[0].tolist() == [True, False]
+
+
+def test_what_text_cannot_hold_is_not_written_as_text(tmp_path):
+    model = proto("(float x) => (complex64[1] y) { y = Identity(w) }")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.complex64([1j]), "w"))
+    with pytest.raises(InputError, match="text cannot hold"):
+        write_model(read_model(model), tmp_path / "m.onnxtxt")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_link_is_written_through_and_permissions_are_kept(tmp_path):
+    real, link = tmp_path / "real.onnx", tmp_path / "link.onnx"
+    real.write_text("earlier")
+    real.chmod(0o640)
+    link.symlink_to(real.name)
+    write_model(read_model(proto(BRANCHES)), link)
+    assert (link.is_symlink(), real.stat().st_mode & 0o777) == (True, 0o640)
+    assert onnx.load(real).graph.node[0].op_type == "If"

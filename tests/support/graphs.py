@@ -8,7 +8,8 @@ import onnx
 import onnxruntime
 
 import graphcert
-from graphcert.graph.read import parse_text, read_model
+from graphcert.graph.formats import parse_text
+from graphcert.graph.read import read_model
 from graphcert.interp.interpreter import Interpreter, Run
 from graphcert.interp.values import Mode, from_arrays
 

@@ -14,7 +14,7 @@ from double import NAME, ON_DEVICE, TO_DEVICE, Rocm
 import graphcert
 from graphcert.graph.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
 from graphcert.graph.errors import DeviceError, InputError, LimitError
-from graphcert.graph.read import parse_text
+from graphcert.graph.formats import parse_text
 from graphcert.kernels.device import Matrix, Product
 from graphcert.kernels.gpu import Gpu
 

@@ -9,7 +9,8 @@ from graphs import run_onnxruntime
 from onnx.reference import ReferenceEvaluator
 
 import graphcert
-from graphcert.graph.read import parse_text, read_model
+from graphcert.graph.formats import parse_text
+from graphcert.graph.read import read_model
 from graphcert.ops.analysis import Analyzer
 from graphcert.verify.proof.prover import Prover
 
