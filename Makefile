@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-SOURCES := $(shell find api graph ops interp passes verify kernels fuzz -name '*.py' -o -name '*.h' -o -name '*.cpp' -o -name '*.json' | sort)
+SOURCES := $(shell find api graph ops interp passes verify kernels fuzz -name '*.py' -o -name '*.h' -o -name '*.cpp' -o -name '*.json' \
+	-o -name '*.html' -o -name '*.css' | sort)
 # The editable install links each file, so it is made again whenever the list of files changes.
 INSTALLED := .venv/installed-$(firstword $(shell echo $(SOURCES) | cksum))
 

@@ -73,6 +73,14 @@ class Standing:
         )
 
 
+def standings(outcomes: Sequence[tuple[str, Outcome]]) -> list[Standing]:
+    return [
+        Standing(target, name, tally, [group for group in outcome.groups.values() if name in group.failure.rules])
+        for target, outcome in outcomes
+        for name, tally in outcome.coverage.rules.items()
+    ]
+
+
 @dataclass(frozen=True)
 class Certification:
     seed: int
@@ -81,11 +89,12 @@ class Certification:
 
     @property
     def standings(self) -> list[Standing]:
-        return [
-            Standing(target, name, tally, [group for group in outcome.groups.values() if name in group.failure.rules])
-            for target, outcome in self.outcomes
-            for name, tally in outcome.coverage.rules.items()
-        ]
+        return standings(self.outcomes)
+
+    @property
+    def verdict(self) -> str:
+        certified = sum(standing.evidence == "tested" for standing in self.standings)
+        return f"{certified} of {len(self.standings)} certified" + " when interrupted" * self.interrupted
 
     @property
     def exit_code(self) -> int:
@@ -112,10 +121,7 @@ class Certification:
             for group in outcome.groups.values():
                 yield from failure_lines(group, target)
         missing = [standing.rule for standing in standings if standing.evidence != "tested"]
-        summary = (
-            f"{len(standings) - len(missing)} of {len(standings)} certified" + " when interrupted" * self.interrupted
-        )
-        yield summary + f"; not {', '.join(missing)}" * bool(missing)
+        yield self.verdict + f"; not {', '.join(missing)}" * bool(missing)
 
 
 def certify(names: Sequence[str], seconds: float | None, graphs: int | None, setup: Setup) -> Certification:

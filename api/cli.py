@@ -1,20 +1,19 @@
 """The command line. Each command imports what it needs, so that `--help` is quick."""
 
 import gc
-import shlex
+import os
 import sys
-import tempfile
-from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from graphcert import flags, terminal
+from graphcert import flags, replay, terminal
 from graphcert.flags import (
     Counterexample,
     Dims,
     Graphs,
+    Html,
     Jobs,
     Json,
     Names,
@@ -59,13 +58,15 @@ def optimize(
     inputs: Samples = None,
     seed: Seed = 0,
     report: Json = None,
+    html: Html = None,
 ) -> None:
     """Rewrite a model, checking every rewrite and every pass."""
     dims, ranges = flags.bounds("--dim", dim, int), flags.bounds("--range", value_range, float)
-    flags.check_targets([output, report], inputs or [])
-    flags.check_targets([report], [source])
+    flags.check_targets([output, report, html], inputs or [])
+    flags.check_targets([report, html], [source])
     with terminal.progress() as progress:
         from graphcert import optimizer
+        from graphcert.pages.optimize import page
 
         result = optimizer.optimize(
             source,
@@ -80,7 +81,14 @@ def optimize(
             seed=seed,
             progress=progress,
         )
+    if os.path.realpath(source) == os.path.realpath(output):
+        again = ""  # The original is gone.
+    elif report:
+        again = replay.line("check", report, source, output, *replay.repeated(inputs=inputs))
+    else:
+        again = replay.line("verify", source, output, *replay.repeated(dim=dim, range=value_range, inputs=inputs))
     flags.write_json(report, result.certificate.to_json())
+    flags.write_html(html, lambda: page(result.certificate, result._story, replay.Invocation.now(again)))
     terminal.say([*terminal.certificate_lines(result.certificate), f"wrote {output}"])
 
 
@@ -119,11 +127,13 @@ def verify(
     inputs: Samples = None,
     seed: Seed = 0,
     report: Json = None,
+    html: Html = None,
 ) -> None:
     """May AFTER replace BEFORE? Exits with 0 if so, 1 if not, and 3 if that cannot be told."""
     dims, ranges = flags.bounds("--dim", dim, int), flags.bounds("--range", value_range, float)
-    flags.check_targets([counterexample, report], [before, after, *(inputs or [])])
+    flags.check_targets([counterexample, report, html], [before, after, *(inputs or [])])
     with terminal.progress() as progress:
+        from graphcert.pages.verify import page
         from graphcert.verifier import verify_rewrite
 
         found = verify_rewrite(
@@ -137,23 +147,13 @@ def verify(
             seed=seed,
             progress=progress,
         )
-    lines = list(terminal.verification_lines(found))
+    again = ""
     if found.counterexample is not None:
-        lines.append(
-            _saved_for_replay(found.counterexample, counterexample, ["run", after, "--output", "out.npz"], seed)
-        )
+        again = replay.with_saved(found.counterexample, counterexample, ["run", after, "--output", "out.npz"], seed)
     flags.write_json(report, found.to_json())
-    terminal.say(lines)
+    flags.write_html(html, lambda: page(found, replay.Invocation.now(again)))
+    terminal.say([*terminal.verification_lines(found), *[f"replay: {again}"] * bool(again)])
     raise typer.Exit({"equivalent": 0, "different": 1, "inconclusive": 3}[found.verdict])
-
-
-def _saved_for_replay(inputs: Mapping[str, Any], path: Path | None, command: list[object], seed: int) -> str:
-    from graphcert.graph.arrays import write_arrays
-
-    path = path or Path(tempfile.mkdtemp(prefix="graphcert-")) / "counterexample.npz"
-    write_arrays(path, inputs)
-    words = ["graphcert", *command[:2], "--inputs", path, *command[2:], *["--seed", seed] * bool(seed)]
-    return "replay: " + shlex.join(f"./{w}" if isinstance(w, Path) and str(w)[0] == "-" else str(w) for w in words)
 
 
 @app.command()
@@ -170,13 +170,15 @@ def fp16(
     ] = None,
     seed: Seed = 0,
     report: Json = None,
+    html: Html = None,
 ) -> None:
     """Find the first fp16 overflow that reaches an output, prove that there is none, or repair it."""
     dims, ranges = flags.bounds("--dim", dim, int), flags.bounds("--range", value_range, float)
-    flags.check_targets([fix, counterexample, report], inputs or [])
-    flags.check_targets([counterexample, report], [model])
+    flags.check_targets([fix, counterexample, report, html], inputs or [])
+    flags.check_targets([counterexample, report, html], [model])
     with terminal.progress() as progress:
         from graphcert.halves import check_fp16, fix_fp16
+        from graphcert.pages.fp16 import page
 
         options: dict[str, Any] = {"dims": dims, "ranges": ranges, "inputs": inputs or (), "seed": seed}
         found = (
@@ -184,10 +186,14 @@ def fp16(
             if fix
             else check_fp16(model, progress=progress, **options)
         )
-    lines = list(found.lines())
+    lines, again = list(terminal.fp16_lines(found)), ""
     if found.witness is not None and (counterexample or not inputs):
-        lines.append(_saved_for_replay(found.witness, counterexample, ["fp16", model], seed))
+        again = replay.with_saved(found.witness, counterexample, ["fp16", model], seed)
+        lines.append(f"replay: {again}")
+    elif found.witness is not None:
+        again = replay.line("fp16", model, *replay.repeated(inputs=inputs), *["--seed", seed] * bool(seed))
     flags.write_json(report, found.to_json())
+    flags.write_html(html, lambda: page(found, replay.Invocation.now(again)))
     terminal.say([*lines, *[f"wrote {fix}"] * bool(found.repair and found.repair.accepted)])
     raise typer.Exit(found.exit_code)
 
@@ -225,22 +231,25 @@ def fuzz(
     target: Target = "graphcert",
     seconds: Seconds = None,
     graphs: Graphs = None,
-    replay: Annotated[list[Path] | None, typer.Option(metavar="DIR", help="Only try this saved case again.")] = None,
+    cases: Annotated[
+        list[Path] | None, typer.Option("--replay", metavar="DIR", help="Only try this saved case again.")
+    ] = None,
     jobs: Jobs = None,
     scheduler: Scheduler = None,
     out: Out = _FINDINGS,
     timeout: Patience = 10,
     seed: Seed = 0,
     report: Json = None,
+    html: Html = None,
 ) -> None:
     """Try an optimizer on random graphs. Exits with 1 if it gets one wrong, crashes or hangs."""
-    flags.check_targets([report], [])
+    flags.check_targets([report, html], [])
     with terminal.progress() as progress:
         from graphcert import fuzzing
 
         setup = fuzzing.Setup(jobs, scheduler, out, timeout, seed, progress)
-        found = fuzzing.replay(target, replay, setup) if replay else fuzzing.fuzz(target, seconds, graphs, setup)
-    _finish(found, report)
+        found = fuzzing.replay(target, cases, setup) if cases else fuzzing.fuzz(target, seconds, graphs, setup)
+    _finish(found, report, html)
 
 
 @app.command()
@@ -256,15 +265,16 @@ def certify(
     timeout: Patience = 10,
     seed: Seed = 0,
     report: Json = None,
+    html: Html = None,
 ) -> None:
     """Gather the evidence for each rule. Exits with 1 if one is wrong, and with 3 if one never fired."""
-    flags.check_targets([report], [])
+    flags.check_targets([report, html], [])
     with terminal.progress() as progress:
         from graphcert import certification, fuzzing
 
         setup = fuzzing.Setup(jobs, scheduler, out, timeout, seed, progress)
         found = certification.certify(passes or [], seconds, graphs, setup)
-    _finish(found, report)
+    _finish(found, report, html)
 
 
 @app.command()
@@ -276,18 +286,22 @@ def reduce(
     timeout: Patience = 600,
     seed: Seed = 0,
     report: Json = None,
+    html: Html = None,
 ) -> None:
     """Cut a model down to the few nodes that an optimizer gets wrong. Exits with 1 if there are any."""
-    flags.check_targets([report], [model, *filter(None, [inputs])])
+    flags.check_targets([report, html], [model, *filter(None, [inputs])])
     with terminal.progress() as progress:
         from graphcert import fuzzing
 
         found = fuzzing.reduce(target, model, inputs, fuzzing.Setup(1, None, out, timeout, seed, progress))
-    _finish(found, report)
+    _finish(found, report, html)
 
 
-def _finish(found: "Findings | Certification", report: Path | None) -> None:
+def _finish(found: "Findings | Certification", report: Path | None, html: Path | None) -> None:
+    from graphcert.pages.campaigns import page
+
     flags.write_json(report, found.to_json())
+    flags.write_html(html, lambda: page(found, replay.Invocation.now()))
     terminal.say(found.lines())
     raise typer.Exit(found.exit_code)
 

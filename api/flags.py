@@ -22,6 +22,7 @@ Samples = Annotated[
 ]
 Seed = Annotated[int, typer.Option(help="The same seed gives the same result.")]
 Json = Annotated[Path | None, typer.Option("--json", metavar="FILE", help="Write the report for programs.")]
+Html = Annotated[Path | None, typer.Option("--html", metavar="FILE", help="Write the report for people.")]
 Counterexample = Annotated[
     Path | None, typer.Option(metavar="FILE.npz", help="Where the inputs that show it go; else to a temporary file.")
 ]
@@ -92,3 +93,11 @@ def write_json(path: Path | None, content: Mapping[str, Any]) -> None:
     if path is not None:
         with replacing(path) as file:
             file.write(json.dumps(content, indent=1).encode() + b"\n")
+
+
+def write_html(path: Path | None, page: Callable[[], str]) -> None:
+    """The page is made only if it is wanted."""
+    if path is not None:
+        content = page().encode()
+        with replacing(path) as file:
+            file.write(content)

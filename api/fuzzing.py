@@ -11,11 +11,12 @@ from graphcert.fuzz import campaign, store
 from graphcert.fuzz.campaign import Group, Outcome
 from graphcert.fuzz.case import Case, Subject
 from graphcert.fuzz.proving import PROVER
-from graphcert.graph.arrays import read_arrays
+from graphcert.graph.domain import Domain
 from graphcert.graph.errors import InputError
 from graphcert.graph.read import read_model
 from graphcert.graph.write import to_proto
 from graphcert.terminal import columns
+from graphcert.verify.feeds import samples
 
 FORMAT = 1
 INTERRUPTED = 130
@@ -67,6 +68,12 @@ class Findings:
             return 1 if self.outcome.groups else INTERRUPTED
         return 0 if counts["judged"] or counts["passing"] or (counts["unchanged"] and not counts["undecided"]) else 3
 
+    @property
+    def verdict(self) -> str:
+        failures = len(self.outcome.groups)
+        said = {0: "nothing found", 1: f"{failures} failure{'s' * (failures != 1)}", INTERRUPTED: "interrupted"}
+        return said.get(self.exit_code, "inconclusive: no result could be judged")
+
     def to_json(self) -> dict[str, Any]:
         coverage = self.outcome.coverage
         counted = ("graphs", "nodes", "judged", "thorough", "unchanged", "undecided", "declined", "replayed")
@@ -102,7 +109,7 @@ class Findings:
         for group in outcome.groups.values():
             yield from failure_lines(group, self.target)
         if not outcome.groups:
-            yield {0: "nothing found", 3: "inconclusive: no result could be judged"}.get(self.exit_code, "interrupted")
+            yield self.verdict
 
     def _rules(self) -> Iterator[tuple[str, str]]:
         rules = self.outcome.coverage.rules
@@ -125,9 +132,13 @@ def failure_json(group: Group) -> dict[str, Any]:
     }
 
 
-def failure_lines(group: Group, target: str) -> Iterator[str]:
+def failure_line(group: Group) -> str:
     found, times = group.failure, f", {group.count} times" * (group.count > 1)
-    yield f"{found.kind} ({found.nodes} node{'s' * (found.nodes != 1)}{times}): {found.message}"
+    return f"{found.kind} ({found.nodes} node{'s' * (found.nodes != 1)}{times}): {found.message}"
+
+
+def failure_lines(group: Group, target: str) -> Iterator[str]:
+    yield failure_line(group)
     yield f"  replay: {store.replay_line(target, group.folder)}"
 
 
@@ -155,8 +166,7 @@ def replay(target: str, folders: Sequence[Path], setup: Setup) -> Findings:
 
 
 def reduce(target: str, model: Path, inputs: Path | None, setup: Setup) -> Findings:
-    subject, proto = setup.subject(target), to_proto(read_model(model))
-    if proto.ByteSize() >= 1 << 31:
-        raise InputError(f"{model} has over 2 GB, which is more than a target can be handed as one ModelProto")
-    case = Case(proto.SerializeToString(), setup.seed, (), read_arrays(inputs) if inputs else None)
+    subject, source = setup.subject(target), read_model(model)
+    given = samples(source.graph, inputs, Domain(), setup.seed)[0].inputs if inputs else None
+    case = Case(to_proto(source).SerializeToString(), setup.seed, (), given)
     return Findings(subject.target, setup.seed, setup.run(subject, cases=[case], graphs=0))

@@ -1,7 +1,6 @@
 """What is said of a model's fp16 safety. docs/fp16.md describes its JSON."""
 
 import math
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
@@ -10,16 +9,19 @@ import numpy as np
 
 from graphcert.graph.domain import Domain, input_symbols
 from graphcert.graph.dtypes import FLOAT16, FLOAT32, Array, to_onnx
-from graphcert.graph.ir import Graph
+from graphcert.graph.ir import Graph, Node
 from graphcert.graph.ranges import HALF_MAX, Range
+from graphcert.ops.analysis import Analyzer
+from graphcert.pages.fp16 import page
+from graphcert.pages.scenes import Depths, depths
+from graphcert.replay import Invocation
 from graphcert.stamp import reported
-from graphcert.terminal import sizes_text
 from graphcert.verify.overflow import Examination, Halves, Loss
 from graphcert.verify.ranges.analysis import Proof
 from graphcert.verify.structure import all_constants
+from graphcert.wording import sizes_text
 
 FORMAT = 1
-_LISTED = 5
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,7 @@ class Fp16Report:
     dims: Mapping[str, tuple[int, int]]
     ranges: Mapping[str, tuple[float, float]]
     witness: Mapping[str, Array] | None = field(repr=False, compare=False)
+    _scene: Depths = field(repr=False, compare=False)
     repair: Fp16Repair | None = None
 
     @property
@@ -77,8 +80,8 @@ class Fp16Report:
         )
 
     def to_json(self) -> dict[str, Any]:
-        found = asdict(replace(self, witness=None, tensors={}))
-        del found["witness"]
+        found = asdict(replace(self, witness=None, tensors={}, _scene=Depths({}, {})))
+        del found["witness"], found["_scene"]
         found["domain"] = {"dims": found.pop("dims"), "ranges": found.pop("ranges")}
         found["tensors"] = {
             name: {**vars(x), "proved": list(x.proved), "measured": x.measured and list(x.measured)}
@@ -86,36 +89,18 @@ class Fp16Report:
         }
         return {"format": FORMAT, **reported(found)}
 
-    def lines(self) -> Iterator[str]:
-        if self.repair:
-            yield from _repair_lines(self.repair)
-        yield f"{self.verdict}{', if it were converted to fp16' * self.converted}: {self.message}"
-        counts = Counter[str](tensor.status for tensor in self.tensors.values())
-        if self.verdict != "proved_safe":
-            yield "fp16 tensors: {proved_safe:,} proved safe, {overflows:,} overflow, {unknown:,} unknown".format_map(
-                counts
-            )
-        unknown = ((name, x) for name, x in self.tensors.items() if x.status == "unknown")
-        if self.verdict == "none_found" and (first := next(unknown, None)):
-            name, tensor = first
-            reach = f"may reach {tensor.proved.peak:.3g}" if tensor.proved.peak > HALF_MAX else "may be NaN"
-            yield f"the proof ends at {tensor.node or name!r}, which {reach}; --range and --dim may take it further"
-        yield from (f"warning: {warning}" for warning in self.warnings[:_LISTED])
-        if len(self.warnings) > _LISTED:
-            yield f"warning: {len(self.warnings) - _LISTED} more, in the JSON report"
-
-
-def _repair_lines(repair: Fp16Repair) -> Iterator[str]:
-    made = ", ".join(f"{name}: {count}" for name, count in repair.repairs.items()) or "a plain conversion"
-    yield f"{repair.half_products} of {repair.products} matrix products in fp16, on {repair.basis} ranges ({made})"
-    error = f"off by {repair.error:.2%} of its size" if repair.error < math.inf else "lost"
-    yield f"tested on {repair.trials} inputs in strict arithmetic: the worst output is {error}"
-    if not repair.accepted:
-        yield "no repair passed its check, and nothing was written"
+    def to_html(self) -> str:
+        """The report for people, as one self-contained page."""
+        return page(self, Invocation())
 
 
 def report_on(
-    halves: Halves, proofs: Mapping[str, Proof], runs: Iterable[Examination], domain: Domain, seed: int
+    halves: Halves,
+    analyzer: Analyzer,
+    proofs: Mapping[str, Proof],
+    runs: Iterable[Examination],
+    domain: Domain,
+    seed: int,
 ) -> Fp16Report:
     """It takes runs until one shows a harmful overflow."""
     graph, measured, lost, trials, guilty = halves.graph, dict[str, Range](), set[str](), 0, None
@@ -138,6 +123,8 @@ def report_on(
         if proof.half or (proof.exposed and (name in lost or not proof.is_safe))
     }
     bounds = {s.name: (s.low, s.high) for s in input_symbols(graph)} | dict(domain.dims)
+    loss = guilty.culprit if guilty else None
+    node = _node_of(graph, loss) if loss else None
     found = Fp16Report(
         "none_found",
         "",
@@ -150,10 +137,11 @@ def report_on(
         bounds,
         domain.ranges,
         None,
+        depths(graph, analyzer, proofs, loss.value if loss else None, node),
     )
-    if guilty and guilty.culprit:
-        node, message = _blame(graph, guilty.culprit, guilty)
-        return replace(found, verdict="overflow", node=node, message=message, witness=guilty.trial.inputs)
+    if guilty and loss:
+        label, message = node.label if node else loss.value, _blame(node, loss, guilty)
+        return replace(found, verdict="overflow", node=label, message=message, witness=guilty.trial.inputs)
     if all(tensor.status == "proved_safe" for tensor in tensors.values()):
         peak = max((tensor.proved.peak for tensor in tensors.values()), default=0)
         message = (
@@ -165,9 +153,12 @@ def report_on(
     )
 
 
-def _blame(graph: Graph, loss: Loss, run: Examination) -> tuple[str, str]:
+def _node_of(graph: Graph, loss: Loss) -> Node | None:
     """An input or a weight that does not fit is laid to the first node that uses it."""
-    node = loss.node or next((n for n in graph.all_nodes() if loss.value in n.inputs), None)
+    return loss.node or next((n for n in graph.all_nodes() if loss.value in n.inputs), None)
+
+
+def _blame(node: Node | None, loss: Loss, run: Examination) -> str:
     what = (
         f"{node.kind} {node.label!r}"
         if node and loss.node
@@ -177,7 +168,7 @@ def _blame(graph: Graph, loss: Loss, run: Examination) -> tuple[str, str]:
     how = f"reaches {loss.peak:,.6g}" if loss.peak > HALF_MAX else "is not finite in fp16, though it is in float32"
     count = f"{np.count_nonzero(loss.where):,} of {loss.where.size:,} elements"
     at = f" at {sizes_text(run.trial.sizes)}" if run.trial.sizes else ""
-    return node.label if node else loss.value, f"{what} {how}{at} (range {low:.4g} to {high:.4g}; {count} lost)"
+    return f"{what} {how}{at} (range {low:.4g} to {high:.4g}; {count} lost)"
 
 
 def _doubts(graph: Graph, as_if: bool) -> Iterator[str]:

@@ -127,7 +127,7 @@ class _Subject:
         if not self.samples and not all(proof.is_safe for proof in proofs.values()):
             self.progress("searching for an overflow")
             runs = witness.search(halves, self.analyzer, self.domain, self.seed)
-        return report_on(halves, proofs, runs, self.domain, self.seed)
+        return report_on(halves, self.analyzer, proofs, runs, self.domain, self.seed)
 
 
 def check_fp16(

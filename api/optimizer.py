@@ -14,14 +14,17 @@ from graphcert.certificate import Certificate, Options
 from graphcert.graph.errors import ModelError
 from graphcert.graph.ir import Model
 from graphcert.graph.read import Source, read_model
-from graphcert.graph.write import to_proto, write_model
+from graphcert.graph.write import check_fits_proto, to_proto, write_model
 from graphcert.ops.analysis import Analyzer
 from graphcert.ops.annotation import annotated
 from graphcert.ops.empty import with_sizes_that_run
+from graphcert.pages.optimize import page
 from graphcert.passes import catalog
 from graphcert.passes.manager import PassManager
 from graphcert.passes.rule import Pass, Rule
 from graphcert.passes.specialize import checked_cases, specialized
+from graphcert.passes.story import Story
+from graphcert.replay import Invocation
 from graphcert.session import checked_seed
 from graphcert.stamp import DimBounds, ValueBounds, stamped, stated_domain
 from graphcert.verify.checker import Checker
@@ -32,10 +35,15 @@ from graphcert.verify.feeds import Feeds, samples
 class Optimized:
     certificate: Certificate
     _result: Model = field(repr=False)
+    _story: Story = field(repr=False, compare=False)
 
     @cached_property
     def model(self) -> onnx.ModelProto:
         return to_proto(self._result)
+
+    def to_html(self) -> str:
+        """The certificate for people, with a drawing of each rule at work, as one self-contained page."""
+        return page(self.certificate, self._story, Invocation())
 
 
 def optimize(
@@ -64,6 +72,8 @@ def optimize(
     chosen = catalog.select(passes, skip, enable, rules)
     progress("reading the model")
     source = read_model(model)
+    if output is None or isinstance(model, onnx.ModelProto):  # The certificate hashes them serialized.
+        check_fits_proto(source, "; give the model as a path, and an `output` path")
     digest, data = fingerprints.sha256(model), fingerprints.of_data(source.data_files)
     domain = stated_domain(source, dims, ranges)
     analyzer = Analyzer()
@@ -119,7 +129,7 @@ def optimize(
         output_shapes=certificate.output_shapes(graph, types),
         warnings=tuple(dict.fromkeys(checker.warnings)),
     )
-    return Optimized(found, result)
+    return Optimized(found, result, manager.story)
 
 
 def list_passes() -> tuple[Pass, ...]:

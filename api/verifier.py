@@ -12,6 +12,9 @@ from graphcert.graph.ir import Graph, Port
 from graphcert.graph.read import Source, read_model
 from graphcert.graph.types import TensorType
 from graphcert.graph.window import Evidence, Finding, Kind, Part
+from graphcert.pages.scenes import Comparison, comparison
+from graphcert.pages.verify import page
+from graphcert.replay import Invocation
 from graphcert.session import checked_seed
 from graphcert.stamp import DimBounds, ValueBounds, reported, stamped_domain, stated_domain
 from graphcert.verify.comparison import Options, Result, compare
@@ -48,12 +51,17 @@ class Verification:
     dims: Mapping[str, tuple[int, int]]
     ranges: Mapping[str, tuple[float, float]]
     counterexample: Mapping[str, Array] | None = field(repr=False, compare=False)
+    _scene: Comparison = field(repr=False, compare=False)
 
     def to_json(self) -> dict[str, Any]:
-        found = asdict(replace(self, counterexample=None))
-        del found["counterexample"]
+        found = asdict(replace(self, counterexample=None, _scene=Comparison((), False, None)))
+        del found["counterexample"], found["_scene"]
         found["domain"] = {"dims": found.pop("dims"), "ranges": found.pop("ranges")}
         return {"format": FORMAT, **reported(found)}
+
+    def to_html(self) -> str:
+        """The report for people, as one self-contained page."""
+        return page(self, Invocation())
 
 
 def verify_rewrite(
@@ -108,6 +116,7 @@ def verify_rewrite(
         dims=bounds,
         ranges=domain.ranges,
         counterexample=result.trial.inputs if result.trial else None,
+        _scene=comparison(old.graph, new.graph, blame, nonfinite),
     )
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from graphcert.graph.excerpt import Change
 from graphcert.graph.ir import Graph, Names
 from graphcert.graph.window import Evidence, Finding, Window
 from graphcert.interp.interpreter import Interpreter
@@ -11,6 +12,7 @@ from graphcert.interp.values import Mode
 from graphcert.ops.analysis import Analyzer
 from graphcert.passes.rule import Pass
 from graphcert.passes.scope import Workshop
+from graphcert.passes.story import Story, at_node, of_graphs, of_window
 from graphcert.passes.sweep import RuleError, Sweep
 
 _MAX_ROUNDS = 50
@@ -46,6 +48,7 @@ class _WrongWindow(Exception):
     def __init__(self, window: Window, finding: Finding) -> None:
         self.window = window
         self.finding = finding
+        self.change = of_window(window)  # The types of its drafts are gone once the sweep has unwound.
 
 
 class PassManager:
@@ -53,6 +56,7 @@ class PassManager:
 
     def __init__(self, opset: int, analyzer: Analyzer, check: Check, progress: Callable[[str], None]) -> None:
         self.record = Record()
+        self.story = Story()
         self._opset = opset
         self._analyzer = analyzer
         self._interpreters = {mode: Interpreter(mode) for mode in (Mode.STRICT, Mode.EXACT)}
@@ -76,8 +80,9 @@ class PassManager:
             outcome = self._attempt(graph, current)
             if isinstance(outcome, Graph):
                 return outcome
-            self.record.rejected.append(outcome)
-            self._banned.update(outcome.rules)
+            rejection, change = outcome
+            self._roll_back(rejection, change)
+            self._banned.update(rejection.rules)
 
     def replace(self, name: str, before: Graph, after: Graph) -> Graph:
         """Check a change to the whole graph as one window and one pass. Gives the graph that stands afterwards."""
@@ -88,15 +93,22 @@ class PassManager:
             self.record.declined[name, name] = {"": found}
             return before
         found = self._check.graphs(before, after) or found
+        change = of_graphs(before, after, self._analyzer)
         if isinstance(found, Finding):
-            self.record.rejected.append(Rejection(name, (name,), "", found.kind, found.message))
+            self._roll_back(Rejection(name, (name,), "", found.kind, found.message), change)
             return before
         self.record.applied[name, name] = [found]
+        self.story.add(name, after.node_count - before.node_count, {(name, name, found.kind): ("", change)})
         return after
 
-    def _attempt(self, graph: Graph, current: Pass) -> Graph | Rejection:
+    def _roll_back(self, rejection: Rejection, change: Change | None) -> None:
+        self.record.rejected.append(rejection)
+        self.story.rollbacks.append(change)
+
+    def _attempt(self, graph: Graph, current: Pass) -> Graph | tuple[Rejection, Change | None]:
         applied: list[tuple[str, Evidence]] = []
         declined: list[tuple[Window, Evidence]] = []
+        examples: dict[tuple[str, str, str], tuple[str, Change]] = {}
 
         def admit(window: Window) -> bool:
             found = self._check.window(window)
@@ -106,6 +118,9 @@ class PassManager:
                 declined.append((window, found))
                 return False
             applied.append((window.rule, found))
+            key = current.name, window.rule, found.kind
+            if key not in examples and (key not in self.story.examples or not examples):
+                examples[key] = window.node, of_window(window)
             return True
 
         rules = [rule for rule in current.rules if rule.name not in self._banned]
@@ -115,15 +130,18 @@ class PassManager:
         try:
             result = Sweep(rules, workshop, admit).over(graph)
         except RuleError as error:
-            return Rejection(current.name, (error.rule,), error.node, "crash", str(error))
+            crash = Rejection(current.name, (error.rule,), error.node, "crash", str(error))
+            return crash, at_node(graph, error.node, self._analyzer)
         except _WrongWindow as wrong:
             window, found = wrong.window, wrong.finding
-            return Rejection(current.name, (window.rule,), window.node, found.kind, found.message)
+            return Rejection(current.name, (window.rule,), window.node, found.kind, found.message), wrong.change
         if result is not graph:
             finding = self._check.graphs(graph, result)
             if finding:
                 fired = tuple(dict.fromkeys(name for name, _ in applied))
-                return Rejection(current.name, fired, "", finding.kind, finding.message)
+                first = next((change for _, change in examples.values()), None)
+                return Rejection(current.name, fired, "", finding.kind, finding.message), first
+            self.story.add(current.name, result.node_count - graph.node_count, examples)
         for name, evidence in applied:
             self.record.applied.setdefault((current.name, name), []).append(evidence)
         for window, evidence in declined:

@@ -16,6 +16,7 @@ def test_a_built_wheel_optimizes_a_model_outside_the_checkout(tmp_path):
     script = f"""
 import graphcert
 assert graphcert.__file__.startswith({str(tmp_path)!r})
-found = graphcert.optimize({str(ROOT / "examples" / "transformer.onnxtxt")!r}).certificate
-assert found.nodes_after < found.nodes_before"""
+result = graphcert.optimize({str(ROOT / "examples" / "transformer.onnxtxt")!r})
+assert result.certificate.nodes_after < result.certificate.nodes_before
+assert "<svg" in result.to_html()"""
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path / "site", check=True)

@@ -1,0 +1,1 @@
+"""The reports for people: one self-contained HTML page for each command."""

@@ -1,0 +1,24 @@
+"""The inputs that show a finding, in a few words each."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from graphcert.graph import dtypes
+from graphcert.graph.dtypes import Array
+
+_VALUES, _CHARACTERS = 8, 40
+
+
+def array_rows(arrays: Mapping[str, Array] | None) -> Iterator[tuple[str, str, str, str]]:
+    """The name, the type, the range and the first values."""
+    for name, array in (arrays or {}).items():
+        numeric = dtypes.is_float(array.dtype) or dtypes.is_integer(array.dtype)
+        with np.errstate(invalid="ignore"):
+            span = f"{_text(array.min().item())} to {_text(array.max().item())}" if numeric and array.size else ""
+        values = [*map(_text, array.flat[:_VALUES].tolist()), *["…"] * (array.size > _VALUES)]
+        yield name, f"{array.dtype}{list(array.shape)}", span, ", ".join(values)
+
+
+def _text(value: object) -> str:
+    return f"{value:.6g}" if isinstance(value, float) else str(value)[:_CHARACTERS]
