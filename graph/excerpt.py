@@ -62,7 +62,7 @@ def excerpt(
     stated = {node for node in graph.all_nodes() if node.kind == "Constant" and node not in focus}
     nodes = [node for node in home.nodes if node not in stated]
     if len(nodes) > MOST_NODES:
-        centre = [node for node in nodes if node in focus][:MOST_NODES] or nodes[-1:]
+        centre = [node for node in nodes if node in focus][-MOST_NODES:] or nodes[-1:]
         chosen = set(islice(_outwards(centre, nodes), min(len(centre) - 1 + _AROUND, MOST_NODES)))
     else:
         chosen = set(nodes)

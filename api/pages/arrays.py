@@ -15,7 +15,8 @@ def array_rows(arrays: Mapping[str, Array] | None) -> Iterator[tuple[str, str, s
     for name, array in (arrays or {}).items():
         numeric = dtypes.is_float(array.dtype) or dtypes.is_integer(array.dtype)
         with np.errstate(invalid="ignore"):
-            span = f"{_text(array.min().item())} to {_text(array.max().item())}" if numeric and array.size else ""
+            ends = (array.min(), array.max()) if numeric and array.size else ()
+        span = " to ".join(dict.fromkeys(_text(end.item()) for end in ends))
         values = [*map(_text, array.flat[:_VALUES].tolist()), *["…"] * (array.size > _VALUES)]
         yield name, f"{array.dtype}{list(array.shape)}", span, ", ".join(values)
 

@@ -57,9 +57,11 @@ def _caveats(outcomes: Sequence[tuple[str, Outcome]]) -> Iterator[str]:
             yield f"{target}: the search was interrupted"
         if undecided := outcome.coverage.counts["undecided"]:
             yield f"{target}: {undecided:,} of its results could not be judged"
-        idle = sum(not tally.fired for tally in outcome.coverage.rules.values())
-        if idle and outcome.coverage.counts["graphs"]:
-            yield f"{target}: {idle} of {len(outcome.coverage.rules)} rules never fired"
+        rules = outcome.coverage.rules
+        if (idle := sum(not tally.fired for tally in rules.values())) and outcome.coverage.counts["graphs"]:
+            yield f"{target}: " + (
+                f"{idle} of {len(rules)} rules never fired" if len(rules) > 1 else "it changed no graph"
+            )
 
 
 def _exhibit(group: Group, target: str) -> Exhibit:

@@ -174,7 +174,8 @@ def _typed(type_: Type) -> str:
         return f"a sequence of {len(type_.items)}"
     if type_.dtype is None and type_.shape is None:
         return "type unknown"
-    if not type_.elements:
+    # Analysis makes up a symbol, such as `x#0`, for an element that it cannot tell.
+    if not type_.elements or any("#" in str(element) for element in type_.elements):
         return str(type_)
     return f"{type_} = {_shown(type_.elements if type_.shape else type_.elements[0])}"
 

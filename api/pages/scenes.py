@@ -1,6 +1,6 @@
 """What a result keeps for its page, so that it need not keep its models."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -80,7 +80,7 @@ def _same_place(before: Graph, after: Graph, node: Node) -> list[Node]:
 
 
 def difference(before: Graph | None, after: Graph | None) -> Change:
-    """With the nodes marked that only one of them computes."""
+    """With the nodes marked that only one of them has."""
     analyzer = Analyzer()
 
     def side(graph: Graph | None, other: Graph | None, role: Role) -> Excerpt | None:
@@ -88,10 +88,22 @@ def difference(before: Graph | None, after: Graph | None) -> Change:
             return None
         changed: list[Node] = []
         with suppress(GraphcertError):
-            changed = nodes_only_in(graph, other) if other else []
-        return excerpt(graph, _types(graph, analyzer), {node: role for node in changed if node.kind != "Constant"})
+            changed = _changed(graph, other) if other else []
+        return excerpt(graph, _types(graph, analyzer), dict.fromkeys(changed, role))
 
     return Change(side(before, after, "replaced"), side(after, before, "new"))
+
+
+def _changed(graph: Graph, other: Graph) -> list[Node]:
+    """Neither a node that was only renamed, nor one that only lies downstream of a change."""
+
+    def spelled(side: Graph) -> dict[Node, Hashable]:
+        digests = {name: weight.digest for name, weight in constants_of(side).items()}
+        return {node: (node.form, node.outputs, *(digests.get(n, n) for n in node.reads)) for node in side.nodes}
+
+    own, theirs, unlike = spelled(graph), set(spelled(other).values()), set(nodes_only_in(graph, other))
+    candidates = (node for node in graph.nodes if node in unlike or node.kind == "Identity")
+    return [node for node in candidates if node.kind != "Constant" and own[node] not in theirs]
 
 
 def depths(

@@ -27,6 +27,7 @@ from graphcert.fuzzing import Setup
 from graphcert.graph.excerpt import excerpt
 from graphcert.graph.window import Finding
 from graphcert.pages.layout import Link, layered
+from graphcert.pages.scenes import difference
 from graphcert.verify.checker import Checker
 
 SUPPORT = Path(__file__).parents[1] / "support"
@@ -126,6 +127,7 @@ def test_optimize_shows_each_pass_and_a_rewrite_of_each_rule():
     page = parsed(result.to_html())
     assert page["h1"].text == "3 → 1 nodes"
     assert rows(page["domain"]) == [["N", "1 to 512"]]
+    assert "under 4,096 in fp16" in page["domain"].text
     assert re.fullmatch(r"Nodes by pass before 3 \w+ 2 removed after 1", page["passes"].text)
     assert [row[1:4] for row in rows(page["rules"])] == [
         [r.rule, str(r.count), r.evidence] for r in result.certificate.rewrites
@@ -194,6 +196,11 @@ def test_an_excerpt_keeps_no_weight_alive():
     gc.collect()
     assert [step.kind for step in part.steps] == ["Constant", "Mul", "If"]
     assert [ref() for ref in alive] == [None] * 3
+
+
+def test_a_failure_marks_the_change_but_not_what_lies_downstream():
+    before, after = (graph(SOFTMAX.format(axis)) for axis in (0, 1))
+    assert [step.role for step in difference(before, after).after.steps] == [None, "new", None]
 
 
 def test_verify_marks_the_wrong_node_its_counterpart_and_the_attribute(folder, capsys):
