@@ -166,7 +166,7 @@ def fp16(
     dim: Dims = None,
     value_range: Ranges = None,
     inputs: Annotated[
-        list[Path] | None, typer.Option("--inputs", metavar="FILE.npz", help="Sample inputs, instead of a search.")
+        list[Path] | None, typer.Option("--inputs", metavar="FILE.npz|DIR", help="Sample inputs, instead of a search.")
     ] = None,
     seed: Seed = 0,
     report: Json = None,
@@ -202,25 +202,22 @@ def fp16(
 def run(
     model: Annotated[Path, typer.Argument(metavar="MODEL")],
     output: Annotated[Path, typer.Option(metavar="OUT.npz", help="Where the outputs go, by name.")],
-    inputs: Annotated[Path | None, typer.Option(metavar="IN.npz", help="The inputs, by name.")] = None,
+    inputs: Annotated[
+        Path | None, typer.Option(metavar="IN.npz|DIR", help="The inputs by name, or a test_data_set folder.")
+    ] = None,
     device: Annotated[str, typer.Option(metavar="cpu|gpu|sim", help="sim runs the GPU's kernels on the CPU.")] = "cpu",
     seed: Seed = 0,
 ) -> None:
     """Run a model in strict mode: every node's output is rounded to its declared type."""
     flags.check_targets([output], [model, *filter(None, [inputs])])
     with terminal.progress() as progress:
-        from graphcert.graph.arrays import write_arrays
+        from graphcert.graph.arrays import flattened, write_arrays
         from graphcert.session import Session
 
         progress("reading the model")
         session = Session(model, device, seed=seed)
         progress("running")
-        arrays: dict[str, Any] = {}
-        for name, value in zip(session.output_names, session.run(None, inputs or {})):
-            if isinstance(value, list):
-                arrays |= {f"{name}.{i}": x for i, x in enumerate(value)}
-            elif value is not None:
-                arrays[name] = value
+        arrays = flattened(dict(zip(session.output_names, session.run(None, inputs or {}))))
         write_arrays(output, arrays)
     rows = [(name, f"{array.dtype}{list(array.shape)}") for name, array in arrays.items()]
     terminal.say([*terminal.columns(rows), f"wrote {output}"])
@@ -281,7 +278,7 @@ def certify(
 def reduce(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="A model that the target gets wrong.")],
     target: Target = "graphcert",
-    inputs: Annotated[Path | None, typer.Option(metavar="FILE.npz", help="Inputs that show the fault.")] = None,
+    inputs: Annotated[Path | None, typer.Option(metavar="FILE.npz|DIR", help="Inputs that show the fault.")] = None,
     out: Out = _FINDINGS,
     timeout: Patience = 600,
     seed: Seed = 0,
@@ -320,6 +317,9 @@ def main() -> None:
         app()
     except GraphcertError as error:
         terminal.say([f"error: {error}"], error=True)
+        sys.exit(2)
+    except MemoryError:
+        terminal.say(["error: this needs more memory than there is"], error=True)
         sys.exit(2)
     finally:
         gc.freeze()  # Or Python would walk every object of Numba's on its way out.

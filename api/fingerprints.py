@@ -8,7 +8,9 @@ from importlib import metadata
 from pathlib import Path
 
 import onnx
+from google.protobuf.message import EncodeError
 
+from graphcert.graph.errors import InputError
 from graphcert.graph.read import Source
 
 _LIBRARIES = ("numba", "numpy", "onnx", "z3-solver")
@@ -32,7 +34,10 @@ def maker() -> Maker:
 
 def sha256(model: Source) -> str:
     if isinstance(model, onnx.ModelProto):
-        return hashlib.sha256(model.SerializeToString(deterministic=True)).hexdigest()
+        try:
+            return hashlib.sha256(model.SerializeToString(deterministic=True)).hexdigest()
+        except EncodeError:
+            raise InputError("a ModelProto of over 2 GB cannot be serialized; give the model's path") from None
     with open(model, "rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 

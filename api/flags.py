@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import stat
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -18,7 +19,8 @@ Names = list[str] | None
 Dims = Annotated[Names, typer.Option("--dim", metavar="NAME=N|LO:HI", help="Fix or bound a symbolic dim.")]
 Ranges = Annotated[Names, typer.Option("--range", metavar="INPUT=LO:HI", help="Bound an input's values.")]
 Samples = Annotated[
-    list[Path] | None, typer.Option("--inputs", metavar="FILE.npz", help="Sample inputs, besides the generated ones.")
+    list[Path] | None,
+    typer.Option("--inputs", metavar="FILE.npz|DIR", help="Sample inputs, besides the generated ones."),
 ]
 Seed = Annotated[int, typer.Option(help="The same seed gives the same result.")]
 Json = Annotated[Path | None, typer.Option("--json", metavar="FILE", help="Write the report for programs.")]
@@ -50,8 +52,9 @@ def cases(options: Names) -> dict[str, list[int]]:
     found: dict[str, list[int]] = {}
     for option in options or ():
         name, _, sizes = option.rpartition("=")
-        if not name or not names([sizes]) or not all(size.isdecimal() for size in names([sizes])):
-            raise InputError(f"--specialize takes NAME=1,2,4, not {option!r}")
+        # No leading zeros, or 1,024 would be the sizes 1 and 24.
+        if not name or not names([sizes]) or not all(re.fullmatch(r"0|[1-9](_?\d){,18}", s) for s in names([sizes])):
+            raise InputError(f"--specialize takes NAME=1,2,4, with no comma inside a size, not {option!r}")
         found.setdefault(name.strip(), []).extend(map(int, names([sizes])))
     return found
 
@@ -60,12 +63,13 @@ def bounds(flag: str, options: Names, number: Callable[[str], N]) -> dict[str, t
     found: dict[str, tuple[N, N]] = {}
     for option in options or ():
         name, _, ends = option.rpartition("=")
+        ends = ends.replace("\N{MINUS SIGN}", "-")  # As pasted from a paper. A refusal would show what looks right.
         try:
             low, high = map(number, ends.split(":") if ":" in ends else (ends, ends))
         except ValueError:
             name = ""
         if not name:
-            raise InputError(f"{flag} takes NAME=N or NAME=LO:HI, not {option!r}")
+            raise InputError(f"{flag} takes NAME=N or NAME=LO:HI{' in digits' * (number is int)}, not {option!r}")
         if found.setdefault(name.strip(), (low, high)) != (low, high):
             raise InputError(f"{flag} gives {name.strip()!r} twice")
     return found

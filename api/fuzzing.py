@@ -11,12 +11,13 @@ from graphcert.fuzz import campaign, store
 from graphcert.fuzz.campaign import Group, Outcome
 from graphcert.fuzz.case import Case, Subject
 from graphcert.fuzz.proving import PROVER
+from graphcert.graph.arrays import flattened
 from graphcert.graph.domain import Domain
 from graphcert.graph.errors import InputError
 from graphcert.graph.read import read_model
 from graphcert.graph.write import to_proto
 from graphcert.terminal import columns
-from graphcert.verify.feeds import samples
+from graphcert.verify.feeds import fitted
 
 FORMAT = 1
 INTERRUPTED = 130
@@ -167,6 +168,6 @@ def replay(target: str, folders: Sequence[Path], setup: Setup) -> Findings:
 
 def reduce(target: str, model: Path, inputs: Path | None, setup: Setup) -> Findings:
     subject, source = setup.subject(target), read_model(model)
-    given = samples(source.graph, inputs, Domain(), setup.seed)[0].inputs if inputs else None
+    given = flattened(fitted(source.graph, inputs, Domain())[0]) if inputs else None
     case = Case(to_proto(source).SerializeToString(), setup.seed, (), given)
     return Findings(subject.target, setup.seed, setup.run(subject, cases=[case], graphs=0))

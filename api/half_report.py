@@ -141,7 +141,7 @@ def report_on(
     )
     if guilty and loss:
         label, message = node.label if node else loss.value, _blame(node, loss, guilty)
-        return replace(found, verdict="overflow", node=label, message=message, witness=guilty.trial.inputs)
+        return replace(found, verdict="overflow", node=label, message=message, witness=guilty.trial.saved)
     if all(tensor.status == "proved_safe" for tensor in tensors.values()):
         peak = max((tensor.proved.peak for tensor in tensors.values()), default=0)
         message = (

@@ -78,7 +78,8 @@ class _Subject:
             name: dtype for name, dtype in types.items() if dtype is not None and dtype in (FLOAT16, FLOAT32)
         }
         if not self.floats:
-            raise InputError("the model has no float16 or float32 values, so nothing in it is or would be fp16")
+            known = " whose type is known" * any(dtype is None for dtype in types.values())
+            raise InputError(f"the model has no float16 or float32 values{known}, so there is nothing to judge as fp16")
         self.halves = Halves(self.graph, as_if=FLOAT16 not in self.floats.values())
 
     def proofs(self, halves: Halves) -> dict[str, Proof]:

@@ -14,7 +14,7 @@ from graphcert.certificate import Certificate, Options
 from graphcert.graph.errors import ModelError
 from graphcert.graph.ir import Model
 from graphcert.graph.read import Source, read_model
-from graphcert.graph.write import check_fits_proto, to_proto, write_model
+from graphcert.graph.write import proto_sha256, to_proto, write_model
 from graphcert.ops.analysis import Analyzer
 from graphcert.ops.annotation import annotated
 from graphcert.ops.empty import with_sizes_that_run
@@ -72,8 +72,6 @@ def optimize(
     chosen = catalog.select(passes, skip, enable, rules)
     progress("reading the model")
     source = read_model(model)
-    if output is None or isinstance(model, onnx.ModelProto):  # The certificate hashes them serialized.
-        check_fits_proto(source, "; give the model as a path, and an `output` path")
     digest, data = fingerprints.sha256(model), fingerprints.of_data(source.data_files)
     domain = stated_domain(source, dims, ranges)
     analyzer = Analyzer()
@@ -98,9 +96,7 @@ def optimize(
     final = annotated(with_sizes_that_run(graph, domain, analyzer), analyzer)
     result = stamped(replace(source, graph=final), domain)
     progress("writing the model")
-    written, data_files = (
-        (fingerprints.sha256(to_proto(result)), []) if output is None else write_model(result, Path(output))
-    )
+    written, data_files = (proto_sha256(result), []) if output is None else write_model(result, Path(output))
     found = Certificate(
         made_by=fingerprints.maker(),
         nodes_before=original.node_count,

@@ -1,5 +1,6 @@
 """What people see: summaries, and progress on a terminal."""
 
+import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -9,6 +10,7 @@ from rich.console import Console
 from rich.text import Text
 
 from graphcert import wording
+from graphcert.graph.errors import InputError
 from graphcert.wording import printable
 
 if TYPE_CHECKING:
@@ -21,10 +23,21 @@ _QUIET_SECONDS = 10
 _LISTED = 5
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """The rest goes nowhere. rich would exit with 1, which here means a finding."""
+        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
+
+
 def say(lines: Iterable[str], *, error: bool = False) -> None:
-    console = Console(stderr=error, soft_wrap=True)
+    console = _Console(stderr=error, soft_wrap=True)
     for line in lines:
-        console.print(_literal(line, console))
+        try:
+            console.print(_literal(line, console))
+        except OSError as problem:
+            console.on_broken_pipe()
+            if not error:
+                raise InputError(f"cannot write to standard output: {problem.strerror}") from None
 
 
 def _literal(text: str, console: Console) -> Text:

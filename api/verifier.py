@@ -115,7 +115,7 @@ def verify_rewrite(
         seed=seed,
         dims=bounds,
         ranges=domain.ranges,
-        counterexample=result.trial.inputs if result.trial else None,
+        counterexample=result.trial.saved if result.trial else None,
         _scene=comparison(old.graph, new.graph, blame, nonfinite),
     )
 

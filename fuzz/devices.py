@@ -16,7 +16,7 @@ from graphcert.graph import dtypes
 from graphcert.graph.errors import GraphcertError
 from graphcert.graph.ir import Graph
 from graphcert.graph.window import Finding
-from graphcert.interp.values import Held, hold
+from graphcert.interp.values import Held, from_arrays, hold
 from graphcert.kernels.device import Device
 from graphcert.kernels.engine import Engine
 from graphcert.kernels.gpu import Gpu
@@ -52,9 +52,9 @@ class Kernels:
         # These graphs are so small that their batched products would otherwise never reach BLAS.
         engine = Engine(device, fuses=rng.random() < 0.9, direct_work=rng.choice([0, DIRECT_WORK]))
         for trial, strict in Probe(self._bench, graph, case, empty=True, extra=2).running(graph):
-            witness = replace(case, inputs=trial.inputs)
+            witness = replace(case, inputs=trial.saved)
             try:
-                values = engine.run(graph, {name: hold(x) for name, x in trial.inputs.items()}, trial.run())
+                values = engine.run(graph, {name: from_arrays(x) for name, x in trial.values.items()}, trial.run())
                 outputs = [hold(x.declared()) for x in flat(values)]
             except GraphcertError as error:
                 return Report("judged", failure(witness, graph, "failure", f"{error}{where(trial.sizes)}"))

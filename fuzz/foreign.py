@@ -61,7 +61,7 @@ class ForeignPass:
         before = with_sizes(pairing.plain(source), {s.name: (1, s.high) for s in input_symbols(source)})
 
         def failed(finding: Finding, cause: str, trial: Trial | None = None) -> Failure:
-            witness = replace(case, inputs=trial.inputs) if trial else case
+            witness = replace(case, inputs=trial.saved) if trial else case
             return failure(
                 witness, source, finding.kind, finding.message, cause, after=written, rules=tuple(self.rules)
             )

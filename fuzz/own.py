@@ -76,7 +76,7 @@ class OwnPasses:
         probe = Probe(self._bench, before, case, empty=True)
 
         def failed(kind: str, message: str, rules: Sequence[str] = (), trial: Trial | None = None) -> Report:
-            witness = replace(case, inputs=trial.inputs) if trial else case
+            witness = replace(case, inputs=trial.saved) if trial else case
             written = to_proto(result).SerializeToString()
             found = failure(witness, before, kind, message, " ".join(rules), after=written, rules=tuple(rules))
             return Report("judged", found)

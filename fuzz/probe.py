@@ -3,6 +3,7 @@
 import random
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from itertools import chain, islice
 
@@ -101,8 +102,8 @@ class Probe:
         """For each trial, its inputs and what to fall back on."""
         rng, plan = self._rng, self.inputs.sizes
         if self._case.inputs is not None:
-            arrays, sizes = fitted(self._graph, self._case.inputs, Domain())
-            yield iter([Trial(arrays, sizes, self._case.seed, max_trips=MAX_GENERATED_TRIPS)])
+            given = Trial.given(*fitted(self._graph, self._case.inputs, Domain()), self._case.seed, sample=False)
+            yield iter([replace(given, max_trips=MAX_GENERATED_TRIPS)])
         names = [s.name for s in plan.symbols]
         may_be_empty = [s.name for s in plan.symbols if s.low <= 0] if self._empty and rng.random() < 0.6 else []
         last = {rng.choice(may_be_empty): 0} if may_be_empty else {name: 1 for name in names if rng.random() < 0.7}

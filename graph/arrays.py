@@ -3,11 +3,12 @@
 import lzma
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from io import BufferedReader
 from pathlib import Path
 from tokenize import TokenError
+from typing import Any
 
 import numpy as np
 
@@ -50,6 +51,29 @@ def _reading(path: Path) -> Iterator[BufferedReader]:
     # zipfile raises RuntimeError for a password or an unknown method, and NumPy's header is a Python literal.
     except (ValueError, MemoryError, OverflowError, RuntimeError, SyntaxError, TokenError, TypeError) as error:
         raise InputError(f"cannot read {path}: {error}") from None
+
+
+def flattened(values: Mapping[str, Array | Sequence[Array] | None]) -> dict[str, Array]:
+    """A sequence as `name.0`, `name.1` and so on. An empty optional is left out."""
+    arrays: dict[str, Array] = {}
+    for name, value in values.items():
+        if isinstance(value, Sequence):
+            arrays |= {f"{name}.{i}": x for i, x in enumerate(value)}
+        elif value is not None:
+            arrays[name] = value
+    return arrays
+
+
+def regrouped(arrays: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:
+    """With those of `names` that were `flattened` as lists again."""
+    values = dict(arrays)
+    for name in (name for name in names if name not in arrays):
+        items: list[Any] = []
+        while (key := f"{name}.{len(items)}") in values and key not in names:
+            items.append(values.pop(key))
+        if items:
+            values[name] = items
+    return values
 
 
 def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:

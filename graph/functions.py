@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import onnx
 import onnx.inliner
+import onnx.version_converter
 
 from graphcert.graph.errors import ModelError
 from graphcert.graph.ir import schema, standard_domain
@@ -32,7 +33,12 @@ def inlined(model: onnx.ModelProto) -> onnx.ModelProto:
     _Calls(model.functions, explicit).complete(explicit.graph.node, (), ())
     try:
         result = onnx.inliner.inline_local_functions(explicit, convert_version=True)
-    except RuntimeError as error:
+    except (
+        RuntimeError,
+        IndexError,
+        onnx.shape_inference.InferenceError,
+        onnx.version_converter.ConvertError,
+    ) as error:
         raise ModelError(f"a local function does not fit its call, or the model's opset: {error}") from None
     for left in result.functions:  # Its calls would look like an unknown op, whatever its body.
         raise ModelError(f"the local function {left.name!r} imports another version of a domain than the model does")

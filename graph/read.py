@@ -174,6 +174,8 @@ class _Reader:
         rest = {field.name: value for field, value in proto.ListFields() if field.name not in _NODE_FIELDS}
         source = onnx.NodeProto(attribute=empty, **rest).SerializeToString() if rest or empty else b""
         node = Node(op, inputs, outputs, self.opsets[domain], attrs, label, domain, source)
+        if node.kind == "Constant" and len(attrs) != 1:
+            raise ModelError(f"the Constant {node.label!r} must have one attribute")
         # onnx's checker cannot see the scope around a subgraph, or the folder of external data.
         if not domain and node.op in _ONNXRUNTIME_OPS and schema(node.op, node.opset) is None:
             return node

@@ -25,7 +25,7 @@ def read_inputs(path: Path, graph: Graph) -> dict[str, Any]:
         if path.is_dir():
             return _from_folder(path, graph.inputs, required)
         if path.suffix.lower() not in (".npy", ".pb"):
-            return _with_sequences(read_arrays(path), graph.inputs)
+            return read_arrays(path)
         if len(required) != 1:
             names = ", ".join(repr(port.name) for port in required) or "none"
             raise InputError(
@@ -37,18 +37,6 @@ def read_inputs(path: Path, graph: Graph) -> dict[str, Any]:
         return dict([_from_proto(path, graph.inputs, required[0])])
     except OSError as error:
         raise InputError(f"cannot read {error.filename or path}: {error.strerror}") from None
-
-
-def _with_sequences(arrays: dict[str, Any], ports: Sequence[Port]) -> dict[str, Any]:
-    """A sequence is stored as `name.0`, `name.1` and so on."""
-    names = {port.name for port in ports}
-    for name in sorted(names - arrays.keys()):
-        items: list[Any] = []
-        while (key := f"{name}.{len(items)}") in arrays and key not in names:
-            items.append(arrays.pop(key))
-        if items:
-            arrays[name] = items
-    return arrays
 
 
 def _from_folder(folder: Path, ports: Sequence[Port], required: Sequence[Port]) -> dict[str, Any]:

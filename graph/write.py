@@ -30,13 +30,15 @@ def _inline(weight: Weight) -> onnx.TensorProto:
 
 
 def to_proto(model: Model) -> onnx.ModelProto:
-    check_fits_proto(model)
+    if not _fits_proto(model):
+        raise InputError("the model has over 2 GB of weights, too much for a ModelProto or text; use an .onnx file")
     return _filled(model, _inline)
 
 
-def check_fits_proto(model: Model, advice: str = "") -> None:
-    if not _fits_proto(model):
-        raise InputError(f"the model has over 2 GB of weights, too much for one ModelProto or for text{advice}")
+def proto_sha256(model: Model) -> str:
+    """Of `to_proto`'s result. Where that would be too large, each weight's digest stands for its data."""
+    store: Store = _inline if _fits_proto(model) else lambda weight: onnx.TensorProto(raw_data=weight.digest)
+    return hashlib.sha256(_filled(model, store).SerializeToString(deterministic=True)).hexdigest()
 
 
 def write_model(model: Model, path: Path) -> tuple[str, list[Path]]:

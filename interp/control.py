@@ -1,5 +1,6 @@
 """The ops that run subgraphs: If, Loop, Scan and SequenceMap."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
@@ -13,11 +14,17 @@ from graphcert.graph.types import UNKNOWN, TensorType, Type
 from graphcert.interp.values import ABSENT, Held, Value, hold, tensors
 from graphcert.ops import scans
 from graphcert.ops.analysis import Analyzer
+from graphcert.ops.registry import is_pure
 from graphcert.ops.tracing import require
+
+_FEW_TRIPS = 16
+"""A Loop that gets this far is looked at, so that one that is sure to pass the limit does not first take its time."""
 
 
 class Budget(Protocol):
     def trip(self) -> None: ...
+
+    def expect_trips(self, count: float) -> None: ...
 
     def spend(self, elements: int, work: int) -> None: ...
 
@@ -58,6 +65,8 @@ class Control:
                 raise ModelError("not valid ONNX: its body's condition is not a bool")
             carried = [_as_data(value) for value in results[: len(carried)]]
             self._add(rows, results[len(carried) :])
+            if len(rows) == _FEW_TRIPS and _scalar(going) and _is_settled(body):
+                self.budget.expect_trips(math.inf if limit is None else limit - len(rows))
         if rows:
             return [*carried, *map(_stack, zip(*rows))]
         first = [TensorType(INT64, ()), *map(_type_of, (going, *carried))]
@@ -118,6 +127,14 @@ class Control:
         given = {name: _type_of(value) for name, value in self.env.items()}
         types = Analyzer().analyze(body, given | {port.name: type_ for port, type_ in zip(body.inputs, inputs)}).types
         return [types[port.name] for port in body.outputs]
+
+
+def _is_settled(body: Graph) -> bool:
+    """Whether a Loop's condition, once it has stayed true for a trip, stays true on all of them."""
+    part = body.computing([body.outputs[0].name])
+    changing = {port.name for port in (body.inputs[0], *body.inputs[2:])}
+    used = {part.outputs[0].name, *(name for node in part.nodes for name in node.reads)}
+    return changing.isdisjoint(used) and all(map(is_pure, part.nodes))
 
 
 def _scalar(value: Value | None) -> int:

@@ -25,6 +25,7 @@ from graphcert.ops.standard.random import survivors
 from graphcert.ops.tensor import opaque
 
 _MAX_CACHED_SEGMENTS = 256
+_NO_MEMORY = "the run needs more memory than there is"
 
 
 @dataclass
@@ -58,7 +59,10 @@ class Run:
 
     def trip(self) -> None:
         self.trips += 1
-        if self.trips > self.max_trips:
+        self.expect_trips(0)
+
+    def expect_trips(self, count: float) -> None:
+        if self.trips + count > self.max_trips:
             raise LimitError(f"loops pass the limit of {self.max_trips:,} trips")
 
     def spend(self, elements: int, work: int) -> None:
@@ -131,7 +135,7 @@ class Interpreter:
                     if program.last_use[name] < start:
                         env.pop(name, None)
         except MemoryError:
-            raise LimitError("the run needs more memory than there is") from None
+            raise LimitError(_NO_MEMORY) from None
         return [env[port.name] for port in graph.outputs]
 
     def step(self, node: Node, operands: Sequence[Value], run: Run) -> list[Value]:
@@ -140,6 +144,8 @@ class Interpreter:
             return self._step(node, operands, run)
         except (RunError, ModelError) as error:
             raise type(error)(f"{blame(node)}{error}") from None
+        except MemoryError:
+            raise LimitError(blame(node) + _NO_MEMORY) from None
 
     def _step(self, node: Node, operands: Sequence[Value], run: Run) -> list[Value]:
         env = dict(zip(node.reads, operands))

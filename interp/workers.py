@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
 
 import numpy as np
@@ -36,8 +37,9 @@ def workspace(size: int) -> tuple[Array, int]:
 def enlist(count: int, job: Callable[[], object]) -> None:
     """Start a job on `count` other threads, as they become free. Nothing waits for them."""
     pool = _pool(os.getpid(), count)  # Threads do not survive a fork.
-    for _ in range(count):
-        pool.submit(job)
+    with suppress(RuntimeError):  # Under a cap on memory a thread may not start, and the caller then does all the work.
+        for _ in range(count):
+            pool.submit(job)
 
 
 @cache

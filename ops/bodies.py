@@ -63,7 +63,10 @@ def _body(call: bytes, opset: int, beside: int, types: tuple[bytes, ...]) -> Gra
     node = onnx.NodeProto.FromString(call)
     rules: Any = schema(node.op_type, opset, node.domain)
     version = max((v for v in _body_opsets(rules) if v <= opset), default=_body_opsets(rules)[0])
-    written = rules.get_context_dependent_function_with_opset_version(version, call, list(types))
+    try:
+        written = rules.get_context_dependent_function_with_opset_version(version, call, list(types))
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError) as error:
+        raise UnsupportedError(f"the standard gives {node.op_type} no body: {' '.join(str(error).split())}") from None
     if not written:
         raise UnsupportedError(f"the standard gives {node.op_type} no body for these operands and attributes")
     function = onnx.FunctionProto.FromString(written)

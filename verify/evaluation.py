@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import hashlib
 from collections import OrderedDict
-from collections.abc import Callable, Collection, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 from weakref import WeakKeyDictionary
 
+from graphcert.graph.arrays import flattened
 from graphcert.graph.dtypes import Array
 from graphcert.graph.errors import GraphcertError
 from graphcert.graph.ir import Graph, Node, Port, Weight, content_digest
 from graphcert.graph.limits import MAX_ELEMENTS, MAX_TRIPS
 from graphcert.interp.interpreter import Interpreter, Run
-from graphcert.interp.values import ABSENT, Held, Mode, Value, hold, hold_weight, tensors
+from graphcert.interp.values import ABSENT, Held, Mode, Value, from_arrays, hold, hold_weight, tensors
 from graphcert.ops.registry import is_pure
 
 _STORE_BYTES = 384 << 20
@@ -25,7 +27,10 @@ _WORD_WORK = 4_000
 
 @dataclass(frozen=True, eq=False)
 class Trial:
-    """One set of inputs. `fixed` are those whose elements follow from the sizes; `sample` marks the user's own."""
+    """One set of inputs. `fixed` are those whose elements follow from the sizes; `sample` marks the user's own.
+
+    Only a sample has `others`: lists of arrays for sequences, and None for empty optionals.
+    """
 
     inputs: Mapping[str, Array]
     sizes: Mapping[str, int] = field(default_factory=dict)
@@ -34,10 +39,27 @@ class Trial:
     sample: bool = False
     max_elements: int = MAX_ELEMENTS
     max_trips: int = MAX_TRIPS
+    others: Mapping[str, Sequence[Array] | None] = field(default_factory=dict)
+
+    @staticmethod
+    def given(values: Mapping[str, Any], sizes: Mapping[str, int], seed: int, *, sample: bool) -> Trial:
+        others = {name: x for name, x in values.items() if x is None or isinstance(x, list)}
+        arrays = {name: x for name, x in values.items() if name not in others}
+        return Trial(arrays, sizes, seed, sample=sample, others=others)
+
+    @property
+    def values(self) -> dict[str, Array | Sequence[Array] | None]:
+        return {**self.inputs, **self.others}
+
+    @property
+    def saved(self) -> dict[str, Array]:
+        """All of its inputs, as an .npz file holds them."""
+        return flattened(self.values)
 
     @cached_property
-    def held(self) -> Mapping[str, Held]:
-        return {name: hold_weight(Weight(x)) if name in self.fixed else hold(x) for name, x in self.inputs.items()}
+    def held(self) -> Mapping[str, Value]:
+        arrays = {name: hold_weight(Weight(x)) if name in self.fixed else hold(x) for name, x in self.inputs.items()}
+        return {**arrays, **{name: from_arrays(x) for name, x in self.others.items()}}
 
     @cached_property
     def digests(self) -> Mapping[str, bytes]:
@@ -62,7 +84,7 @@ class Evaluator:
 
     def __init__(self, capacity: int = _STORE_BYTES) -> None:
         self._capacity = capacity
-        self.steps = 0
+        self.steps = self.trips = 0
         self._overhead = 0
         self._interpreters = {mode: Interpreter(mode) for mode in Mode}
         self.results: dict[Hashable, list[bytes]] = {}
@@ -86,7 +108,7 @@ class Evaluator:
         return found
 
     def step(self, node: Node, operands: list[Value], mode: Mode, run: Run) -> list[Value]:
-        start, lowered = run.work, run.lowered
+        start, lowered, trips = run.work, run.lowered, run.trips
         try:
             return self._interpreters[mode].step(node, operands, run)
         except GraphcertError as error:
@@ -94,6 +116,7 @@ class Evaluator:
             raise
         finally:
             self.steps += run.work - start
+            self.trips += run.trips - trips
             self._overhead += _NODE_WORK + _WORD_WORK * (run.lowered - lowered)
 
     def held(self, weight: Weight) -> Held:

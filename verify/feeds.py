@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 
 from graphcert.graph import dims, dtypes
+from graphcert.graph.arrays import regrouped
 from graphcert.graph.domain import Domain
 from graphcert.graph.dtypes import STRING, Array, DType
 from graphcert.graph.errors import InputError, UnsupportedError
@@ -24,8 +25,8 @@ Feeds: TypeAlias = Mapping[str, Any] | str | os.PathLike[str]
 
 def fitted(graph: Graph, feeds: Feeds, domain: Domain) -> tuple[dict[str, Any], dict[str, int]]:
     """The arrays in the graph's own types, and the size of each symbolic dim. An empty optional is None."""
-    given = feeds if isinstance(feeds, Mapping) else read_inputs(Path(feeds), graph)
     names = [port.name for port in graph.inputs]
+    given = regrouped(feeds if isinstance(feeds, Mapping) else read_inputs(Path(feeds), graph), names)
     for name in given:
         if name not in names:
             raise InputError(f"the model has no input {name!r}; it takes {', '.join(map(repr, names)) or 'none'}")
@@ -49,11 +50,7 @@ def fitted(graph: Graph, feeds: Feeds, domain: Domain) -> tuple[dict[str, Any], 
 
 def samples(graph: Graph, inputs: Sequence[Feeds] | Feeds, domain: Domain, seed: int) -> list[Trial]:
     given = [inputs] if isinstance(inputs, Mapping | str | os.PathLike) else inputs
-    trials = [Trial(*fitted(graph, feeds, domain), seed, sample=True) for feeds in given]
-    for name, array in (item for trial in trials for item in trial.inputs.items()):
-        if not isinstance(array, np.ndarray):
-            raise InputError(f"a sample must give {name!r} as one array, not as a sequence or an empty optional")
-    return trials
+    return [Trial.given(*fitted(graph, feeds, domain), seed, sample=True) for feeds in given]
 
 
 def _fitted(port: Port, value: Any, sizes: dict[str, int]) -> Array | Held | list[Array] | None:

@@ -203,13 +203,13 @@ def _shapes(values: Evaluation, names: Iterable[str]) -> list[tuple[int, ...]]:
 
 
 def _finite(value: Held) -> Array:
-    array = numeric(value).array.astype(FLOAT64).ravel() if value.array.size else np.zeros(1)
+    array = numeric(value).array.real.astype(FLOAT64).ravel() if value.array.size else np.zeros(1)
     return np.where(np.isfinite(array), array, 0)
 
 
 def _sketch(value: Held) -> Array:
     """A few elements, by which the nearest value of the same shape is found."""
-    flat = numeric(value).array.reshape(-1)
+    flat = numeric(value).array.reshape(-1).real
     return np.asarray(np.nan_to_num(np.clip(flat[:: max(len(flat) // 16, 1) | 1].astype(FLOAT64), -1e30, 1e30)))
 
 

@@ -60,11 +60,15 @@ class Halves:
         self.graph = graph
         self.as_if = as_if
         self.evaluator = Evaluator()
+        self.wasted_trips = 0
         self._narrowed: dict[Weight, Held] = {}
 
     def weight(self, weight: Weight) -> Held:
         held = self.evaluator.held(weight)
         return self._narrowed.get(weight) or self._narrowed.setdefault(weight, self.narrowed(held))
+
+    def narrowed_all(self, value: Value) -> Value:
+        return self.narrowed(value) if isinstance(value, Held) else value and tuple(map(self.narrowed, value))
 
     def narrowed(self, held: Held) -> Held:
         """It is still called float32, so that the graph's types hold."""
@@ -194,7 +198,7 @@ class _Run:
         self._runs[0].subgraph = self._loop_body if halves.as_if else None
         given = {name: hold(weight.array) for name, weight in halves.graph.defaults.items()} | dict(trial.held)
         self._stated: dict[str, Value] = dict(given)
-        inputs = {name: self._seen(name, None, halves.narrowed(x), x) for name, x in given.items()}
+        inputs = {name: self._seen(name, None, halves.narrowed_all(x), x) for name, x in given.items()}
         self.outputs = self._graph(halves.graph, inputs)
 
     def _seen(self, name: str, node: Node | None, narrow: Value, wide: Value | None) -> Pair:

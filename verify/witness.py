@@ -76,8 +76,12 @@ def _spread(halves: Halves, analyzer: Analyzer, domain: Domain, seed: int) -> It
 
 
 def _examined(halves: Halves, trial: Trial) -> Examination | None:
+    if halves.wasted_trips >= _LEAST_TRIALS * trial.max_trips:  # An endless Loop makes every run slow.
+        return None
+    start = halves.evaluator.trips
     with suppress(RunError):
         return Examination(halves, trial)
+    halves.wasted_trips += halves.evaluator.trips - start
     return None
 
 

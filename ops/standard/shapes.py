@@ -166,6 +166,7 @@ def split(
 ) -> list[Tensor]:
     parts = [] if lengths is None else listed(lengths)
     if num_outputs is not None:
+        require(num_outputs == outputs, "num_outputs is {}, but there are {} outputs", num_outputs, outputs)
         size = x.shape[x.axis(axis)]
         part = (size + num_outputs - 1) // num_outputs
         parts = [part] * (num_outputs - 1) + [size - part * (num_outputs - 1)]

@@ -75,3 +75,39 @@ def test_a_file_name_that_is_too_long_is_one_line(tmp_path, capsys):
 def test_a_subgraph_that_does_not_fit_its_node_is_refused(body):
     with pytest.raises(graphcert.GraphcertError, match="does not fit"):
         graphcert.optimize(proto(f"(float[2] x, int64 n, bool c) => (float[2] y) {{ {body} }}"))
+
+
+ODD_NAMES = '(float["a=b:c",N] "in:0=") => (float[?,?] y) { y = Neg("in:0=") }'
+
+
+@pytest.mark.parametrize(
+    ("flags", "field", "want"),
+    [
+        (["--dim", " N = 2 : 1_000 "], "dims", {"N": [2, 1000]}),
+        (["--dim", "N=\N{FULLWIDTH DIGIT EIGHT}"], "dims", {"N": [8, 8]}),
+        (["--dim", "a=b:c=1:4"], "dims", {"a=b:c": [1, 4]}),
+        (["--range", "in:0==\N{MINUS SIGN}1e3:+.5"], "ranges", {"in:0=": [-1000, 0.5]}),
+        (["--specialize", "N = 1, 1_0,"], "specialize", {"N": [1, 10]}),
+        (["--passes", " fold , cleanup,"], "passes", ["cleanup", "fold"]),
+    ],
+)
+def test_odd_spellings_of_flags(tmp_path, capsys, flags, field, want):
+    onnx.save(proto(ODD_NAMES), tmp_path / "m.onnx")
+    assert command(capsys, "optimize", tmp_path / "m.onnx", tmp_path / "o", "--json", tmp_path / "c", *flags)[0] == 0
+    report = json.loads((tmp_path / "c").read_text())
+    assert {**report["domain"], **report["options"]}[field] == want
+
+
+@pytest.mark.parametrize(
+    ("flag", "value"),
+    [
+        ("--dim", "N=1e3"),
+        ("--dim", "N=1,024"),
+        ("--dim", "N=1:2:3"),
+        ("--range", "x=0,5:1"),
+        ("--specialize", "N=1,024"),
+    ],
+)
+def test_a_number_that_could_be_misread_is_refused(capsys, flag, value):
+    code, _, error = command(capsys, "optimize", "m.onnx", "out.onnx", flag, value)
+    assert (code, flag in error, value in error) == (2, True, True)

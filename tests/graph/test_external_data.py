@@ -122,8 +122,9 @@ def test_a_model_too_large_for_a_proto(tmp_path, monkeypatch):
     assert_right(tmp_path / "out.onnx")
     with pytest.raises(InputError, match="over 2 GB"):
         _ = result.model
-    with pytest.raises(InputError, match=r"over 2 GB.*`output`"):
-        graphcert.optimize(tmp_path / "in.onnx")
+    assert graphcert.optimize(tmp_path / "in.onnx").certificate.rewrites == result.certificate.rewrites
+    checked = graphcert.check_certificate(result.certificate, tmp_path / "in.onnx", tmp_path / "out.onnx")
+    assert checked.message.startswith("made again")
 
 
 @pytest.mark.parametrize(

@@ -59,6 +59,7 @@ def test_an_initializer_that_is_an_input_is_a_default_except_in_ir_3():
         ("y = Nonsense(x)", "Nonsense"),
         ("y = Concat(x, x)", "axis"),
         ("y = Add(x, y)", "cycle"),
+        ("y = Constant<value_int = 1, value_float = 2.0>()", "one attribute"),
     ],
 )
 def test_invalid_graphs_are_named(body, cause):

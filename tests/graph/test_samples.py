@@ -169,3 +169,21 @@ def test_a_damaged_archive_is_refused_or_gives_the_same_arrays(save):
         Path("in.npz").write_bytes(content)
         with contextlib.suppress(graphcert.GraphcertError):
             np.testing.assert_array_equal(session.run(None, "in.npz")[0], (X * 2)[INDEX])
+
+
+LISTED = """(seq(float[2,3]) s, optional(float[2,3]) o) => (float[2,3] y, bool has)
+    <int64 i = {{1}}, float one = {{1}}> {{
+    a = SequenceAt(s, i) c = Identity(a) b = Div(c, one) y = {}(b, b) has = OptionalHasElement(o) }}"""
+
+
+def test_a_sample_may_hold_a_sequence_and_an_empty_optional(capsys):
+    inputs = data_set(from_list([X, X * 100]), from_optional(None))
+    for op in ("Mul", "Add"):
+        onnx.save(proto(LISTED.format(op)), f"{op}.onnx")
+    assert graphcert.optimize("Mul.onnx", inputs=inputs).certificate.whole_graph.kind == "tested"
+    assert graphcert.check_fp16("Mul.onnx", inputs=inputs).verdict == "overflow"
+    assert graphcert.check_fp16("Add.onnx", inputs=inputs).verdict == "none_found"
+    assert graphcert.verify_rewrite("Mul.onnx", "Add.onnx", inputs=inputs, lossy=True).verdict == "different"
+    words = ["verify", "Mul.onnx", "Add.onnx", "--inputs", inputs, "--counterexample", "c.npz", "--html", "c.html"]
+    assert command(capsys, *words)[0] == 1
+    assert outputs("c.npz", "Add.onnx") == [(X * 200).tolist(), False]
