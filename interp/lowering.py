@@ -218,9 +218,6 @@ class Lowering:
     def _combiner(self, name: str, dtype: DType) -> Step:
         return Step[f"{'F' if dtypes.is_float(dtype) else 'I'}_{name.upper()}"]
 
-    def _lanes(self, x: Tensor, shape: tuple[int, ...]) -> View:
-        return self.assembler.allocate(Storage.F64 if dtypes.is_float(x.dtype) else Storage.I64, shape)
-
     def _reduce(self, x: Tensor, source: Tensor) -> Term:
         combiner, axes = x.params
         run = math.prod(_shape(source)[axis] for axis in axes)
@@ -229,14 +226,14 @@ class Lowering:
             low, high = (-math.inf, math.inf) if floats else dtypes.integer_range(x.dtype)
             identity = {"add": 0, "mul": 1, "max": low, "min": high}[combiner]
             return self.assembler.constant([float(identity) if floats else identity]).broadcast(_shape(x))
-        term, target = self._axes_last(source, axes), self._lanes(x, _shape(x))
+        term, target = self._axes_last(source, axes), self.assembler.allocate(self._storage(x.dtype), _shape(x))
         orders = combiner in ("max", "min")
         term = self._arithmetic.signed_order(term, x.dtype) if orders else term
         runs = target.laid_out((2,), (run,))
         self.assembler.map(Lazy(Step.REDUCE, [term], term.shape, runs, self._combiner(combiner, x.dtype)))
-        return self._arithmetic.inside_node(
-            self._arithmetic.signed_order(target, x.dtype) if orders else target, x.dtype
-        )
+        if orders:
+            return self._arithmetic.signed_order(target, x.dtype)
+        return target if dtypes.is_float(x.dtype) else self._arithmetic.wrap(target, x.dtype)
 
     def _scan(self, x: Tensor, source: Tensor) -> Term:
         combiner, axis = x.params

@@ -74,9 +74,10 @@ def run_steps(at: int, begin: int, end: int, regions: int, spare: int, seed: int
                         lanes.compute(third, lane, spare, lane, 1)
                     if not at_once:  # Each lane is combined with the one before it.
                         lanes.compute(third, lane + 8, lane, a + 8 * i + 8, run - 1)
-                    carry = i64(lane)[0 if at_once else run - 1]
-                    if step == Step.REDUCE:
-                        i64(base_of(regions, entry))[(start + i) // size] = carry
+                    last = lane if at_once else lane + 8 * (run - 1)
+                    carry = i64(last)[0]
+                    if step == Step.REDUCE and begun + run == size:
+                        store(i64(entry)[2], base_of(regions, entry), (start + i) // size, 1, last, 1)
                     i += run
             elif step == Step.INDEX:
                 for i in range(n):
