@@ -180,7 +180,10 @@ class Hunter:
         """Reduced just far enough to tell whether it is new."""
         if found.signature in known and (found.kind in _KNOWN_AT_ONCE or known[found.signature] <= _SMALL):
             return found
-        return reduced(found, self._like(found), polish=False)
+        small = reduced(found, self._like(found), polish=False)
+        if small.kind == "hang":  # It was reduced with less patience, so it may only be slow.
+            return self._examine(small.case, thorough=True).failure or found
+        return small
 
     def _polished(self, found: Failure) -> Failure:
         """As small as it gets, and confirmed by the full check, which also makes its inputs small."""
