@@ -45,6 +45,11 @@ Type: TypeAlias = TensorType | SequenceType
 UNKNOWN = TensorType()
 
 
+def tensor_type(type_: Type | None) -> TensorType:
+    """Of a sequence, or of a value that has no type, nothing is known as a tensor."""
+    return type_ if isinstance(type_, TensorType) else UNKNOWN
+
+
 def dims_of(type_: Type) -> Iterator[Dim]:
     """Every dim and every symbolic element in a type."""
     for tensor in type_.items if isinstance(type_, SequenceType) else (type_,):

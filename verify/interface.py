@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 
+import onnx
+
 from graphcert.graph import dims, dtypes
 from graphcert.graph.dims import Dim
 from graphcert.graph.domain import Domain
-from graphcert.graph.dtypes import DType
 from graphcert.graph.ir import Graph, Port
-from graphcert.graph.types import UNKNOWN, TensorType
+from graphcert.graph.types import tensor_type
+from graphcert.graph.write import value_info
 
 
 def interface_problem(before: Graph, after: Graph, narrowed: Domain, *, lossy: bool) -> str | None:
@@ -20,12 +22,8 @@ def interface_problem(before: Graph, after: Graph, narrowed: Domain, *, lossy: b
         for port in old:
             if port.name not in theirs:
                 return f"the {kind} {port.name!r} is gone"
-            kinds = _container(port), _container(theirs[port.name])
-            if all(kinds) and kinds[0] != kinds[1]:
-                return f"the {kind} {port.name!r} has the type {kinds[1]} instead of {kinds[0]}"
-            was, now = _tensor(port).dtype, _tensor(theirs[port.name]).dtype
-            if was is not None and now is not None and was != now and not (lossy and _both_floats(was, now)):
-                return f"the {kind} {port.name!r} is {now} instead of {was}"
+            if change := _other_type(value_info(port).type, value_info(theirs[port.name]).type, lossy=lossy):
+                return f"the {kind} {port.name!r} {change}"
         for name in theirs.keys() - {port.name for port in old} - after.defaults.keys():
             return f"there is a new {kind} {name!r}"
     for name in before.defaults.keys() - after.defaults.keys():
@@ -36,29 +34,67 @@ def interface_problem(before: Graph, after: Graph, narrowed: Domain, *, lossy: b
 
 def tied_dims(before: Graph, after: Graph) -> Iterator[tuple[tuple[Dim, Dim], Dim]]:
     """Dims of `before` that share a name in `after`, with the condition under which they differ."""
-    theirs = {port.name: _tensor(port).shape or () for port in after.inputs}
+    theirs = {port.name: tensor_type(port.type).shape or () for port in after.inputs}
     first: dict[Dim, Dim] = {}
     for port in before.inputs:
-        for old, new in zip(_tensor(port).shape or (), theirs[port.name]):
+        for old, new in zip(tensor_type(port.type).shape or (), theirs[port.name]):
             if not isinstance(new, int) and first.setdefault(new, old) != old:
                 yield (first[new], old), 1 - dims.is_zero(first[new] - old)
 
 
-def _tensor(port: Port) -> TensorType:
-    return port.type if isinstance(port.type, TensorType) else UNKNOWN
-
-
-def _container(port: Port) -> str:
+def _kind(stated: onnx.TypeProto) -> str:
     """Such as `tensor` or `sequence`; empty if the file does not say."""
-    return (port.stated.WhichOneof("value") or "").removesuffix("_type")
+    return (stated.WhichOneof("value") or "").removesuffix("_type")
 
 
-def _both_floats(a: DType, b: DType) -> bool:
-    return dtypes.is_float(a) and dtypes.is_float(b)
+def _content(stated: onnx.TypeProto) -> onnx.TypeProto | None:
+    """What a sequence, an optional or a map holds."""
+    match _kind(stated):
+        case "sequence":
+            return stated.sequence_type.elem_type
+        case "optional":
+            return stated.optional_type.elem_type
+        case "map":
+            return stated.map_type.value_type
+    return None
+
+
+def _other_type(old: onnx.TypeProto, new: onnx.TypeProto, *, lossy: bool) -> str | None:
+    """How the types differ in anything but shapes, as far as both files state them."""
+    if not _kind(old) or not _kind(new):
+        return None
+    if _kind(old) != _kind(new):
+        return f"has the type {_kind(new)} instead of {_kind(old)}"
+    if old.map_type.key_type != new.map_type.key_type:
+        return "has keys of another type"
+    if (held := _content(old)) is not None and (now_held := _content(new)) is not None:
+        change = _other_type(held, now_held, lossy=lossy)
+        return change and f"holds what {change}"
+    codes = [stated.tensor_type.elem_type or stated.sparse_tensor_type.elem_type for stated in (old, new)]
+    if not all(codes):
+        return None
+    was, now = map(dtypes.from_onnx, codes)
+    converted = lossy and dtypes.is_float(was) and dtypes.is_float(now)
+    return None if was == now or converted else f"is {now} instead of {was}"
+
+
+def _holds_fewer_shapes(old: onnx.TypeProto, new: onnx.TypeProto) -> bool:
+    """Whether a container fixes a rank or a size of its tensors that was free, or another. The IR has no such types."""
+    if (now_held := _content(new)) is not None:
+        return _holds_fewer_shapes(_content(old) or onnx.TypeProto(), now_held)
+    if not new.tensor_type.HasField("shape"):
+        return False
+    was, now = old.tensor_type.shape.dim, new.tensor_type.shape.dim
+    if not old.tensor_type.HasField("shape") or len(was) != len(now):
+        return True
+    fixed = ((size, accepted) for size, accepted in zip(was, now) if accepted.HasField("dim_value"))
+    return any(not size.HasField("dim_value") or size.dim_value != accepted.dim_value for size, accepted in fixed)
 
 
 def _narrower(old: Port, new: Port, narrowed: Domain) -> str | None:
-    was, now = _tensor(old).shape, _tensor(new).shape
+    if _content(new.stated) is not None and _holds_fewer_shapes(old.stated, new.stated):
+        return f"the input {old.name!r} no longer takes tensors of every shape that it did"
+    was, now = tensor_type(old.type).shape, tensor_type(new.type).shape
     if now is None:
         return None
     problem = f"the input {old.name!r} is {new.type} instead of {old.type}"
