@@ -44,7 +44,7 @@ rules for these ops, and `fp16 --fix` leaves them in their types.
 | DFT, STFT, Det | Worked in float64 in every mode. Proofs and ranges do not see inside Det, or a transform of symbolic length. |
 | RoiAlign | With `sampling_ratio=0` it takes at most 1,024 regions, and proofs and ranges do not see inside it. `mode="max"` takes the greatest weighted pixel, as ONNX's tests and onnxruntime do. |
 | AffineGrid, windows | Aligned corners on an axis of one element, and a symmetric window of one element, give NaN, as the standard's function bodies do. |
-| BitCast | Rewrites may change the sign of a zero or the last bits of a float, as they may anywhere, and BitCast makes those show. |
+| BitCast | It shows the sign of a zero and the last bits of a float, so `optimize` declines a rewrite ahead of it that may change them. |
 | FusedGemm | The activations ScaledTanh and ParametricSoftplus are refused. |
 | FusedMatMul | `transA` with a vector as B is refused, since onnxruntime's kernel departs from its schema there. |
 | MatMulIntegerToFloat | A has one scale and zero point; B has one, or one for each column. |

@@ -12,7 +12,7 @@ from graphcert.graph.ir import Graph
 from graphcert.graph.window import Evidence, Finding, Window
 from graphcert.interp.values import Mode, tensors
 from graphcert.ops.analysis import Analyzer
-from graphcert.verify import styles
+from graphcert.verify import bits, styles
 from graphcert.verify.evaluation import Evaluator, Trial
 from graphcert.verify.inputs import Inputs
 from graphcert.verify.judge import PastMargin, Terms, Void, judge
@@ -59,16 +59,21 @@ class Checker:
         self._reason = "no sizes meet the graph's requirements"
         self._part = lru_cache(2)(Graph.computing)
         self._void: set[Trial] = set()
+        self._unread = self._unread_in(original)
 
     def window(self, window: Window) -> Evidence | Finding:
         self._assumed.update(window.magnitudes)
-        return self._windows.check(window)
+        found = self._windows.check(window)
+        if isinstance(found, Evidence) and self._shows_bits(window) and not self._windows.keeps_bits(window):
+            return Evidence("unchecked", "it may change the bits of a float that reaches a BitCast or becomes a string")
+        return found
 
     def graphs(self, before: Graph, after: Graph) -> Finding | None:
         assumed, self._assumed = self._assumed, {}
         problem = broken_wiring(after)
         if problem:
             return Finding("failure", problem)
+        unread = self._unread_in(after)
         trials, theirs = self._trials, set(self._reachable(after))
         names = [name for name in self._reachable(before) if name in theirs]
         before, after = self._part(before, tuple(names)), self._part(after, tuple(names))
@@ -83,6 +88,7 @@ class Checker:
             elif isinstance(outcome, Void):
                 self._void.add(trial)
                 self._reason = outcome.reason
+        self._unread = unread
         return None
 
     @property
@@ -97,6 +103,13 @@ class Checker:
     def forget(self) -> None:
         """Drop the stored results, which are large."""
         self._evaluator.forget()
+
+    def _unread_in(self, graph: Graph) -> set[str] | None:
+        return bits.unread(graph, self._analyzer.analyze(graph).types) if bits.reads_bits(graph) else None
+
+    def _shows_bits(self, window: Window) -> bool:
+        """Nothing is known of a value that the pass under way has made, so its bits may show."""
+        return self._unread is not None and not self._unread.issuperset(port.name for port in window.before.outputs)
 
     def _breaks_assumption(self, graph: Graph, trial: Trial, assumed: Mapping[str, tuple[float, float]]) -> bool:
         values = self._evaluator.evaluate(graph, trial, Mode.EXACT)

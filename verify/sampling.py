@@ -12,7 +12,7 @@ from graphcert.graph.ir import Graph, Weight
 from graphcert.graph.types import MAX_TRACKED, TensorType, dims_of, specialized
 from graphcert.graph.window import Evidence, Finding, Window
 from graphcert.ops.analysis import Analyzer
-from graphcert.verify import structure, styles
+from graphcert.verify import bits, structure, styles
 from graphcert.verify.evaluation import Evaluator
 from graphcert.verify.inputs import Inputs, special_numbers
 from graphcert.verify.judge import FP16_MARGIN, Void, judge
@@ -146,6 +146,8 @@ def _schedule(inputs: Inputs, before: Graph, suggested: list[int], passed: list[
         roomy = next((sizes for sizes in wide if sizes and _ROOMY <= inputs.largest(sizes) <= limit), roomy)
     for style in styles.ALL[1 : 3 if by_shape else None]:
         yield _Try(roomy, style, False)
+    if bits.reads_bits(before):
+        yield from (_Try(roomy, style, True) for style in styles.SIGNED_ZEROS)
 
 
 def _suspected(inputs: Inputs, suspects: Iterable[Suspect]) -> Iterator[_Try]:

@@ -13,7 +13,7 @@ from graphcert.graph.ir import Graph, Node
 from graphcert.graph.types import TensorType, dims_of
 from graphcert.ops.analysis import Analyzer, Facts
 from graphcert.ops.registry import CONTROL_FLOW
-from graphcert.verify import styles
+from graphcert.verify import bits, styles
 from graphcert.verify.inputs import SPARE_ELEMENTS, Inputs
 from graphcert.verify.regions import changed_tables
 from graphcert.verify.sizes import Sizes, calls, distinct, either_side, hints
@@ -75,8 +75,10 @@ def schedule(inputs: Inputs, before: Side, after: Side, *, nonfinite: bool) -> I
     roomy = plan.solve({name: size + _ROOMY for name, size in first.items()}) or first
     for i, sizes in enumerate([*ordinary, *[first] * (3 - len(ordinary))]):
         yield Plan(sizes, needed=True, override=i == 1)
-    odd = styles.NONFINITE * nonfinite
+    odd = styles.NONFINITE if nonfinite else ()
     yield from (Plan(roomy, style, needed=True) for style in odd)
+    if bits.reads_bits(before.graph):
+        yield from (Plan(roomy, style, needed=True) for style in styles.SIGNED_ZEROS)
     yield from _changed_rows(inputs, before, after, roomy)
     parting = [*_where_shapes_part(inputs, before, after), *(sizes for _, sizes in other_shapes(inputs, before, after))]
     yield from (Plan(sizes, needed=True) for sizes in distinct(parting))

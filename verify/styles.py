@@ -102,6 +102,9 @@ THOUSANDS = Style("thousands", _between(-4000, 4000), bits=12)
 SMALL = Style("small", _scaled(1e-3), bits=7)
 LARGE_SUMS = Style("thousands, positive", _between(2000, 4000), bits=64, signed=False)
 ENDS = Style("integers at their ends", _scaled(1), bits=1, at_ends=True)
+SIGNED_ZEROS = Style("zeros of either sign", _some(-0.0)), Style("negative zeros", _among(-0.0))
+"""Only for graphs that read the bits of a float. Elsewhere the two zeros are one real."""
+
 BRIEF = (NORMAL, THOUSANDS, SMALL)
 ALL = (
     NORMAL,

@@ -42,6 +42,10 @@ class WindowChecker:
             return replace(found, kind="proved", how=f"{proof.how}, for dims of 1 or more; run at 0", proved=PARTS)
         return replace(found, how=f"{found.how}; {proof.partly}", proved=proof.parts)
 
+    def keeps_bits(self, window: Window) -> bool:
+        """Whether both sides are proved to give the very same floats, down to the sign of a zero."""
+        return structure.is_same(window.before, window.after) or self._proof(window).level is Level.IDENTICAL
+
     def _proof(self, window: Window) -> Proof:
         names = [port.name for port in window.before.inputs]
         edge = True if window.origins is None else self._edges.audit(window.origins, names)
