@@ -11,7 +11,7 @@ from graphcert.graph.dtypes import Array
 from graphcert.graph.ir import Graph, Node, Port, Weight
 from graphcert.graph.types import UNKNOWN, TensorType, Type
 from graphcert.ops.annotation import declared
-from graphcert.verify.structure import stated_constant
+from graphcert.ops.standard.creation import stated_constant
 
 
 def keeping(

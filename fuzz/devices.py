@@ -22,8 +22,8 @@ from graphcert.kernels.engine import Engine
 from graphcert.kernels.gpu import Gpu
 from graphcert.kernels.recasting import DIRECT_WORK
 from graphcert.kernels.simulator import Simulator
-from graphcert.verify.judge import Void, judge_run, where
-from graphcert.verify.noise import distance, flat
+from graphcert.verify.differences import distance, flat, where
+from graphcert.verify.judge import Void, judge_run
 
 DEVICES = ("gpu", "sim")
 

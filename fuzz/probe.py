@@ -16,7 +16,7 @@ from graphcert.graph.window import Finding
 from graphcert.interp.values import Mode
 from graphcert.ops.analysis import Analyzer
 from graphcert.verify import styles
-from graphcert.verify.comparison import shows
+from graphcert.verify.differences import shows
 from graphcert.verify.evaluation import Evaluation, Evaluator, Trial
 from graphcert.verify.feeds import fitted
 from graphcert.verify.inputs import MAX_GENERATED_TRIPS, Inputs, special_numbers

@@ -15,7 +15,7 @@ from graphcert.interp.interpreter import Interpreter
 from graphcert.interp.values import Mode
 from graphcert.ops.analysis import Analyzer, entry_types
 from graphcert.ops.registry import is_pure
-from graphcert.ops.standard.creation import constant_node
+from graphcert.ops.standard.creation import stated_constant
 
 DRAFT = "\0"
 """Starts the name of a value that a rule has built, until the rewrite is made."""
@@ -63,10 +63,9 @@ class Scope:
     def weight(self, name: str) -> Weight | None:
         found = self.constants.get(name) or self.draft_constants.get(name)
         node = None if found else self.producers.get(name)
-        if node is None or node.kind != "Constant" or "sparse_value" in node.attrs:
-            return found
-        self.seen.add(node)
-        return node.attrs.get("value") or Weight(constant_node(**node.attrs).params)
+        if node is not None and (found := stated_constant(node)):
+            self.seen.add(node)
+        return found
 
     def first_with_content(self, weight: Weight) -> str | None:
         """The first constant that equals `weight`."""

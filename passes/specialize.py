@@ -16,7 +16,7 @@ from graphcert.graph.dtypes import INT64
 from graphcert.graph.errors import InputError
 from graphcert.graph.ir import CLONE_MARK, Graph, Names, Node, Port, Weight
 from graphcert.graph.limits import MAX_NESTING
-from graphcert.graph.types import TensorType
+from graphcert.graph.types import tensor_type
 from graphcert.ops.dispatch import Choice, Dispatch, dispatch
 
 MAX_CLONES = 64
@@ -95,7 +95,7 @@ def specialized(graph: Graph, cases: Cases, opset: int) -> Graph:
 
 
 def _where_is(graph: Graph, name: str) -> tuple[str, int]:
-    shapes = ((port.name, port.type.shape or ()) for port in graph.inputs if isinstance(port.type, TensorType))
+    shapes = ((port.name, tensor_type(port.type).shape or ()) for port in graph.inputs)
     places = ((source, axis, dim) for source, shape in shapes for axis, dim in enumerate(shape))
     return next((source, axis) for source, axis, dim in places if name in [s.name for s in dims.symbols(dim)])
 

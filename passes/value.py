@@ -13,7 +13,7 @@ from graphcert.graph.dims import Dim, Shape
 from graphcert.graph.dtypes import INT64, Array, DType
 from graphcert.graph.errors import ModelError
 from graphcert.graph.ir import Node, Weight, schema
-from graphcert.graph.types import UNKNOWN, TensorType
+from graphcert.graph.types import TensorType, tensor_type
 from graphcert.passes.availability import is_available
 
 if TYPE_CHECKING:
@@ -37,8 +37,7 @@ class Value:
 
     @property
     def type(self) -> TensorType:
-        found = self.scope.types[self.name]
-        return found if isinstance(found, TensorType) else UNKNOWN
+        return tensor_type(self.scope.types[self.name])
 
     @property
     def dtype(self) -> DType:

@@ -13,17 +13,18 @@ from graphcert.graph.domain import Domain, input_symbols, with_sizes
 from graphcert.graph.errors import GraphcertError, ModelError, RunError, UnsupportedError
 from graphcert.graph.ir import Graph, Node
 from graphcert.graph.limits import MAX_ELEMENTS
+from graphcert.graph.types import tensor_type
 from graphcert.graph.window import PARTS, Evidence, Finding
 from graphcert.interp.values import Mode
 from graphcert.ops.analysis import Analyzer, Facts, entry_types
 from graphcert.verify import pairing, structure, styles
+from graphcert.verify.differences import flat, shows, where
 from graphcert.verify.evaluation import Evaluation, Evaluator, Trial
 from graphcert.verify.inputs import Inputs, special_numbers
 from graphcert.verify.interface import tied_dims
-from graphcert.verify.judge import Outcome, PastMargin, Terms, Void, judge, mismatch, where
+from graphcert.verify.judge import Outcome, PastMargin, Terms, Void, judge
 from graphcert.verify.locate import Blame, Locator, first_overflow
 from graphcert.verify.loss import Loss, converted, judge_loss
-from graphcert.verify.noise import distance, flat
 from graphcert.verify.proof.attempt import Level
 from graphcert.verify.proof.chain import prove_models
 from graphcert.verify.proof.prover import Proof
@@ -79,14 +80,6 @@ def compare(before: Graph, after: Graph, options: Options) -> Result:
             refused.add(error.node)
 
 
-def shows(before: Evaluation, after: Evaluation) -> bool:
-    """Whether there is a difference when both graphs are really run. The evaluations are strict."""
-    old, new = flat(before.outputs), flat(after.outputs)
-    with np.errstate(all="ignore"):
-        alike = [(x.dtype, x.array.shape) for x in old] == [(y.dtype, y.array.shape) for y in new]
-        return not alike or mismatch(before, after) is not None or any(distance(x, y).any() for x, y in zip(old, new))
-
-
 class _Search:
     def __init__(self, pair: pairing.Pairing, options: Options) -> None:
         self._pair = pair
@@ -128,26 +121,29 @@ class _Search:
             return self._different(*hollow)
         proof = self._proof
         if proof.is_whole and not unseen:
-            found_ = self._result("equivalent", proof.how)
-            return replace(found_, evidence=replace(found_.evidence, kind="proved", proved=PARTS))
+            result = self._result("equivalent", proof.how)
+            return replace(result, evidence=replace(result.evidence, kind="proved", proved=PARTS))
         doubt = self._pair.obstacle or unseen or self._too_few() or self._out_of_reach()
         if doubt:
             return self._result("inconclusive", doubt)
-        tested = self._result("equivalent", "no trial told them apart" + f"; {proof.partly}" * bool(proof.parts))
+        how = "no trial told them apart"
+        tested = self._result("equivalent", f"{how}; {proof.partly}" if proof.parts else how)
         return replace(tested, evidence=replace(tested.evidence, proved=proof.parts))
 
     def _result(self, verdict: Literal["equivalent", "different", "inconclusive"], how: str) -> Result:
         kind: Literal["tested", "unchecked"] = "unchecked" if verdict == "inconclusive" else "tested"
         evidence = Evidence(kind, how, len(self._passed), tuple(distinct(self._passed)))
-        unrun = [f"not run, and taken to be the same function in both: {', '.join(self._pair.unrun)}"]
-        warnings = (*self._warnings.values(), *unrun * bool(self._pair.unrun and not self._pair.obstacle))
-        return Result(verdict, evidence, warnings=warnings, losses=self._losses)
+        warnings = list(self._warnings.values())
+        if self._pair.unrun and not self._pair.obstacle:
+            warnings.append(f"not run, and taken to be the same function in both: {', '.join(self._pair.unrun)}")
+        return Result(verdict, evidence, warnings=tuple(warnings), losses=self._losses)
 
     def _takes_the_same(self) -> bool:
+        """Whether each input keeps its element type and its default."""
         old, new = ({name: w.digest for name, w in graph.defaults.items()} for graph in (self._before, self._after))
-        types = {port.name: getattr(port.type, "dtype", None) for port in self._after.inputs}
+        types = {port.name: tensor_type(port.type).dtype for port in self._after.inputs}
         return old.items() <= new.items() and all(
-            types[port.name] == getattr(port.type, "dtype", None) for port in self._before.inputs
+            types[port.name] == tensor_type(port.type).dtype for port in self._before.inputs
         )
 
     @cached_property
@@ -169,33 +165,28 @@ class _Search:
         """Both graphs on ordinary inputs, which shows the prover what may be equal."""
         inputs = Inputs(self._before, self._analyzer, self._options.domain, self._options.seed)
         with suppress(GraphcertError):
-            for trial in self._options.samples or [
-                inputs.trial(at, styles.NORMAL) for at in inputs.sizes.ordinary()[:1]
-            ]:
-                old, new = (
-                    self._evaluator.evaluate(graph, trial, Mode.STRICT) for graph in (self._before, self._after)
-                )
-                return old, new
+            generated = (inputs.trial(sizes, styles.NORMAL) for sizes in inputs.sizes.ordinary())
+            for trial in self._options.samples or generated:
+                evaluate = self._evaluator.evaluate
+                return evaluate(self._before, trial, Mode.STRICT), evaluate(self._after, trial, Mode.STRICT)
         return None
 
     def _too_few(self) -> str | None:
         real = sum(map(self._is_stated, self._passed))
         noisy = [reason for reason in self._voids if "noise" in reason]
-        if real >= (len(self._options.samples) or MIN_TRIALS if self._options.lossy else MIN_TRIALS) and real > len(
-            noisy
-        ):
+        needed = len(self._options.samples) if self._options.lossy and self._options.samples else MIN_TRIALS
+        if real >= needed and real > len(noisy):
             return None
         reasons = noisy or self._voids or ["no sizes meet the requirements of the original"]
         return f"only {real} trials counted: {reasons[0]}"
 
     def _out_of_reach(self) -> str | None:
         """Where analysis gives an output another shape, but the tensors were too large to try."""
-        for name, sizes in other_shapes(self._inputs, *self._sides) if self._passed and not self._options.lossy else ():
-            if (
-                self._is_stated(sizes)
-                and sizes not in self._passed
-                and _LARGEST_OPTIONAL < self._inputs.largest(sizes) <= MAX_ELEMENTS
-            ):
+        if not self._passed or self._options.lossy:
+            return None
+        for name, sizes in other_shapes(self._inputs, *self._sides):
+            untried = self._is_stated(sizes) and sizes not in self._passed
+            if untried and _LARGEST_OPTIONAL < self._inputs.largest(sizes) <= MAX_ELEMENTS:
                 return f"output {name!r} seems to change shape{where(sizes)}, which is too large to try; pass --dim"
         return None
 
@@ -223,13 +214,11 @@ class _Search:
         try:
             theirs = self._analyzer.analyze(self._after, given)
         except ModelError as error:  # The first trial reports it.
-            theirs = Facts(
-                dict.fromkeys(self._after.defined, facts.types[self._before.outputs[0].name]), (), str(error)
-            )
-        old, new = rewritten(self._before, self._after), rewritten(self._after, self._before)
-        return opened(Side(self._before, facts, old), self._analyzer), opened(
-            Side(self._after, theirs, new), self._analyzer
-        )
+            placeholder = facts.types[self._before.outputs[0].name]
+            theirs = Facts(dict.fromkeys(self._after.defined, placeholder), (), str(error))
+        old = Side(self._before, facts, rewritten(self._before, self._after))
+        new = Side(self._after, theirs, rewritten(self._after, self._before))
+        return opened(old, self._analyzer), opened(new, self._analyzer)
 
     @cached_property
     def _inputs(self) -> Inputs:
@@ -242,18 +231,21 @@ class _Search:
         return Terms(set(self._sides[0].rewritten).intersection(self._before.nodes), same_nans=self._options.nonfinite)
 
     def _judge(self, trial: Trial, terms: Terms) -> Outcome:
-        outcome: Outcome
-        if self._options.lossy:
-            found = judge_loss(self._evaluator, self._before, self._after, trial)
-            for name, loss in found.items() if isinstance(found, dict) else ():
-                old = self._losses.get(name, loss)
-                self._losses[name] = Loss(max(old.largest, loss.largest), max(old.relative, loss.relative))
-            outcome = None if isinstance(found, dict) else found
-        else:
-            outcome = judge(self._evaluator, self._before, self._after, trial, terms)
+        lossy = self._options.lossy
+        outcome = self._judge_loss(trial) if lossy else judge(self._evaluator, self._before, self._after, trial, terms)
         if isinstance(outcome, Void) and outcome.refusal:
             raise outcome.refusal
         return outcome
+
+    def _judge_loss(self, trial: Trial) -> Outcome:
+        """Keeps the worst error seen in each output."""
+        found = judge_loss(self._evaluator, self._before, self._after, trial)
+        if not isinstance(found, dict):
+            return found
+        for name, loss in found.items():
+            old = self._losses.get(name, loss)
+            self._losses[name] = Loss(max(old.largest, loss.largest), max(old.relative, loss.relative))
+        return None
 
     def _outcomes(self) -> Iterator[tuple[Trial, Outcome]]:
         for trial in self._options.samples:
@@ -271,7 +263,7 @@ class _Search:
                 continue
             self._options.progress(f"trial {len(self._passed) + len(self._voids) + 1}")
             start, steps = self._evaluator.work, self._evaluator.steps
-            for style in (plan.style, *(styles.TAME if plan.needed else ())):
+            for style in plan.styles:
                 trial = inputs.trial(plan.sizes, style, override=plan.override, chosen=plan.chosen)
                 outcome = self._judge(trial, self._terms)
                 if not isinstance(outcome, Void):
@@ -279,7 +271,8 @@ class _Search:
                 if outcome.limit == "after":
                     self._warnings.setdefault("limit", outcome.reason)
             yield trial, outcome
-            limited += isinstance(outcome, Void) and bool(outcome.limit)
+            if isinstance(outcome, Void) and outcome.limit:
+                limited += 1
             if limited >= MIN_TRIALS and not self._passed:  # Such as an endless Loop, whose every run is slow.
                 return
             if rate is None:

@@ -1,6 +1,6 @@
 """The judge: on one trial, may `after` replace `before`? It takes no tolerance; see docs/checking.md."""
 
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Literal, TypeAlias
@@ -12,9 +12,10 @@ from graphcert.graph.dtypes import FLOAT16, FLOAT64, Array
 from graphcert.graph.errors import LimitError, ModelError, RunError, UnsupportedError
 from graphcert.graph.ir import Graph, Node
 from graphcert.graph.window import Finding, Kind
-from graphcert.interp.values import ABSENT, Held, Mode, tensors
+from graphcert.interp.values import Held, Mode, tensors
+from graphcert.verify.differences import distance, flat, is_nan, mismatch, ulp, where, widest_gap
 from graphcert.verify.evaluation import Evaluation, Evaluator, Trial
-from graphcert.verify.noise import Shaker, Spread, distance, flat, inexact, rounded_attributes, rounded_constants, ulp
+from graphcert.verify.noise import Shaker, Spread, inexact, rounded_attributes, rounded_constants
 from graphcert.verify.structure import constants_of, nodes_only_in
 
 ALLOWANCE = 16
@@ -26,6 +27,7 @@ _FUSED_SUMS = ("com.microsoft.FusedMatMul", "com.microsoft.FusedGemm", "com.micr
 _SUMS = frozenset({"MatMul", "Gemm", "Conv", "ConvTranspose", "DeformConv", "Einsum", *_FUSED_SUMS})
 _ROOM_FOR_SUMS = 3
 _ROOM_FOR_FOLDS = 2
+_EXHAUSTED = object()
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,9 @@ class PastMargin:
 
 Outcome: TypeAlias = Finding | PastMargin | Void | None
 
+_NOISY_SHAPES = Void("rounding decides the shapes of the outputs")
+_UNDEFINED = Void("a float is cast out of range")
+
 
 @dataclass(frozen=True)
 class Terms:
@@ -70,7 +75,7 @@ def judge(evaluator: Evaluator, before: Graph, after: Graph, trial: Trial, terms
         try:
             case = _Case(evaluator, before, after, trial, terms or Terms())
             outcome = case.decide()
-            return Void("a float is cast out of range") if outcome and case.is_undefined() else outcome
+            return _UNDEFINED if outcome and case.is_undefined() else outcome
         except LimitError as error:
             return Void(str(error), limit="before")
         except (RunError, UnsupportedError) as error:
@@ -83,31 +88,9 @@ def judge_run(evaluator: Evaluator, graph: Graph, trial: Trial, outputs: Sequenc
         try:
             case = _Case(evaluator, graph, replace(graph, nodes=(), outputs=()), trial, Terms())
             outcome = case.decide_run(outputs)
-            return Void("a float is cast out of range") if outcome and case.is_undefined() else outcome
+            return _UNDEFINED if outcome and case.is_undefined() else outcome
         except RunError as error:
             return Void(str(error))
-
-
-def where(sizes: Mapping[str, int]) -> str:
-    return " at " + ", ".join(f"{name}={size}" for name, size in sizes.items()) if sizes else ""
-
-
-def mismatch(before: Evaluation, after: Evaluation, *, same_types: bool = True) -> tuple[Kind, str] | None:
-    """How the outputs differ in anything but their elements."""
-    for port, old, new in zip(before.graph.outputs, before.outputs, after.outputs):
-        if (old is ABSENT) != (new is ABSENT):
-            return "shape", f"output {port.name!r} is {'' if new is ABSENT else 'not '}an empty optional"
-        if isinstance(old, tuple) != isinstance(new, tuple) or len(tensors(old)) != len(tensors(new)):
-            return "shape", f"output {port.name!r} holds another number of tensors"
-        for x, y in zip(tensors(old), tensors(new)):
-            if x.dtype != y.dtype and same_types:
-                return "interface", f"output {port.name!r} is {y.dtype} instead of {x.dtype}"
-            if x.array.shape != y.array.shape:
-                return (
-                    "shape",
-                    f"output {port.name!r} has the shape {list(y.array.shape)} instead of {list(x.array.shape)}",
-                )
-    return None
 
 
 class _Case:
@@ -122,7 +105,9 @@ class _Case:
 
     def is_undefined(self) -> bool:
         """Whether `before` casts a float to an integer type that cannot hold it, which ONNX leaves open."""
-        for node in (node for node in self._before.nodes if node.kind == "Cast" and not self._trial.sample):
+        if self._trial.sample:
+            return False
+        for node in (node for node in self._before.nodes if node.kind == "Cast"):
             x, y = self._strict_before[node.inputs[0]], self._strict_before[node.outputs[0]]
             if isinstance(x, Held) and isinstance(y, Held) and dtypes.is_float(x.dtype) and dtypes.is_integer(y.dtype):
                 low, high = dtypes.integer_range(y.dtype)
@@ -133,7 +118,7 @@ class _Case:
 
     def decide(self) -> Outcome:
         old = flat(self._strict_before.outputs)
-        if any(x.array.size for x in old) and all(_is_nan(x).all() for x in old) and not self._terms.same_nans:
+        if any(x.array.size for x in old) and all(is_nan(x).all() for x in old) and not self._terms.same_nans:
             return Void("the outputs are all NaN")
         try:
             strict_after = self._evaluator.evaluate(self._after, self._trial, Mode.STRICT)
@@ -146,22 +131,17 @@ class _Case:
             return self._unless_shapes_are_noise(*found)
         exact_after = self._evaluator.evaluate(self._after, self._trial, Mode.EXACT)
         if self._exact_before.output_digests != exact_after.output_digests:
-            found = mismatch(self._exact_before, exact_after)
-            outcome = (
-                self._unless_shapes_are_noise(*found)
-                if found
-                else self._meaning(flat(exact_after.outputs), flat(strict_after.outputs))
-            )
-            if outcome:
+            if found := mismatch(self._exact_before, exact_after):
+                return self._unless_shapes_are_noise(*found)
+            if outcome := self._meaning(flat(exact_after.outputs), flat(strict_after.outputs)):
                 return outcome
         new = flat(strict_after.outputs)
         if self._strict_before.output_digests == strict_after.output_digests:
             return None
         if [x.array.shape for x in old] != [x.array.shape for x in self._truth]:
-            return Void("rounding decides the shapes of the outputs")
-        unsafe = self._overflow(old, new, flat(exact_after.outputs)) or self._accuracy(
-            old, new, partial(nodes_only_in, self._after, self._before)
-        )
+            return _NOISY_SHAPES
+        redone = partial(nodes_only_in, self._after, self._before)
+        unsafe = self._overflow(old, new, flat(exact_after.outputs)) or self._accuracy(old, new, redone)
         return PastMargin(unsafe) if unsafe and not self._trial.sample and self._past_margin() else unsafe
 
     def decide_run(self, new: Sequence[Held]) -> Outcome:
@@ -172,7 +152,7 @@ class _Case:
         if not any(distance(x, y).any() for x, y in zip(old, new)):
             return None
         if [x.shape for x in old] != [x.shape for x in self._truth]:
-            return Void("rounding decides the shapes of the outputs")
+            return _NOISY_SHAPES
         unsafe = self._accuracy(old, new, lambda: self._before.nodes)
         return PastMargin(unsafe) if unsafe and self._past_margin(WIDE_MARGIN) else unsafe
 
@@ -219,7 +199,7 @@ class _Case:
         for _ in range(4 if kind == "shape" else 0):
             sample = self._shaker.outputs(self._before, Mode.JITTER, ALLOWANCE, region=self._terms.region)
             if sample is not None and [x.array.shape for x in sample] != shapes:
-                return Void("rounding decides the shapes of the outputs")
+                return _NOISY_SHAPES
         return self._finding(kind, what)
 
     def _spread(self, kind: str) -> Spread:
@@ -231,16 +211,16 @@ class _Case:
     ) -> str | None:
         """Draw samples until they explain every gap. If they never do, describe the gap that stands out most."""
         while unexplained := [i for i, gap in enumerate(gaps) if (gap > allowed(i)).any()]:
-            if next(draws, True):
+            if next(draws, _EXHAUSTED) is _EXHAUSTED:
                 i = unexplained[0]
-                return _describe(self._labels[i], self._truth[i], new[i], gaps[i], np.asarray(allowed(i)))
+                return widest_gap(self._labels[i], self._truth[i], new[i], gaps[i], np.asarray(allowed(i)))
         return None
 
     def _meaning(self, new: Sequence[Held], strict: Sequence[Held]) -> Outcome:
         region, most = self._terms.region, self._terms.samples
         gaps = [_beyond_last_bits(x, y, region is None) for x, y in zip(self._truth, new)]
         if not self._terms.same_nans:
-            gaps = [np.where(_is_nan(x), 0, gap) for x, gap in zip(self._truth, gaps)]
+            gaps = [np.where(is_nan(x), 0, gap) for x, gap in zip(self._truth, gaps)]
         # An explicit Cast overflows even in exact mode. That is no change where real runs of both overflow alike.
         lost = map(_lost_alike, flat(self._strict_before.outputs), strict)
         gaps = [np.where(both, 0, gap) if both.shape == gap.shape else gap for both, gap in zip(lost, gaps)]
@@ -280,12 +260,11 @@ class _Case:
 
     def _overflow(self, old: Sequence[Held], new: Sequence[Held], exact: Sequence[Held]) -> Finding | None:
         noises = self._spread("results").allowance
-        for label, x, y, truth, noise, nan in zip(self._labels, old, new, self._truth, noises, map(_is_nan, exact)):
+        for label, x, y, truth, noise, nan in zip(self._labels, old, new, self._truth, noises, map(is_nan, exact)):
             if dtypes.is_float(x.dtype):
                 # Where the original's own rounding decides whether there is a number at all, there is none to lose.
-                lost = (
-                    np.isfinite(x.array) & np.isfinite(truth.array) & ~np.isfinite(y.array) & ~(np.isinf(noise) & nan)
-                )
+                by_chance = np.isinf(noise) & nan
+                lost = np.isfinite(x.array) & np.isfinite(truth.array) & ~np.isfinite(y.array) & ~by_chance
                 if lost.any():
                     was, now = x.array[lost].flat[0], y.array[lost].flat[0]
                     return self._finding("overflow", f"output {label!r} is {now} where the original gives {was:.6g}")
@@ -298,7 +277,7 @@ class _Case:
         for x, y, truth in zip(old, new, self._truth):
             own_error, error = distance(x, truth), distance(y, truth)
             least = ulp(truth.array.astype(FLOAT64), x.dtype) if dtypes.is_float(x.dtype) else 0
-            gaps.append(np.where(_is_nan(truth) | (error <= ALLOWANCE * np.maximum(own_error, least)), 0, error))
+            gaps.append(np.where(is_nan(truth) | (error <= ALLOWANCE * np.maximum(own_error, least)), 0, error))
         spread = self._spread("inputs")
 
         def draws() -> Iterator[None]:
@@ -349,10 +328,6 @@ def _amplitude(spread: Spread) -> int:
     return 1 if spread.samples <= MAX_SAMPLES // 2 else 8
 
 
-def _is_nan(x: Held) -> Array:
-    return np.asarray(x.array != x.array)
-
-
 def _lost_alike(x: Held, y: Held) -> Array:
     return np.asarray(~np.isfinite(x.array) & (distance(x, y) == 0))
 
@@ -382,15 +357,3 @@ def _drowns(gap: Array, truth: Held) -> bool:
     """Whether most elements were excused a gap of their own size."""
     size = _typical(truth, np.mean) if dtypes.is_float(truth.dtype) else 0
     return bool(2 * np.count_nonzero(gap > size / 4) > gap.size)
-
-
-def _describe(label: str, truth: Held, new: Held, gaps: Array, allowed: Array) -> str:
-    at = int(np.argmax(np.where(gaps > allowed, gaps, -1)))
-    was, now = truth.array.flat[at], new.array.flat[at]
-    if not dtypes.is_float(truth.dtype):
-        count = f"{np.count_nonzero(gaps > allowed)} of {gaps.size}"
-        change = "has other strings" if truth.dtype == dtypes.STRING else f"is {now} where the original gives {was}"
-        return f"output {label!r} {change} ({count} elements differ)"
-    if not np.isfinite(gaps.flat[at]):
-        return f"output {label!r} is {now:.6g} where the original gives {was:.6g}"
-    return f"output {label!r} is off by {gaps.flat[at]:.2g} (rounding explains {allowed.flat[at]:.1g})"

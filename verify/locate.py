@@ -16,8 +16,8 @@ from graphcert.graph import dtypes
 from graphcert.graph.dtypes import FLOAT64, Array
 from graphcert.graph.ir import Graph, Node, Weight
 from graphcert.interp.values import Held, tensors
+from graphcert.verify.differences import distance, numeric
 from graphcert.verify.evaluation import Evaluation
-from graphcert.verify.noise import distance, numeric
 from graphcert.verify.structure import SYMMETRIC, nodes_only_in
 
 _CONFIRMED = 4

@@ -15,9 +15,10 @@ from graphcert.graph.ir import Graph, Node
 from graphcert.graph.types import TensorType
 from graphcert.graph.window import Finding
 from graphcert.interp.values import Held, Mode, Value, tensors
+from graphcert.verify.differences import flat, mismatch, where
 from graphcert.verify.evaluation import Evaluator, Trial, walk
-from graphcert.verify.judge import Void, mismatch, where
-from graphcert.verify.noise import flat, moved
+from graphcert.verify.judge import Void
+from graphcert.verify.noise import moved
 
 ALLOWANCE = 4
 _SAMPLES = 4

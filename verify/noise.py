@@ -1,8 +1,7 @@
 """How far rounding alone moves a graph's outputs. This sets the judge's allowance, element by element."""
 
-import hashlib
 import zlib
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 import numpy as np
 
@@ -10,7 +9,8 @@ from graphcert.graph import dtypes
 from graphcert.graph.dtypes import FLOAT64, Array
 from graphcert.graph.errors import RunError
 from graphcert.graph.ir import Graph, Node, Weight
-from graphcert.interp.values import Held, Mode, Value, tensors
+from graphcert.interp.values import Held, Mode, Value
+from graphcert.verify.differences import distance, flat, ulp
 from graphcert.verify.evaluation import Evaluator, Trial, walk
 from graphcert.verify.structure import all_constants
 
@@ -18,36 +18,6 @@ _UNDERFLOWING = frozenset({"Exp", "Softmax", "Sigmoid", "Softplus"})
 _SATURATING = frozenset({"Softmax", "Sigmoid", "Tanh", "Erf"})
 _OVERFLOWING = frozenset({"Exp", "Sinh", "Cosh"})
 _SEEDING_ELEMENTS = 256
-
-
-def flat(values: Iterable[Value]) -> list[Held]:
-    return [numeric(held) for value in values for held in tensors(value)]
-
-
-def numeric(x: Held) -> Held:
-    """Strings as fingerprints, which are compared as integers are. Each fits in a float64."""
-    if not x.array.dtype.hasobject:
-        return x
-    prints = [int.from_bytes(hashlib.sha256(repr(text).encode()).digest()[:8]) >> 11 for text in x.array.flat]
-    return Held(np.array(prints, dtypes.INT64).reshape(x.shape), x.dtype)
-
-
-def distance(a: Held, b: Held) -> Array:
-    """Element by element. Equal infinities and two NaNs are at 0; unequal integers are infinitely far apart."""
-    if not dtypes.is_float(a.dtype):
-        return np.where(a.array == b.array, 0.0, np.inf)
-    x, y = a.array.astype(FLOAT64, copy=False), b.array.astype(FLOAT64, copy=False)
-    gap = np.asarray(np.abs(x - y))
-    odd = np.isnan(gap)
-    if odd.any():
-        gap[odd] = np.where((x == y) | (np.isnan(x) & np.isnan(y)), 0.0, np.inf)[odd]
-    return gap
-
-
-def ulp(array: Array, dtype: dtypes.DType) -> Array:
-    bits, least, _ = dtypes.float_format(dtype)
-    exponent = np.where(array == 0, least, np.maximum(np.frexp(array)[1] - 1, least))
-    return np.asarray(np.ldexp(1.0, exponent - bits))
 
 
 def rounded_constants(graph: Graph, other: Graph) -> list[str]:
@@ -100,9 +70,8 @@ class Shaker:
             # Moved as they are read, so that no second copy of all the weights is held.
             return moved(value, by, mode, run.shake) if name in named and isinstance(value, Held) else value
 
-        inner = {
-            n for node in graph.nodes if region and node in region for body in node.subgraphs for n in body.all_nodes()
-        }
+        bodies = (body for node in graph.nodes if region and node in region for body in node.subgraphs)
+        inner = {node for body in bodies for node in body.all_nodes()}
 
         def inside(body: Graph, feeds: Mapping[str, Value]) -> list[Value]:
             constants = {name: self._evaluator.held(weight) for name, weight in body.constants.items()}
@@ -136,7 +105,8 @@ class Shaker:
         for node in graph.nodes:
             if constants.issuperset(node.reads):
                 constants.update(node.outputs)
-                folds |= {node} if node in region and node.reads else set()
+                if node in region and node.reads:
+                    folds.add(node)
         run = self._trial.run()
 
         def step(node: Node, operands: list[Value]) -> list[Value]:

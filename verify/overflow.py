@@ -20,8 +20,8 @@ from graphcert.graph.errors import RunError
 from graphcert.graph.ir import Graph, Node, Weight, schema
 from graphcert.graph.ranges import Range
 from graphcert.interp.values import Held, Mode, Value, hold, tensors
+from graphcert.verify.differences import distance, flat
 from graphcert.verify.evaluation import Evaluator, Trial, walk
-from graphcert.verify.noise import distance, flat
 
 Pair: TypeAlias = tuple[Value, Value | None]
 """A value in the narrow run, and in the wide one if that is made."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from graphcert.graph import dims, dtypes
 from graphcert.graph.dims import Dim
 from graphcert.graph.ir import Graph, Node
-from graphcert.graph.types import UNKNOWN, TensorType, Type
+from graphcert.graph.types import Type, tensor_type
 from graphcert.ops.analysis import Analyzer
 
 Bounds = tuple[Dim, Dim]
@@ -37,10 +37,10 @@ def index_bounds(graph: Graph, types: Mapping[str, Type], analyzer: Analyzer) ->
             if node.kind in _PASSES_ON:
                 narrow(node.inputs[0], low, high)
             elif node.kind in ("Concat", "Where"):
-                for name in node.inputs[node.kind == "Where" :]:
+                for name in node.inputs[1:] if node.kind == "Where" else node.inputs:
                     narrow(name, low, high)
             elif node.kind in ("Add", "Sub"):
-                for name, other in [node.inputs, node.inputs[::-1]][: 1 + (node.kind == "Add")]:
+                for name, other in [node.inputs, node.inputs[::-1]] if node.kind == "Add" else [node.inputs]:
                     shifts = [n if node.kind == "Add" else -n for n in _integers(types[other])]
                     if shifts:
                         narrow(name, low - dims.minimum(*shifts), high - dims.maximum(*shifts))
@@ -70,35 +70,30 @@ def slack(graph: Graph, types: Mapping[str, Type]) -> list[Dim]:
 
 def masks(graph: Graph) -> set[str]:
     """The integer inputs that are called masks. By convention they hold only 0 and 1."""
-    types = {port.name: _tensor(port.type).dtype for port in graph.inputs if "mask" in port.name.lower()}
+    types = {port.name: tensor_type(port.type).dtype for port in graph.inputs if "mask" in port.name.lower()}
     return {name for name, dtype in types.items() if dtype is not None and dtypes.is_integer(dtype)}
-
-
-def _tensor(type_: Type) -> TensorType:
-    return type_ if isinstance(type_, TensorType) else UNKNOWN
 
 
 def _integers(type_: Type) -> list[Dim]:
     """The elements of a constant, or of a value that follows from shapes."""
-    found = [x for x in _tensor(type_).elements or () if not isinstance(x, float)]
+    found = [x for x in tensor_type(type_).elements or () if not isinstance(x, float)]
     return found if all(s.low >= 0 for s in dims.symbols(*found)) else []
 
 
 def _indexed_dims(graph: Graph, node: Node, types: Mapping[str, Type]) -> Iterator[tuple[str, Dim]]:
-    if node.kind == "RoiAlign" and (images := _tensor(types[node.inputs[0]]).shape):
+    if node.kind == "RoiAlign" and (images := tensor_type(types[node.inputs[0]]).shape):
         yield node.inputs[2], images[0]
     if node.kind in ("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"):
-        yield from ((node.inputs[1], size) for size in (_tensor(types[node.inputs[0]]).shape or ())[1:2])
+        yield from ((node.inputs[1], size) for size in (tensor_type(types[node.inputs[0]]).shape or ())[1:2])
     if node.kind not in ("Gather", "GatherElements", "Scatter", "ScatterElements", "GatherND", "ScatterND"):
         return
     name = node.inputs[1]
-    table, indices = (_tensor(types[operand]).shape for operand in node.inputs[:2])
+    table, indices = (tensor_type(types[operand]).shape for operand in node.inputs[:2])
     if table and not node.kind.endswith("ND"):
         yield name, table[node.attr("axis") % len(table)]
     elif table and indices and isinstance(indices[-1], int):
         sizes = table[node.attr("batch_dims") or 0 :][: indices[-1]]
         maker = graph.producers.get(name)
         stacked = maker and maker.kind == "Concat" and maker.attr("axis") in (-1, len(indices) - 1)
-        yield from zip(
-            maker.inputs if maker and stacked and len(maker.inputs) == len(sizes) else [name] * len(sizes), sizes
-        )
+        one_for_each_axis = maker.inputs if maker and stacked else ()
+        yield from zip(one_for_each_axis if len(one_for_each_axis) == len(sizes) else [name] * len(sizes), sizes)

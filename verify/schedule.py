@@ -10,7 +10,7 @@ from graphcert.graph import dims, dtypes
 from graphcert.graph.dims import Dim
 from graphcert.graph.dtypes import BOOL, Array
 from graphcert.graph.ir import Graph, Node
-from graphcert.graph.types import TensorType, dims_of
+from graphcert.graph.types import dims_of, tensor_type
 from graphcert.ops.analysis import Analyzer, Facts
 from graphcert.ops.registry import CONTROL_FLOW
 from graphcert.verify import bits, styles
@@ -40,6 +40,11 @@ class Plan:
     override: bool = True
     chosen: Mapping[str, Array] | None = None
 
+    @property
+    def styles(self) -> tuple[Style, ...]:
+        """To try in turn, until a trial counts."""
+        return (self.style, *styles.TAME) if self.needed else (self.style,)
+
 
 @dataclass(frozen=True, eq=False)
 class Side:
@@ -57,7 +62,7 @@ def opened(side: Side, analyzer: Analyzer) -> Side:
         for body, given in zip(node.subgraphs, analyzer.infer(node, types).bodies if known else ()):
             types = {**analyzer.analyze(body, given).types, **types}
             constants |= constants_of(body)
-            skipped = 2 * (node.kind == "Loop")
+            skipped = 2 if node.kind == "Loop" else 0  # The count of trips and the condition.
             carried = zip(filter(None, node.inputs[skipped:]), body.inputs[skipped:])
             nodes += [*(Node("Identity", (name,), (port.name,), node.opset) for name, port in carried), *body.nodes]
             changed |= dict.fromkeys(body.nodes if node in changed else ())
@@ -116,20 +121,20 @@ def _turning_points(inputs: Inputs, before: Side) -> Iterator[Plan]:
 
 def _integer_inputs(side: Side) -> Iterator[tuple[str, tuple[Dim, ...]]]:
     for port in side.graph.inputs:
-        type_ = side.facts.types[port.name]
-        if isinstance(type_, TensorType) and type_.dtype is not None and dtypes.is_integer(type_.dtype):
+        type_ = tensor_type(side.facts.types[port.name])
+        if type_.dtype is not None and dtypes.is_integer(type_.dtype):
             yield port.name, type_.shape or ()
 
 
 def _all_rows(inputs: Inputs, before: Side, after: Side) -> Iterator[Plan]:
     """Every index of a rewritten look-up at once, for a table that has no twin or an index that is computed."""
     tables = (
-        (side.facts.types[node.inputs[0]], node.attr("axis") or 0)
+        (tensor_type(side.facts.types[node.inputs[0]]).shape, node.attr("axis") or 0)
         for side in (before, after)
         for node in side.rewritten
         if node.op.startswith("Gather")
     )
-    counts = {t.shape[axis % len(t.shape)] for t, axis in tables if isinstance(t, TensorType) and t.shape}
+    counts = {shape[axis % len(shape)] for shape, axis in tables if shape}
     ones = dict.fromkeys(inputs.sizes.primes(), 1)
     for rows in sorted(count for count in counts if isinstance(count, int) and _FEW_ROWS < count <= SPARE_ELEMENTS):
         for name, shape in _integer_inputs(before):
@@ -148,8 +153,7 @@ def _changed_rows(inputs: Inputs, before: Side, after: Side, sizes: Sizes) -> It
         # An index that is shifted on its way has that much less room.
         exact = {name: high for name, high in fitting.items() if high == max(fitting.values())}
         for name, high in exact.items():
-            type_ = before.facts.types[name]
-            room = dims.substitute(dims.product(type_.shape or ()), sizes) if isinstance(type_, TensorType) else 1
+            room = dims.substitute(dims.product(tensor_type(before.facts.types[name]).shape or ()), sizes)
             rows = np.maximum(table.rows - (table.size - 1 - high), 0)
             for start in range(0, _MAX_POSITIONS * room, room) if isinstance(room, int) and room else ():
                 if start < len(rows):
@@ -163,10 +167,9 @@ def _changed_rows(inputs: Inputs, before: Side, after: Side, sizes: Sizes) -> It
 def other_shapes(inputs: Inputs, before: Side, after: Side) -> Iterator[tuple[str, Sizes]]:
     """Outputs, each with sizes at which analysis gives it another shape, however large those are."""
     for old, new in zip(before.graph.outputs, after.graph.outputs):
-        was, now = before.facts.types[old.name], after.facts.types[new.name]
-        if isinstance(was, TensorType) and isinstance(now, TensorType):
-            unequal = (1 - dims.is_zero(a - b) for a, b in zip(was.shape or (), now.shape or ()))
-            yield from ((old.name, sizes) for sizes in inputs.sizes.meeting(unequal, far=True))
+        was, now = tensor_type(before.facts.types[old.name]), tensor_type(after.facts.types[new.name])
+        unequal = (1 - dims.is_zero(a - b) for a, b in zip(was.shape or (), now.shape or ()))
+        yield from ((old.name, sizes) for sizes in inputs.sizes.meeting(unequal, far=True))
 
 
 def _where_shapes_part(inputs: Inputs, before: Side, after: Side) -> list[Sizes]:
@@ -214,4 +217,5 @@ def _thresholds(inputs: Inputs, before: Side, after: Side, sizes: Sizes) -> Iter
             places = distinct(inputs.sizes.solve({**inputs.sizes.primes(), **wish}, wish) for wish in wishes if wish)
             for at in places if moved else [sizes]:
                 yield Plan(at, chosen={name: values[:1] for name, values in chosen.items()})
-                yield from [Plan(at, chosen=chosen)] * bool(chosen)
+                if chosen:
+                    yield Plan(at, chosen=chosen)

@@ -8,7 +8,7 @@ import numpy as np
 from graphcert.graph import dims, dtypes
 from graphcert.graph.dtypes import Array
 from graphcert.graph.ir import Graph
-from graphcert.graph.types import TensorType
+from graphcert.graph.types import TensorType, tensor_type
 from graphcert.verify.evaluation import Trial
 from graphcert.verify.inputs import Inputs
 from graphcert.verify.sizes import Sizes
@@ -18,14 +18,24 @@ _MAX_HALVINGS = 4
 
 def shrunk(graph: Graph, inputs: Inputs, trial: Trial, fails: Callable[[Trial], bool]) -> Trial:
     """The smallest trial found on which `fails` holds. It is to answer False once the budget is spent."""
+    if _are_dims(graph, trial.sizes):
+        trial = _smaller(graph, inputs, trial, fails)
+    return _simpler(inputs, trial, fails)
+
+
+def _smaller(graph: Graph, inputs: Inputs, trial: Trial, fails: Callable[[Trial], bool]) -> Trial:
     for name in trial.sizes:
         passing = 0  # A bisection, which is a guess: nothing says that every larger size fails too.
         while trial.sizes[name] - passing > 1:
             size = 1 if not passing else min(2 * passing, (passing + trial.sizes[name]) // 2)
-            sizes = inputs.sizes.solve({**trial.sizes, name: size}, [name]) if _is_dim(graph, trial.sizes) else None
+            sizes = inputs.sizes.solve({**trial.sizes, name: size}, [name])
             smaller = sizes is not None and all(sizes[key] <= old for key, old in trial.sizes.items())
             found = next(filter(fails, _cropped(graph, trial, sizes)), None) if sizes and smaller else None
             trial, passing = (found, passing) if found else (trial, size)
+    return trial
+
+
+def _simpler(inputs: Inputs, trial: Trial, fails: Callable[[Trial], bool]) -> Trial:
     for name in trial.inputs:
         for simplify in (np.zeros_like, np.ones_like, _rounded(0), _rounded(2)):
             candidate = _with(trial, name, simplify(trial.inputs[name]), inputs)
@@ -45,9 +55,9 @@ def shrunk(graph: Graph, inputs: Inputs, trial: Trial, fails: Callable[[Trial], 
     return trial
 
 
-def _is_dim(graph: Graph, sizes: Sizes) -> bool:
+def _are_dims(graph: Graph, sizes: Sizes) -> bool:
     """Whether the sizes are all dims. One that is the value of an input would not follow from cropping."""
-    shapes = (port.type.shape or () for port in graph.inputs if isinstance(port.type, TensorType))
+    shapes = (tensor_type(port.type).shape or () for port in graph.inputs)
     return sizes.keys() <= {s.name for shape in shapes for s in dims.symbols(*shape)}
 
 

@@ -77,7 +77,8 @@ class SizePlan:
     def primes(self, turn: int = 0, *, strided: bool = False) -> dict[str, int]:
         """Distinct small primes. With `strided`, a dim that the graph divides is large enough to survive that."""
         count = min(max(len(self.symbols), 2), len(_PRIMES))
-        primes = cycle(_PRIMES[turn % count : count] + _PRIMES[: turn % count] if turn < count else _PRIMES[::-1][2:])
+        start = turn % count
+        primes = cycle(_PRIMES[start:count] + _PRIMES[:start] if turn < count else _PRIMES[-3::-1])
         strides = self._strides if strided else dict.fromkeys(self.symbols, 1)
         return {s.name: prime + (strides[s] if strides[s] > 1 else 0) for s, prime in zip(self.symbols, primes)}
 

@@ -1,4 +1,4 @@
-"""Sizes that meet a graph's requirements, found with Z3."""
+"""Z3 with limits that repeat, and the search with it for sizes that meet a graph's requirements."""
 
 from collections.abc import Collection, Mapping, Sequence
 from functools import reduce
@@ -26,6 +26,8 @@ def new_solver() -> Any:
 
 
 def as_z3(dim: Dim, context: z3.Context) -> Any:
+    """For finding sizes to try. No proof rests on it: the prover has terms of its own."""
+
     def atom(found: Atom) -> Any:
         if isinstance(found, Symbol):
             return z3.Int(found.name, context)
@@ -59,8 +61,11 @@ def nearest(
     unknowns = {s.name: z3.Int(s.name, context) for s in symbols}
     solver.add([as_z3(condition, context) != 0 for condition in conditions])
     for s in symbols:
-        low, high = max(s.low, min(wish[s.name], 1)), s.high if far else min(s.high, max(LARGEST, wish[s.name]))
-        low, high = (wish[s.name], wish[s.name]) if s.name in pinned else (low, high)
+        if s.name in pinned:
+            low = high = wish[s.name]
+        else:
+            low = max(s.low, min(wish[s.name], 1))
+            high = s.high if far else min(s.high, max(LARGEST, wish[s.name]))
         solver.add(unknowns[s.name] >= low, unknowns[s.name] <= high)
     if solver.check() != z3.sat:
         return None

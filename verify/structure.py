@@ -1,21 +1,14 @@
 """Structural hashing: values with the same hash are computed in the same way, whatever their names."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 
 from graphcert.graph.dtypes import BOOL
 from graphcert.graph.ir import Graph, Node, Weight
 from graphcert.ops.registry import is_pure
-from graphcert.ops.standard.creation import constant_node
+from graphcert.ops.standard.creation import stated_constant
 
 SYMMETRIC = frozenset({"Add", "Mul", "And", "Or", "Xor", "Equal"})
-
-
-def stated_constant(node: Node) -> Weight | None:
-    """The value of a Constant node."""
-    if node.kind != "Constant" or "sparse_value" in node.attrs:
-        return None
-    return node.attrs.get("value") or Weight(constant_node(**node.attrs).params)
 
 
 def constants_of(graph: Graph) -> dict[str, Weight]:
@@ -37,26 +30,22 @@ def constants_in(nodes: Iterable[Node], *graphs: Graph) -> list[Weight]:
     )
 
 
-def hashes(
-    graph: Graph, inputs: Mapping[str, bytes], weight: Callable[[Weight], bytes] = lambda found: found.digest
-) -> dict[str, bytes]:
+def hashes(graph: Graph, inputs: Mapping[str, bytes]) -> dict[str, bytes]:
     """A hash for every value, given one for each input."""
-    found = {**inputs, **{name: weight(value) for name, value in graph.constants.items()}}
+    found = {**inputs, **{name: weight.digest for name, weight in graph.constants.items()}}
     for node in graph.nodes:
         operands = [found[name] for name in node.reads]
         stated = stated_constant(node)
         if stated or node.kind == "Identity":
-            found[node.outputs[0]] = weight(stated) if stated else operands[0]
+            found[node.outputs[0]] = stated.digest if stated else operands[0]
             continue
         if node.kind == "If":
-            sides = [
-                (body, hashes(body, {name: found[name] for name in body.captures}, weight)) for body in node.subgraphs
-            ]
-            first, second = ([inner[port.name] for port in body.outputs] for body, inner in sides)
+            sides = [(body, hashes(body, {name: found[name] for name in body.captures})) for body in node.subgraphs]
+            otherwise, then = ([inner[port.name] for port in body.outputs] for body, inner in sides)
             stated = graph.constants.get(node.inputs[0])
             taken = stated.array.item() if stated and stated.array.size == 1 and stated.array.dtype == BOOL else None
-            if first == second or taken is not None:  # `else_branch` comes first.
-                found.update(zip(node.outputs, second if taken else first))
+            if otherwise == then or taken is not None:
+                found.update(zip(node.outputs, then if taken else otherwise))
                 continue
         # Two draws differ, so an op that may draw is also known by the name of its stream.
         stream = b"" if is_pure(node) else node.stream.encode()
@@ -81,12 +70,13 @@ def is_same(before: Graph, after: Graph) -> bool:
         return False
     # An If that hashes as its branch may still fail, on its condition or in a node that nothing needs.
     known, ifs = set(old.values()), {(n.form, *map(old.get, n.reads)) for n in before.nodes if n.kind == "If"}
-    return all(
-        (node.form, *map(new.get, node.reads)) in ifs
-        if node.kind == "If"
-        else node.kind in ("Constant", "Identity") or known.issuperset(new[name] for name in node.outputs if name)
-        for node in after.nodes
-    )
+
+    def is_known(node: Node) -> bool:
+        if node.kind == "If":
+            return (node.form, *map(new.get, node.reads)) in ifs
+        return node.kind in ("Constant", "Identity") or known.issuperset(new[name] for name in node.outputs if name)
+
+    return all(map(is_known, after.nodes))
 
 
 def nodes_only_in(graph: Graph, other: Graph) -> list[Node]:

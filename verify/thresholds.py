@@ -6,7 +6,7 @@ only tried.
 
 import math
 import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
@@ -15,9 +15,10 @@ import numpy as np
 import z3
 
 from graphcert.graph import dims, dtypes
+from graphcert.graph.dims import Dim
 from graphcert.graph.dtypes import BOOL, Array, DType
 from graphcert.graph.ir import Graph, Node
-from graphcert.graph.types import TensorType, Type
+from graphcert.graph.types import Type, tensor_type
 from graphcert.verify.solver import LARGEST, as_z3, new_solver
 
 Relation = Callable[[Any, Any], Any]
@@ -104,7 +105,7 @@ class _Model:
         elif node.kind in ("Where", "If"):
             self._solver.add(self._term(node.inputs[0]) == 1 - goal)
         else:
-            self._solver.add(self._term(node.inputs[node.kind == "Div"]) == 0)
+            self._solver.add(self._term(node.inputs[1 if node.kind == "Div" else 0]) == 0)
         # Z3 knows no curves. Each one's result is settled first, and then its operand is asked to be the inverse.
         while self._solver.check() == z3.sat:
             model = self._solver.model()
@@ -121,18 +122,14 @@ class _Model:
         return None
 
     def _dtype(self, name: str) -> DType:
-        found = self._types.get(name)
-        if not isinstance(found, TensorType) or found.dtype is None or found.dtype.kind in "Oc":
+        dtype = tensor_type(self._types.get(name)).dtype
+        if dtype is None or dtype.kind in "Oc":
             raise _Opaque
-        return found.dtype
+        return dtype
 
     def _size(self, name: str) -> int:
-        found = self._types[name]
-        size = (
-            dims.substitute(dims.product(found.shape), self._sizes)
-            if isinstance(found, TensorType) and found.shape is not None
-            else None
-        )
+        shape = tensor_type(self._types[name]).shape
+        size = None if shape is None else dims.substitute(dims.product(shape), self._sizes)
         if not isinstance(size, int):
             raise _Opaque
         return size
@@ -146,32 +143,15 @@ class _Model:
         return self._terms[name]
 
     def _new_term(self, name: str, depth: int) -> Any:
-        dtype, found = self._dtype(name), self._types[name]
+        dtype = self._dtype(name)
         if name in self._graph.constants:
             array = self._graph.constants[name].array
             return self._constant(array.flat[self._element % array.size].item())
-        elements = found.elements if isinstance(found, TensorType) else None
-        first = elements and (
-            elements[0] if isinstance(elements[0], float) else dims.substitute(elements[0], self._sizes)
-        )
-        if elements and isinstance(elements[0], dims.Expr) and isinstance(first, int):
-            self.dims.update(s.name for s in elements[0].symbols)
-            if self._resize:
-                unknowns = [(z3.Int(s.name, self._context), s) for s in elements[0].symbols]
-                self._solver.add([z3.And(x >= max(s.low, 1), x <= min(s.high, LARGEST)) for x, s in unknowns])
-                return z3.ToReal(as_z3(elements[0], self._context))
-        if isinstance(first, int | float) and not (self._resize and isinstance(first, float)):
-            return self._constant(first)
+        elements = tensor_type(self._types[name]).elements
+        if elements and (known := self._known(elements[0])) is not None:
+            return known
         if name not in self._graph.producers:
-            floats = dtypes.is_float(dtype)
-            x = self._inputs[name] = z3.Real(name, self._context) if floats else z3.ToReal(z3.Int(name, self._context))
-            low, high = (
-                (-dtypes.float_format(dtype)[2], dtypes.float_format(dtype)[2])
-                if floats
-                else dtypes.integer_range(dtype)
-            )
-            self._solver.add(x >= self._constant(low), x <= self._constant(high))
-            return x
+            return self._input(name, dtype)
         if not depth:
             raise _Opaque
         node = self._graph.producers[name]
@@ -179,6 +159,33 @@ class _Model:
             self._curves.append((node, z3.FreshReal("curve", self._context)))
             return self._curves[-1][1]
         return self._applied(node, dtype, lambda slot: self._term(node.inputs[slot], depth - 1))
+
+    def _known(self, element: Dim | float) -> Any:
+        """An element that analysis follows. None where it depends on inputs, or may depend on sizes that move."""
+        if isinstance(element, float):
+            return None if self._resize else self._constant(element)
+        number = dims.substitute(element, self._sizes)
+        if not isinstance(number, int):
+            return None
+        if isinstance(element, dims.Expr):
+            self.dims.update(s.name for s in element.symbols)
+            if self._resize:
+                unknowns = [(z3.Int(s.name, self._context), s) for s in element.symbols]
+                self._solver.add([z3.And(x >= max(s.low, 1), x <= min(s.high, LARGEST)) for x, s in unknowns])
+                return z3.ToReal(as_z3(element, self._context))
+        return self._constant(number)
+
+    def _input(self, name: str, dtype: DType) -> Any:
+        low: float
+        high: float
+        if dtypes.is_float(dtype):
+            x, high = z3.Real(name, self._context), dtypes.float_format(dtype)[2]
+            low = -high
+        else:
+            x, (low, high) = z3.ToReal(z3.Int(name, self._context)), dtypes.integer_range(dtype)
+        self._solver.add(x >= self._constant(low), x <= self._constant(high))
+        self._inputs[name] = x
+        return x
 
     def _applied(self, node: Node, dtype: DType, arg: Callable[[int], Any]) -> Any:
         def flag(condition: Any) -> Any:
@@ -276,5 +283,5 @@ def _around(number: float, dtype: DType) -> Array:
         return np.array([min(max(int(number) + step, low), high) for step in (0, -1, 1)], dtype)
     bits, least, greatest = dtypes.float_format(dtype)
     ulp = 2.0 ** (max(math.frexp(number)[1] - 1 if number else 0, least) - bits)
-    steps: Sequence[int] = (0, -1, 1, -2, 2, -64, 64, -1024, 1024)
+    steps = (0, -1, 1, -2, 2, -64, 64, -1024, 1024)
     return np.clip([number + step * ulp for step in steps], -greatest, greatest).astype(dtype)

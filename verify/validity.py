@@ -29,14 +29,18 @@ def node_problem(node: Node) -> str | None:
 def broken_wiring(graph: Graph, outer: Collection[str] = ()) -> str | None:
     """A value that is used before it is defined, or defined twice."""
     defined = {*outer, *(port.name for port in graph.inputs)}
-    for node in (None, *graph.nodes):
-        for name in node.reads if node else ():
+    for name in graph.constants:
+        if name in defined:
+            return f"{name!r} is defined twice"
+    defined.update(graph.constants)
+    for node in graph.nodes:
+        for name in node.reads:
             if name not in defined:
                 return f"{name!r} is used before it is defined"
-        for body in node.subgraphs if node else ():
+        for body in node.subgraphs:
             if problem := broken_wiring(body, defined):
                 return problem
-        for name in filter(None, node.outputs if node else graph.constants):
+        for name in filter(None, node.outputs):
             if name in defined:
                 return f"{name!r} is defined twice"
             defined.add(name)

@@ -31,7 +31,8 @@ class WindowChecker:
         if proof.error:
             return Evidence("unchecked", proof.error)
         if proof.is_whole and not proof.from_one:
-            return Evidence("proved", proof.how, bounded=proof.level is Level.ENUMERATED or None, proved=PARTS)
+            bounded = True if proof.level is Level.ENUMERATED else None
+            return Evidence("proved", proof.how, bounded=bounded, proved=PARTS)
         try:
             found = self._sampler.test(window, proof.suspects)
         except (UnsupportedError, ModelError, RunError) as error:

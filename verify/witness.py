@@ -1,7 +1,7 @@
 """Inputs on which to look for an fp16 overflow, when the user gives none."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 
@@ -11,6 +11,7 @@ from graphcert.graph import dtypes
 from graphcert.graph.domain import Domain
 from graphcert.graph.errors import RunError
 from graphcert.graph.ranges import HALF_MAX
+from graphcert.graph.types import tensor_type
 from graphcert.ops.analysis import Analyzer
 from graphcert.verify import styles
 from graphcert.verify.evaluation import Trial
@@ -32,8 +33,8 @@ def ordinary(halves: Halves, analyzer: Analyzer, domain: Domain, seed: int) -> I
     roomy = inputs.sizes.solve({name: size + 6 for name, size in inputs.sizes.primes(strided=True).items()})
     for sizes in (distinct([roomy, *inputs.sizes.ordinary()]) * _LEAST_TRIALS)[:_LEAST_TRIALS]:
         attempts = (inputs.trial(sizes, style, override=False) for style in (styles.NORMAL, *styles.TAME))
-        yield from filter(None, [next(filter(None, (_examined(halves, trial) for trial in attempts)), None)])
-    types = {port.name: getattr(port.type, "dtype", None) for port in halves.graph.inputs}
+        yield from itertools.islice(_examined(halves, attempts), 1)
+    types = {port.name: tensor_type(port.type).dtype for port in halves.graph.inputs}
     masks = [
         name
         for name, dtype in types.items()
@@ -41,9 +42,9 @@ def ordinary(halves: Halves, analyzer: Analyzer, domain: Domain, seed: int) -> I
         and not dtypes.is_float(dtype)
         and (dtype == dtypes.BOOL or domain.ranges.get(name) == (0, 1))
     ]
-    for sizes, end in itertools.product(distinct([roomy]) * bool(masks), (0, 1)):
-        chosen = dict.fromkeys(masks, np.array([end]))
-        yield from filter(None, [_examined(halves, inputs.trial(sizes, styles.NORMAL, override=False, chosen=chosen))])
+    if masks and roomy is not None:
+        ends = (dict.fromkeys(masks, np.array([end])) for end in (0, 1))
+        yield from _examined(halves, (inputs.trial(roomy, styles.NORMAL, override=False, chosen=end) for end in ends))
 
 
 def search(halves: Halves, analyzer: Analyzer, domain: Domain, seed: int) -> Iterator[Examination]:
@@ -56,7 +57,7 @@ def search(halves: Halves, analyzer: Analyzer, domain: Domain, seed: int) -> Ite
     for _ in range(_CLIMBS):
         if best is None or halves.evaluator.work > _WORK or not best.trial.inputs:
             return
-        if tried := _examined(halves, _mutated(best.trial, inputs, domain, rng)):
+        for tried in _examined(halves, [_mutated(best.trial, inputs, domain, rng)]):
             yield tried
             best = tried if _height(tried) >= _height(best) else best
 
@@ -72,17 +73,19 @@ def _spread(halves: Halves, analyzer: Analyzer, domain: Domain, seed: int) -> It
     plans += [(sizes, style) for sizes in long for style in (styles.TAME[0], styles.LARGE_SUMS)]
     for sizes, style in plans:
         if halves.evaluator.work < _WORK / 2 and inputs.largest(sizes) <= _LARGEST:
-            yield from filter(None, [_examined(halves, inputs.trial(sizes, style, override=False))])
+            yield from _examined(halves, [inputs.trial(sizes, style, override=False)])
 
 
-def _examined(halves: Halves, trial: Trial) -> Examination | None:
-    if halves.wasted_trips >= _LEAST_TRIALS * trial.max_trips:  # An endless Loop makes every run slow.
-        return None
-    start = halves.evaluator.trips
-    with suppress(RunError):
-        return Examination(halves, trial)
-    halves.wasted_trips += halves.evaluator.trips - start
-    return None
+def _examined(halves: Halves, trials: Iterable[Trial]) -> Iterator[Examination]:
+    """Those on which the graph runs."""
+    for trial in trials:
+        if halves.wasted_trips >= _LEAST_TRIALS * trial.max_trips:  # An endless Loop makes every run slow.
+            return
+        start = halves.evaluator.trips
+        try:
+            yield Examination(halves, trial)
+        except RunError:
+            halves.wasted_trips += halves.evaluator.trips - start
 
 
 def _height(found: Examination) -> float:

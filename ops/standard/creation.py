@@ -7,7 +7,7 @@ import numpy as np
 
 from graphcert.graph import dims, dtypes
 from graphcert.graph.dtypes import FLOAT32, INT64
-from graphcert.graph.ir import Weight
+from graphcert.graph.ir import Node, Weight
 from graphcert.ops.primitives import broadcast, iota, reshape
 from graphcert.ops.registry import op
 from graphcert.ops.standard.shapes import sizes
@@ -33,6 +33,13 @@ def constant_node(
     texts = [(value_string, np.dtype(object)), (value_strings, np.dtype(object))]
     (array,) = (np.array(v, t) for v, t in [*given, *texts] if v is not None)
     return constant(array)
+
+
+def stated_constant(node: Node) -> Weight | None:
+    """The value of a Constant node; None for any other."""
+    if node.kind != "Constant" or "sparse_value" in node.attrs:
+        return None
+    return node.attrs.get("value") or Weight(constant_node(**node.attrs).params)
 
 
 @op("ConstantOfShape")

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from graphcert.graph.dtypes import FLOAT16
 from graphcert.graph.ir import Graph, Names
 from graphcert.graph.ranges import HALF_NORMAL, Range
+from graphcert.graph.types import tensor_type
 from graphcert.graph.window import Window
 from graphcert.ops.analysis import Analyzer
 from graphcert.passes.halving.choice import Care, choose
@@ -42,7 +43,7 @@ def repaired(graph: Graph, opset: int, analyzer: Analyzer, ranges: Mapping[str, 
     wide = sum(node in choice.wide and node.kind not in ("Cast", "Shape") for node in survey.nodes)
     types = all_types(result, analyzer)
     halves = [
-        getattr(types[node.outputs[0]], "dtype", 0) == FLOAT16 for node in result.all_nodes() if node.kind in PRODUCTS
+        tensor_type(types[node.outputs[0]]).dtype == FLOAT16 for node in result.all_nodes() if node.kind in PRODUCTS
     ]
     return Repair(
         result, dict(rewrites + choice.repairs + Counter({"node in float32": wide})), len(halves), sum(halves)

@@ -5,14 +5,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-import numpy as np
-
 from graphcert.graph import dtypes
 from graphcert.graph.dtypes import FLOAT16, FLOAT32, DType
-from graphcert.graph.ir import Graph, Node, Weight, schema
+from graphcert.graph.ir import Graph, Node, schema
 from graphcert.graph.ranges import HALF_MAX, HALF_NORMAL, Range
-from graphcert.graph.types import TensorType, Type
+from graphcert.graph.types import Type, tensor_type
 from graphcert.ops.analysis import Analyzer
+from graphcert.ops.standard.creation import stated_constant
 from graphcert.passes.reshaping import RESHAPES
 
 PRODUCTS = frozenset({"MatMul", "Gemm", "Conv", "ConvTranspose", "Einsum"})
@@ -79,11 +78,10 @@ class Survey:
                 self.users[name].append(node)
 
     def dtype(self, name: str) -> DType | None:
-        type_ = self.types.get(name)
-        return type_.dtype if isinstance(type_, TensorType) else None
+        return tensor_type(self.types.get(name)).dtype
 
     def floats(self, names: tuple[str, ...]) -> list[str]:
-        return [name for name in names if self.dtype(name) in (FLOAT16, FLOAT32) and self.dtype(name) is not None]
+        return [name for name in names if self.dtype(name) in (FLOAT16, FLOAT32)]
 
     def range(self, name: str) -> Range:
         return self.ranges.get(name, Range(-1, 1))
@@ -116,23 +114,19 @@ class Survey:
             reads = node.inputs[:1] if node.kind == "CastLike" else node.reads
             if node.kind not in _SHAPES_ONLY and not data.isdisjoint(reads):
                 data.update(node.outputs)
-                weighs = node.kind.startswith("Gather") or node.kind in PRODUCTS or node.kind == "DequantizeLinear"
-                if (
-                    not found.isdisjoint(reads)
-                    or node.subgraphs
-                    or (
-                        weighs
-                        and self.floats(node.outputs)
-                        and not self.fixed.isdisjoint(self.floats(reads))
-                        and self._is_table(node)
-                    )
-                ):
+                if not found.isdisjoint(reads) or node.subgraphs or self._reads_table(node):
                     found.update(self.floats(node.outputs))
         return found
 
-    def _is_table(self, node: Node) -> bool:
-        """A product with a single row or column is that of positions with their frequencies."""
-        shapes = (getattr(self.types[name], "shape", None) or () for name in node.reads if name in self.fixed)
+    def _reads_table(self, node: Node) -> bool:
+        """Whether it picks or mixes rows of float weights.
+
+        A product with a single row or column does not: it is that of positions with their frequencies.
+        """
+        weighs = node.kind.startswith("Gather") or node.kind in PRODUCTS or node.kind == "DequantizeLinear"
+        if not weighs or not self.floats(node.outputs) or self.fixed.isdisjoint(self.floats(node.reads)):
+            return False
+        shapes = (tensor_type(self.types[name]).shape or () for name in node.reads if name in self.fixed)
         return node.kind not in PRODUCTS or not any(1 in shape[-2:] for shape in shapes)
 
     @cached_property
@@ -234,10 +228,8 @@ def simplified(graph: Graph, survey: Survey) -> Graph:
     """With float Constant nodes as constants, and Cast for CastLike, so that each value can be typed on its own."""
     nodes, constants = [], dict(graph.constants)
     for node in graph.nodes:
-        value = node.attrs.get("value") if node.kind == "Constant" else None
-        number = node.attrs.get("value_float", node.attrs.get("value_floats")) if node.kind == "Constant" else None
-        if (value or number is not None) and survey.floats(node.outputs):
-            constants[node.outputs[0]] = value or Weight(np.array(number, FLOAT32))
+        if survey.floats(node.outputs) and (stated := stated_constant(node)):
+            constants[node.outputs[0]] = stated
         elif node.kind == "Identity" and node.inputs[0] in constants and node.outputs[0] not in survey.outputs:
             constants[node.outputs[0]] = constants[node.inputs[0]]
         elif node.kind == "CastLike" and (dtype := survey.dtype(node.outputs[0])) is not None:

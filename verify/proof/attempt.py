@@ -12,7 +12,7 @@ import numpy as np
 from graphcert.graph.dims import Dim
 from graphcert.graph.dtypes import FLOAT32, FLOAT64, Array
 from graphcert.graph.ir import Graph, Node
-from graphcert.graph.types import dims_of
+from graphcert.graph.types import dims_of, tensor_type
 from graphcert.interp.interpreter import Interpreter
 from graphcert.ops.analysis import Analyzer, entry_types
 from graphcert.ops.tensor import Tensor
@@ -60,7 +60,7 @@ class Suspect:
         """The sizes and the chosen values of a trial. None if the graph does not run there."""
         pinned = {s.name: self.sizes[s.name] for s in inputs.sizes.symbols if s.name in self.sizes}
         sizes = inputs.sizes.solve({**inputs.sizes.primes(), **pinned}, pinned, usual=False)
-        types = {name: getattr(inputs.facts.types.get(name), "dtype", None) for name in self.values}
+        types = {name: tensor_type(inputs.facts.types.get(name)).dtype for name in self.values}
         chosen = {name: np.array(self.values[name], object).astype(t) for name, t in types.items() if t is not None}
         return None if sizes is None else (sizes, chosen)
 
@@ -77,7 +77,7 @@ class Attempt:
         self._tracer = Tracer(self._elements, analyzer, interpreter)
         types = entry_types(before)
         self._inputs = {port.name: self._tracer.given(types[port.name]) for port in before.inputs}
-        self._edge = [dim for port in before.inputs for dim in getattr(port.type, "shape", None) or ()]
+        self._edge = [dim for port in before.inputs for dim in tensor_type(port.type).shape or ()]
         self._stated = [dim for port in before.inputs for dim in dims_of(port.type)]
         self._assumed = assumed
         self._shared = {n.form for n in before.all_nodes() if n.subgraphs} & {n.form for n in after.all_nodes()}

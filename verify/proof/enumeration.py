@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphcert.graph.dtypes import FLOAT64, DType
-from graphcert.verify.noise import ulp
+from graphcert.verify.differences import ulp
 from graphcert.verify.proof import ground, integers
 from graphcert.verify.proof.matching import Facts, Reasoner
 from graphcert.verify.proof.terms import Term, TooHard, subterms

@@ -5,16 +5,16 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from graphcert.graph import claims, dims, dtypes
-from graphcert.graph.dims import Call, Dim, Expr, Symbol
+from graphcert.graph.dims import Dim
 from graphcert.graph.domain import input_symbols
 from graphcert.graph.errors import ModelError
 from graphcert.graph.ir import Graph, Port
-from graphcert.graph.types import MAX_TRACKED, SequenceType, TensorType, Type, specialized
+from graphcert.graph.types import MAX_TRACKED, specialized, tensor_type
 from graphcert.graph.window import PARTS, Part
 from graphcert.interp.interpreter import Interpreter
 from graphcert.interp.values import Mode
 from graphcert.ops.analysis import Analyzer
-from graphcert.ops.registry import is_pure
+from graphcert.verify.forms import window_form
 from graphcert.verify.judge import FP16_MARGIN, WIDE_MARGIN
 from graphcert.verify.proof.attempt import Attempt, Level, Suspect
 from graphcert.verify.proof.audit import audit
@@ -55,8 +55,8 @@ class Proof:
     @property
     def partly(self) -> str:
         """What to say of a proof that is not whole."""
-        sizes = " for dims of 1 or more" * self.from_one
-        return f"the interface {'and the meaning are' if self.level >= Level.MEANING else 'is'} proved{sizes}"
+        proved = "the interface and the meaning are" if self.level >= Level.MEANING else "the interface is"
+        return f"{proved} proved for dims of 1 or more" if self.from_one else f"{proved} proved"
 
 
 class Prover:
@@ -76,7 +76,7 @@ class Prover:
         return self._cached(before, after, assumed)
 
     def _cached(self, before: Graph, after: Graph, assumed: Sequence[Dim]) -> Proof:
-        key = _form(before, after, assumed)
+        key = window_form(before, after, assumed)
         if key not in self._known:
             with claims.recording() as made:
                 found = self._prove(before, after, assumed)
@@ -93,10 +93,12 @@ class Prover:
             conditions = [dims.substitute(condition, sizes) for condition in assumed]
             attempt = Attempt(replace(before, inputs=inputs), after, conditions, self.analyzer, self._interpreter)
             found = attempt.level()
-            self.wasted += attempt.work * (found < Level.MEANING)
+            if found < Level.MEANING:
+                self.wasted += attempt.work
             return found, attempt
 
-        (level, first), from_one = tried({}), False
+        level, first = tried({})
+        from_one = False
         if level is Level.VACUOUS:
             return Proof(Level.NOTHING, error=CONTRADICTION)
         filled = {s.name: dims.symbol(s.name, 1, s.high) for s in input_symbols(before) if s.low == 0 and s.high > 1}
@@ -118,13 +120,12 @@ def stays_finite(
     """Whether range analysis bounds these values, or all, while the inputs are within the margin of float safety."""
     given = dict(ranges or {})
     for port in graph.inputs:
-        dtype = getattr(port.type, "dtype", None)
+        dtype = tensor_type(port.type).dtype
         if dtype is not None and dtypes.is_float(dtype):
             margin = FP16_MARGIN if dtype == dtypes.FLOAT16 else WIDE_MARGIN
             low, high = given.get(port.name, (-math.inf, math.inf))
-            given[port.name] = (
-                (max(low, -margin), min(high, margin)) if low < margin and high > -margin else (low, high)
-            )
+            overlaps = low < margin and high > -margin
+            given[port.name] = (max(low, -margin), min(high, margin)) if overlaps else (low, high)
     try:
         proofs = prove_ranges(graph, analyzer, given)
     except ModelError:
@@ -147,37 +148,3 @@ def _for_any_weights(before: Graph, after: Graph) -> tuple[Graph, Graph] | None:
         for graph in (before, after)
     )
     return (first, second) if kept else None
-
-
-def _form(before: Graph, after: Graph, assumed: Sequence[Dim]) -> Hashable:
-    """Equal only for windows that differ in nothing but names."""
-    symbols: dict[str, int] = {}
-
-    def atom(found: Symbol | Call) -> Hashable:
-        if isinstance(found, Symbol):
-            return symbols.setdefault(found.name, len(symbols)), found.low, found.high
-        return found.kind, *map(dim, found.args)
-
-    def dim(found: Dim | float) -> Hashable:
-        if isinstance(found, Expr):
-            return tuple((factor, *map(atom, monomial)) for monomial, factor in found.terms.items())
-        return found.hex() if isinstance(found, float) else found
-
-    def typed(found: Type) -> Hashable:
-        if isinstance(found, SequenceType):
-            return "sequence", *map(typed, found.items)
-        assert isinstance(found, TensorType)
-        return str(found.dtype), *(
-            None if part is None else tuple(map(dim, part)) for part in (found.shape, found.elements)
-        )
-
-    def wired(graph: Graph) -> Hashable:
-        marks: dict[str, Hashable] = {port.name: -1 - i for i, port in enumerate(before.inputs)}
-        marks |= {name: weight.digest for name, weight in graph.constants.items()}
-        nodes = []
-        for i, node in enumerate(graph.nodes):
-            nodes.append((node.form, "" if is_pure(node) else node.stream, *(marks[name] for name in node.reads)))
-            marks.update({name: (i, slot) for slot, name in enumerate(node.outputs)})
-        return tuple(nodes), tuple(marks[port.name] for port in graph.outputs)
-
-    return tuple(typed(port.type) for port in before.inputs), tuple(map(dim, assumed)), wired(before), wired(after)

@@ -13,11 +13,11 @@ from graphcert.interp.interpreter import Interpreter, Run
 from graphcert.interp.values import ABSENT, Held, hold_weight
 from graphcert.ops import registry
 from graphcert.ops.analysis import Analyzer, as_traced, as_type, named_elements
+from graphcert.ops.standard.creation import stated_constant
 from graphcert.ops.tensor import Tensor, Traced, ValueNeeded, constant, objects
 from graphcert.ops.tracing import symbolic
 from graphcert.verify.proof.elements import Elements
 from graphcert.verify.proof.terms import TooHard
-from graphcert.verify.structure import stated_constant
 
 _MAX_GROWTH = 1 << 19
 _MAX_TRIPS, _MAX_WORK = 1_000, 1 << 31

@@ -12,14 +12,14 @@ from graphcert.graph.dtypes import FLOAT16, FLOAT32, DType
 from graphcert.graph.errors import RunError, UnsupportedError
 from graphcert.graph.ir import Graph, Node, Weight
 from graphcert.graph.ranges import HALF_MAX, Range
-from graphcert.graph.types import TensorType, Type
+from graphcert.graph.types import Type, tensor_type
 from graphcert.ops import registry
 from graphcert.ops.analysis import Analyzer, as_traced
+from graphcert.ops.standard.creation import stated_constant
 from graphcert.ops.tensor import Tensor, ValueNeeded
 from graphcert.ops.tracing import symbolic
 from graphcert.verify.ranges.bounds import MAX_KEPT, Ball, Bounds, anything, between, exactly, rounded, union
 from graphcert.verify.ranges.primitives import bounded, inner_type, round_to
-from graphcert.verify.structure import stated_constant
 
 Halves: TypeAlias = Literal["declared", "all", "none"]
 """Which values are fp16: those declared so, every float32 one as well, or none."""
@@ -64,8 +64,9 @@ def prove_ranges(
     return walk.proofs
 
 
-def _tensor(type_: Type) -> tuple[DType | None, int]:
-    return (type_.dtype, len(type_.shape or ())) if isinstance(type_, TensorType) else (None, 0)
+def _dtype_and_rank(type_: Type) -> tuple[DType | None, int]:
+    found = tensor_type(type_)
+    return found.dtype, len(found.shape or ())
 
 
 class _Walk:
@@ -81,7 +82,7 @@ class _Walk:
         return {("all", FLOAT32): FLOAT16, ("none", FLOAT16): FLOAT32}.get((self._halves, dtype), dtype)
 
     def given(self, type_: Type, ends: tuple[float, float] | None) -> Bounds:
-        dtype, rank = _tensor(type_)
+        dtype, rank = _dtype_and_rank(type_)
         if dtype is None or not dtypes.is_float(dtype):
             found = anything(dtype, rank)
             return found.within(*ends) if ends and dtype is not None else found
@@ -109,16 +110,17 @@ class _Walk:
             if node.kind not in ("Shape", "Size") and not self._after_halves.isdisjoint((*node.reads, *inner)):
                 self._after_halves.update(node.outputs)
             for i, name in enumerate(node.outputs):
-                dtype, rank = _tensor(types[name])
+                dtype, rank = _dtype_and_rank(types[name])
                 env[name] = found[i] if i < len(found) and found[i].low.ndim == rank else anything(dtype, rank)
                 self._note(name, types[name], env[name])
         self.proofs.pop("", None)
         return [env[port.name] for port in graph.outputs]
 
     def _note(self, name: str, type_: Type, found: Bounds) -> None:
-        dtype = _tensor(type_)[0]
+        dtype = tensor_type(type_).dtype
         half = dtype is None or self.stored_as(dtype) == FLOAT16
-        self._after_halves.update([name] * half)
+        if half:
+            self._after_halves.add(name)
         self.proofs[name] = Proof(found, half, name in self._after_halves and (dtype is None or dtypes.is_float(dtype)))
 
     def _node(self, node: Node, types: Mapping[str, Type], env: Mapping[str, Bounds]) -> list[Bounds]:
@@ -128,7 +130,11 @@ class _Walk:
             return self._control(node, types, env)
         if not registry.is_pure(node):
             return []
-        key = node.form, *(env[name].origin for name in node.reads), *(_tensor(types[name]) for name in node.reads)
+        key = (
+            node.form,
+            *(env[name].origin for name in node.reads),
+            *(_dtype_and_rank(types[name]) for name in node.reads),
+        )
         if key not in self._results:  # So that a value that is computed twice is known to be the same.
             try:
                 self._results[key] = self._traced(node, types, env)
@@ -142,7 +148,7 @@ class _Walk:
         for body, given in zip(node.subgraphs, self._analyzer.infer(node, types).bodies):
             inner = self._analyzer.analyze(body, given).types
             captured = {name: Bounds(env[name].low, env[name].high, env[name].nan) for name in body.captures}
-            carried = {port.name: anything(*_tensor(inner[port.name])) for port in body.inputs}
+            carried = {port.name: anything(*_dtype_and_rank(inner[port.name])) for port in body.inputs}
             results.append(self.graph(body, inner, captured | carried))
         sides = zip(*results) if node.kind == "If" else ()
         return [union([x.merged(range(x.low.ndim)) for x in pair]) for pair in sides]
