@@ -1,5 +1,7 @@
 """The ops that work element by element."""
 
+from graphcert.passes.value import Value
+
 BROADCASTING = frozenset(
     "Add Sub Mul Div Pow Mod Max Min Sum Mean And Or Xor Where Equal Less LessOrEqual Greater GreaterOrEqual".split()
 )
@@ -12,3 +14,8 @@ UNARY = frozenset(
 """Any operand after the first is a scalar."""
 
 POINTWISE = BROADCASTING | UNARY
+
+
+def tensor_operands(y: Value) -> list[Value]:
+    """The operands of an elementwise op that need not be scalars."""
+    return y.args if y.op in BROADCASTING else y.args[:1]

@@ -17,7 +17,10 @@ COMMUTATIVE = frozenset({"Add", "Mul", "And", "Or", "Xor", "Equal", "Max", "Min"
 
 @dataclass(frozen=True)
 class Rule:
-    """`patterns` holds the pattern's alternatives by the op that they end in; under None, those for any op."""
+    """What `rule` makes, to be passed to `optimize`. Its members are the engine's own, and may change in any release.
+
+    `patterns` holds the pattern's alternatives by the op that they end in; under None, those for any op.
+    """
 
     name: str
     summary: str

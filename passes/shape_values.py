@@ -47,7 +47,7 @@ def _from_one_source(root: Value, entries: Shape, shape: tuple[int, ...]) -> Val
     first = next(dim for dim in entries if not isinstance(dim, int))
     sources = (Value(root.scope, name) for name in islice(root.scope.earlier(first), _SOURCES_TRIED))
     candidates = [found for source in sources for found in _picked(source, entries, shape)]
-    return max(candidates, key=lambda found: -_new_nodes(found), default=None)
+    return min(candidates, key=_new_nodes, default=None)
 
 
 def _picked(source: Value, entries: Shape, shape: tuple[int, ...]) -> Iterator[Value]:

@@ -78,9 +78,9 @@ class _Editor:
                 rewrites += 1
                 if rewrites > _MAX_REWRITES_PER_NODE * (1 + sum(g.node_count for g in original.subgraphs)):
                     raise RuleError(fired, node, "the rule keeps rewriting its own result")
-        constants = {name: w for name, w in scope.constants.items() if scope.uses[name] and name not in scope.outer}
         if not self._changed:
             return self._graph
+        constants = {name: w for name, w in scope.constants.items() if scope.uses[name] and name not in scope.outer}
         renames = {name: port for name, port in self._exported.items() if name != port}
         return replace(self._graph, nodes=tuple(node.renamed(renames) for node in scope.nodes), constants=constants)
 
@@ -188,26 +188,10 @@ class _Editor:
         return tuple(found)
 
     def _commit(self, node: Node, results: Mapping[str, str]) -> None:
-        scope, fresh = self._scope, self._sweep.workshop.names.fresh
+        scope = self._scope
         added = self._cone(results.values(), scope.drafts)
         stem = next(iter(results), "")
-        names: dict[str, str] = {}
-        for old, new in results.items():
-            maker = scope.producers.get(new)
-            if maker in scope.drafts and new not in names and (new.startswith(DRAFT) or is_pure(maker)):
-                names[new] = old
-            elif old in self._exported and (weight := None if maker else scope.weight(new)):
-                scope.add_constant(old, weight)
-        for new in dict.fromkeys([*results.values(), *(name for inner in added for name in inner.reads)]):
-            weight = scope.draft_constants.get(new)
-            if weight is not None:
-                names[new] = scope.first_with_content(weight) or ""
-                if not names[new]:
-                    replaced = next((old for old in results if results[old] == new), None)
-                    names[new] = replaced or (fresh(f"{stem}_const") if new.startswith(DRAFT) else new)
-                    scope.add_constant(names[new], weight)
-        for inner in added:
-            names |= {n: fresh(f"{stem}_{inner.op}") for n in inner.outputs if n.startswith(DRAFT) and n not in names}
+        names = self._name_drafts(results, added, stem)
         for old, new in results.items():
             target = names.get(new, new)
             if target != old and old not in scope.constants:
@@ -225,3 +209,27 @@ class _Editor:
         scope.withdraw(node)
         scope.release(node.reads)
         self._changed = True
+
+    def _name_drafts(self, results: Mapping[str, str], added: Sequence[Node], stem: str) -> dict[str, str]:
+        """A lasting name for each drafted value: that of what it replaces, if it can. Drafted constants are stored."""
+        scope, fresh = self._scope, self._sweep.workshop.names.fresh
+        names: dict[str, str] = {}
+        for old, new in results.items():
+            maker = scope.producers.get(new)
+            if maker in scope.drafts and new not in names and (new.startswith(DRAFT) or is_pure(maker)):
+                names[new] = old
+            elif old in self._exported and (weight := None if maker else scope.weight(new)):
+                scope.add_constant(old, weight)
+        for new in dict.fromkeys([*results.values(), *(name for inner in added for name in inner.reads)]):
+            weight = scope.draft_constants.get(new)
+            if weight is None:
+                continue
+            name = scope.first_with_content(weight)
+            if name is None:
+                replaced = next((old for old in results if results[old] == new), None)
+                name = replaced or (fresh(f"{stem}_const") if new.startswith(DRAFT) else new)
+                scope.add_constant(name, weight)
+            names[new] = name
+        for inner in added:
+            names |= {n: fresh(f"{stem}_{inner.op}") for n in inner.outputs if n.startswith(DRAFT) and n not in names}
+        return names

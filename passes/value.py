@@ -30,6 +30,9 @@ class Value:
 
     `dtype`, `shape`, `array` and `dims` end the rule, with no rewrite, when they are not known. Each node that a rule
     looks through with `args` becomes part of its window; all else is seen only by its type.
+
+    Your own rules may rely on `dtype`, `shape`, `rank`, `is_constant`, `array`, `dims`, `op`, `args`, `attr`,
+    `is_shared` and the operators. The other members serve the built-in rules, and may change in any release.
     """
 
     scope: Scope
@@ -194,10 +197,13 @@ def build_many(op: str, outputs: int, *operands: Operand, **attrs: Any) -> list[
     placed = dict(enumerate(operands)) | {slots[name]: value for name, value in attrs.items() if name in slots}
 
     def name_of(x: Operand) -> str:
-        if x is None or isinstance(x, Value):
-            return x.name if x else ""
-        dtype = x.dtype if isinstance(x, np.ndarray | np.generic) else INT64 if isinstance(x, Sequence) else first.dtype
-        return scope.draft_constant(Weight(np.asarray(x, dtype)))
+        if x is None:
+            return ""
+        if isinstance(x, Value):
+            return x.name
+        if not isinstance(x, np.ndarray | np.generic):
+            x = np.asarray(x, INT64 if isinstance(x, Sequence) else first.dtype)
+        return scope.draft_constant(Weight(np.asarray(x)))
 
     inputs = [name_of(placed.get(slot)) for slot in range(max(placed, default=-1) + 1)]
     while inputs and not inputs[-1]:
@@ -215,7 +221,9 @@ def build_many(op: str, outputs: int, *operands: Operand, **attrs: Any) -> list[
 def _attribute(value: Any) -> Any:
     if isinstance(value, list | tuple | range):
         return tuple(map(_attribute, value))
-    return Weight(value) if isinstance(value, np.ndarray) else value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, np.ndarray):
+        return Weight(value)
+    return value.item() if isinstance(value, np.generic) else value
 
 
 def integers(found: Sequence[Dim]) -> list[int]:

@@ -64,30 +64,29 @@ def choose(survey: Survey, care: Care) -> Choice:
         elif norm.epsilon and (slot := _epsilon_slot(survey, norm)) is not None:
             choice.floors[norm.epsilon, slot] = _LEAST_EPSILON
     for node in nodes:
-        changed = {
-            slot
-            for table in (choice.scales, choice.floors)
-            for slot in range(len(node.inputs))
-            if (node, slot) in table
-        }
-        values = survey.floats((*(name for slot, name in enumerate(node.inputs) if slot not in changed), *node.outputs))
-        unfit = any(survey.is_large(name) or survey.is_tiny(name) for name in values)
+        unfit = _is_unfit(survey, node, choice)
         if node.kind in PRODUCTS:
             unfit = unfit and (node in choice.wide or not _scale_product(survey, node, choice))
         elif care is Care.PRODUCTS_ONLY:
             unfit |= node.kind not in MOVES and survey.fixed.isdisjoint(node.outputs)
         elif care is Care.NORMS:
-            unfit |= _is_residual(survey, node) or (
-                node.kind == "Softmax" and survey.producers.get(node.inputs[0]) in choice.wide
-            )
-        if unfit or (
-            node.inputs
-            and not any(flexible(node, slot) for slot in range(len(node.inputs)))
-            and survey.floats(node.inputs)
-        ):
+            masked_softmax = node.kind == "Softmax" and survey.producers.get(node.inputs[0]) in choice.wide
+            unfit |= masked_softmax or _is_residual(survey, node)
+        takes_halves = any(flexible(node, slot) for slot in range(len(node.inputs)))
+        if unfit or (survey.floats(node.inputs) and not takes_halves):
             choice.wide.add(node)
     _close_gaps(survey, nodes, choice)
     return choice
+
+
+def _is_unfit(survey: Survey, node: Node, choice: Choice) -> bool:
+    """Whether a result, or an operand that no repair changes, is too large or too small for fp16."""
+    operands = (
+        name
+        for slot, name in enumerate(node.inputs)
+        if (node, slot) not in choice.scales and (node, slot) not in choice.floors
+    )
+    return any(survey.is_large(name) or survey.is_tiny(name) for name in survey.floats((*operands, *node.outputs)))
 
 
 def _clamp_masks(survey: Survey, choice: Choice) -> None:
@@ -110,17 +109,21 @@ def _clamp_masks(survey: Survey, choice: Choice) -> None:
 
 
 def _is_huge_mask(survey: Survey, name: str) -> bool:
-    return name not in survey.activations and survey.range(name).low <= (
-        -_DEPTH if survey.dtype(name) == FLOAT16 else -1e9
-    )
+    huge = -_DEPTH if survey.dtype(name) == FLOAT16 else -1e9
+    return name not in survey.activations and survey.range(name).low <= huge
 
 
 def _fits(survey: Survey, norm: Norm, scale: float) -> bool:
     """Whether the squares and their mean stay in fp16's range, with `x` scaled so."""
     slot = _epsilon_slot(survey, norm)
     epsilon = survey.range(norm.epsilon.inputs[slot]).low if norm.epsilon and slot is not None else 0
-    least, most = survey.range(norm.mean).low + epsilon, max(survey.range(n.outputs[0]).high for n in norm.nodes[:2])
+    least, most = survey.range(norm.mean).low + epsilon, _greatest_square(survey, norm)
     return most * scale**2 <= HALF_MAX and least * scale**2 >= _SMALL_MEAN and not survey.is_large(norm.x)
+
+
+def _greatest_square(survey: Survey, norm: Norm) -> float:
+    """Of the squares, and of what is next made of them."""
+    return max(survey.range(node.outputs[0]).high for node in norm.nodes[:2])
 
 
 def _epsilon_slot(survey: Survey, norm: Norm) -> int | None:
@@ -130,7 +133,7 @@ def _epsilon_slot(survey: Survey, norm: Norm) -> int | None:
 
 def _rescale(survey: Survey, norm: Norm, choice: Choice) -> bool:
     """A norm gives the same for `x` times a power of two, if its epsilon is scaled to match."""
-    last, most = norm.nodes[-1], max(survey.range(node.outputs[0]).high for node in norm.nodes[:2])
+    last, most = norm.nodes[-1], _greatest_square(survey, norm)
     kinds = [node.kind for node in norm.nodes[2:] if node.kind not in MOVES and node is not norm.epsilon]
     inverts = kinds[1:2] == ["Reciprocal"] or (kinds[1:2] == ["Div"] and survey.number(norm.nodes[-2].inputs[0]) == 1)
     whole = last.inputs[:1] == (norm.x,) if kinds == ["Sqrt", "Div"] else inverts and kinds[::2] == ["Sqrt", "Mul"]
@@ -158,7 +161,7 @@ def _scale_product(survey: Survey, node: Node, choice: Choice) -> bool:
     if not HALF_MAX < peak <= HALF_MAX * 2**_MAX_SHIFT or survey.is_large(second) or node.kind == "Einsum":
         return False
     scale = 2.0 ** math.ceil(math.log2(peak / HALF_MAX))
-    choice.scales.update({(node, slot): 1 / scale for slot in (0, 2)[: 1 + len(bias)]})
+    choice.scales.update({(node, slot): 1 / scale for slot in ((0, 2) if bias else (0,))})
     choice.restores[node] = scale
     choice.repairs["scaled product"] += 1
     return True

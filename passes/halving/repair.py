@@ -34,8 +34,8 @@ class Repair:
 
 def repaired(graph: Graph, opset: int, analyzer: Analyzer, ranges: Mapping[str, Range], care: Care) -> Repair:
     """`ranges` are those of the values when nothing is rounded to fp16, with headroom."""
-    survey = Survey(graph, analyzer, ranges)
-    survey, rewrites = Survey(simplified(graph, survey), analyzer, ranges), Counter[str]()
+    survey = Survey(simplified(graph, Survey(graph, analyzer, ranges)), analyzer, ranges)
+    rewrites = Counter[str]()
     if care is Care.LEAN:
         survey = Survey(_divided_first(survey, opset, analyzer, rewrites), analyzer, ranges)
     choice = choose(survey, care)

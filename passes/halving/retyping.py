@@ -15,6 +15,7 @@ _COPIED_ELEMENTS = 1 << 12
 """A larger weight that is needed in both types is stored once, and cast."""
 
 _STATISTICS = frozenset({"LayerNormalization"})
+"""Their outputs after the first keep their own type."""
 
 
 def retyped(survey: Survey, choice: Choice) -> Graph:
@@ -45,7 +46,7 @@ class _Writer:
         self._opset = next((node.opset for node in survey.nodes if not node.domain), 13)
 
     def write(self, graph: Graph, shared: dict[str, Weight] | None = None) -> Graph:
-        """All weights end up in the main graph, which are the `shared` ones."""
+        """All weights end up in the main graph. A branch is given those as `shared`."""
         self._constants = self._constants if shared is None else shared
         own = {port.name for port in graph.outputs} - {port.name for port in graph.inputs} - set(graph.captures)
         for node in graph.nodes:
@@ -53,14 +54,12 @@ class _Writer:
         renames: dict[str, str] = {}
         for name in dict.fromkeys(port.name for port in graph.outputs if port.name in own):
             found = self._as(name, self._survey.dtype(name))
-            if (
-                found != name
-                and found not in renames
-                and found not in own
-                and any(found in n.outputs for n in self._nodes[-1:])
-            ):
+            if found == name:
+                continue
+            just_made = bool(self._nodes) and found in self._nodes[-1].outputs
+            if just_made and found not in renames and found not in own:
                 renames[found] = name
-            elif found != name:
+            else:
                 self._add("Identity", (found,), name)
         nodes = tuple(node.renamed(renames) for node in self._nodes)
         return replace(graph, nodes=nodes, constants=self._constants if shared is None else {}, annotations=())
@@ -89,11 +88,7 @@ class _Writer:
         )
         new = replace(node, inputs=inputs, outputs=names, attrs=attrs)
         if node.kind == "If":
-            new = new.map_subgraphs(
-                lambda body: _Writer(survey, choice, self._names, self._made, self._versions).write(
-                    body, self._constants
-                )
-            )
+            new = new.map_subgraphs(self._branch)
         elif node.subgraphs:
             captured = {name: self._as(name, survey.dtype(name)) for name in node.captures}
             new = new.map_subgraphs(lambda body: body.renamed(captured))
@@ -105,6 +100,11 @@ class _Writer:
                 "Mul", (self._as(node.outputs[0], FLOAT32), factor), self._names.fresh(f"{node.outputs[0]}_restored")
             )
             self._made[node.outputs[0]] = wide, FLOAT32
+
+    def _branch(self, body: Graph) -> Graph:
+        """What a branch makes is not seen outside it, so it has a writer of its own."""
+        writer = _Writer(self._survey, self._choice, self._names, self._made, self._versions)
+        return writer.write(body, self._constants)
 
     def _attributes(self, node: Node, dtype: DType) -> Mapping[str, object]:
         """For the ops whose attributes say what type they make."""
@@ -131,9 +131,11 @@ class _Writer:
             return self._weight(name, weight, dtype, scale, floor)
         current, found = self._made[name]
         for op, number in (("Mul", scale if scale != 1 else None), ("Max", floor)):
-            if number is not None and (current, op, number) not in self._versions:
+            if number is None:
+                continue
+            if (current, op, number) not in self._versions:
                 self._versions[current, op, number] = self._with_number(op, current, np.array(number, found))
-            current = current if number is None else self._versions[current, op, number]
+            current = self._versions[current, op, number]
         return current if dtype is None or dtype == found else self._cast(current, dtype)
 
     def _with_number(self, op: str, name: str, number: dtypes.Array) -> str:

@@ -4,7 +4,7 @@ import numpy as np
 
 from graphcert.graph import dtypes
 from graphcert.graph.dtypes import FLOAT32, INT64
-from graphcert.passes.pointwise import BROADCASTING, POINTWISE
+from graphcert.passes.pointwise import BROADCASTING, POINTWISE, tensor_operands
 from graphcert.passes.reshaping import RESHAPES, reshaped
 from graphcert.passes.rule import Replacement, rule
 from graphcert.passes.value import Value, build, integers
@@ -74,7 +74,7 @@ def expand_last(root: Value) -> Replacement:
     # An empty result hides a division by 0, which is an error in integers.
     if root.op in ("Div", "Mod") and dtypes.is_integer(root.dtype) and not _never_zero(root.args[1]):
         return None
-    for slot, arg in enumerate(root.args[: None if root.op in BROADCASTING else 1]):
+    for slot, arg in enumerate(tensor_operands(root)):
         if arg.op == "Expand" and not arg.is_shared:
             source, target = arg.args
             found = build("Expand", root.with_operands({slot: source})[0], target)

@@ -105,7 +105,7 @@ def gelu(root: Value, x: Value, half: Value, curve: Value) -> Replacement:
     inner = _without_factor(curve.args[0], math.sqrt(2 / math.pi)) if curve.op == "Tanh" else None
     if inner is None or inner.op != "Add" or x not in inner.args:
         return None
-    cube = _without_factor(inner.args[inner.args[0] == x], 0.044715)
+    cube = _without_factor(inner.args[1] if inner.args[0] == x else inner.args[0], 0.044715)
     return root.smallest(build("Gelu", x, approximate="tanh")) if cube and _power_of(cube, x) == 3 else None
 
 

@@ -47,7 +47,7 @@ def decided_where(root: Value, condition: Value, a: Value, b: Value) -> Replacem
 
 
 @rule(
-    "Where((opposite := Not(condition)), a, b)",
+    "Where(Not(condition), a, b)",
     example="(bool[N] c, float[N] a, float[N] b) => (float[N] y) { n = Not(c) y = Where(n, a, b) }",
 )
 def negated_where(condition: Value, a: Value, b: Value) -> Replacement:
@@ -74,7 +74,7 @@ def applied_twice(once: Value) -> Replacement:
     "Mul(x, (inverse := Reciprocal(v) | Div(1, v)))",
     example="(float[N,4] x, float[N,1] v) => (float[N,4] y) { s = Sqrt(v) r = Reciprocal(s) y = Mul(x, r) }",
 )
-def divide_directly(root: Value, x: Value, inverse: Value, v: Value) -> Replacement:
+def divide_directly(x: Value, inverse: Value, v: Value) -> Replacement:
     """x * (1 / v) -> x / v, for floats."""
     return x / v if dtypes.is_float(x.dtype) and not inverse.is_shared and inverse.shape == v.shape else None
 

@@ -52,7 +52,8 @@ def static_slice(root: Value, x: Value) -> Replacement:
     for axis, (start, end, step) in _cuts(root).items():
         size = x.shape[axis]
         first, count = slice_range(size, start, end, step) if step > 0 else (0, 0)
-        if count == size if step > 0 else size == root.shape[axis] == 1:
+        takes_all = count == size if step > 0 else size == root.shape[axis] == 1
+        if takes_all:
             continue
         if step > 0 and isinstance(first, int) and isinstance(count, int) and isinstance(size, int):
             start, end = first, first + (count - 1) * step + 1 if count else first
@@ -66,7 +67,9 @@ def _constant_bound(bound: Dim, size: Dim) -> Dim:
     """A bound that is computed from the dim, as a constant that counts from its end."""
     if isinstance(bound, int):
         return bound
-    return _END if dims.at_most(size, bound) else bound - size if dims.at_most(0, bound) else bound
+    if dims.at_most(size, bound):
+        return _END
+    return bound - size if dims.at_most(0, bound) else bound
 
 
 @rule(
@@ -104,7 +107,8 @@ def slices_to_split(root: Value, x: Value) -> Replacement:
         weights = [x.scope.constants.get(name) for name in user.inputs[1:]]
         if user.kind == "Slice" and len(weights) == 3 and all(w and w.array.shape == (1,) for w in weights):
             first, last, along = (int(w.array[0]) for w in weights if w)
-            pieces |= {(first, last)} if along == axis else set()
+            if along == axis:
+                pieces.add((first, last))
     ordered = sorted(map(integers, pieces))
     joined = all(a[1] == b[0] for a, b in pairwise([[0, 0], *ordered, [size, size]]))
     if step != 1 or len(ordered) < 2 or not joined or any(first >= last for first, last in ordered):
@@ -146,7 +150,10 @@ def flatten_concat(root: Value) -> Replacement:
     parts = []
     for arg in args:
         nested = arg.op == "Concat" and not arg.is_shared and arg.node.attr("axis") % root.rank == axis
-        parts += arg.args if nested else [arg] if arg.shape[axis] != 0 else []
+        if nested:
+            parts += arg.args
+        elif arg.shape[axis] != 0:
+            parts.append(arg)
     if len(parts) == 1:
         return parts[0]
     return root.rebuilt(*parts) if parts and parts != args else None
@@ -160,7 +167,8 @@ def flatten_concat(root: Value) -> Replacement:
 def undivided(root: Value, first: Value) -> Replacement:
     """A Split that is joined again, a Split into one part and a Pad by nothing -> the input."""
     if root.op == "Pad":
-        return None if any(root.attr("pads") or [1]) else first
+        pads = root.attr("pads")
+        return first if pads and not any(pads) else None
     if root.op == "Split":
         return first if len(root.node.outputs) == 1 else None
     same_axis = first.op == "Split" and (first.attr("axis") - root.attr("axis")) % root.rank == 0
@@ -231,18 +239,18 @@ def gather_in_order(root: Value, x: Value, indices: Value) -> Replacement:
         listed = indices.array.ravel().tolist() if indices.is_constant and count == x.shape[axis] else indices.dims
         return reshaped(root, x, root.shape) if count == x.shape[axis] and list(listed) == list(range(count)) else None
     found = linear(indices)
-    counted = [(axis, step, indices.shape[axis]) for axis, (step, _) in sorted(found.axes.items())]
-    if found.offset != 0 or dims.product(size for _, _, size in counted) != dims.product(indices.shape):
+    counting = sorted(found.axes)
+    steps, size = [found.axes[i][0] for i in counting], dims.product(indices.shape)
+    if found.offset != 0 or dims.product(indices.shape[i] for i in counting) != size:
         return None
-    if [step for _, step, _ in counted] == [dims.product(indices.shape[i:][1:]) for i, _, _ in counted] and (
-        dims.product(indices.shape) == x.shape[axis]
-    ):
+    row_major = [dims.product(indices.shape[i:][1:]) for i in counting]
+    if steps == row_major and size == x.shape[axis]:
         return reshaped(root, x, root.shape)
     # Rows of a flattened matrix, each cut to the same length.
     matrix = x.args[0] if x.op in RESHAPES and axis == 0 and dims.product(x.shape[1:]) == 1 else None
-    if matrix is None or matrix.rank != 2 or [step for _, step, _ in counted] != [matrix.shape[1], 1]:
+    if matrix is None or matrix.rank != 2 or steps != [matrix.shape[1], 1]:
         return None
-    return _by_columns(root, matrix, *(Linear(0, {i: (1, found.axes[i][1])}) for i, _, _ in counted))
+    return _by_columns(root, matrix, *(Linear(0, {i: (1, found.axes[i][1])}) for i in counting))
 
 
 def _grid(root: Value, x: Value, indices: Value) -> tuple[Linear, Linear]:

@@ -102,7 +102,9 @@ def _gemm_of_unreshaped(y: Value) -> Value | None:
         return None
     product = build("MatMul", left, build("Transpose", b, perm=[1, 0]) if y.attr("transB") else b)
     scaled = product if alpha == 1 else product * alpha
-    return scaled + (bias[0] if beta == 1 else bias[0] * beta) if bias else scaled
+    if not bias:
+        return scaled
+    return scaled + (bias[0] if beta == 1 else bias[0] * beta)
 
 
 def _rows(x: Value) -> list[object]:

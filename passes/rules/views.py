@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from graphcert.passes.layouts import Layout
-from graphcert.passes.pointwise import BROADCASTING, POINTWISE
+from graphcert.passes.pointwise import POINTWISE, tensor_operands
 from graphcert.passes.reshaping import RESHAPES, reshaped
 from graphcert.passes.rule import Replacement, rule
 from graphcert.passes.value import Unknown, Value, build
@@ -46,7 +46,8 @@ def compose_views(root: Value) -> Replacement:
     length, best = max(found, key=lambda item: root.saving(item[1]), default=(0, root))
     # Skipping a view that others share saves nothing now, but frees it once they have all done so.
     skips = length > 1 and best.op in _VIEWS and best.node.inputs[0] == chain[length].name
-    if not length or root.saving(best) < (0 if skips and (best.op != "Transpose" or root.op == "Transpose") else 1):
+    adds_transpose = best.op == "Transpose" and root.op != "Transpose"
+    if not length or root.saving(best) < (0 if skips and not adds_transpose else 1):
         return None
     root.scope.seen.update(link.node for link in chain[:length])
     return best
@@ -94,8 +95,7 @@ def transpose_through_pointwise(root: Value, y: Value) -> Replacement:
             return _transposed(x.args[0], [_order(x)[axis] for axis in order])
         if x.op not in POINTWISE or x.is_shared or not depth:
             return _transposed(x, order)
-        operands = x.args[: None if x.op in BROADCASTING else 1]
-        return x.with_operands({slot: moved(arg, depth - 1) for slot, arg in enumerate(operands)})[0]
+        return x.with_operands({slot: moved(arg, depth - 1) for slot, arg in enumerate(tensor_operands(x))})[0]
 
     return root.smallest(moved(y, _MAX_CHAIN)) if y.op in POINTWISE else None
 
@@ -123,7 +123,7 @@ def reshape_through_pointwise(root: Value, y: Value) -> Replacement:
 
 
 @rule(
-    " | ".join(f"{op}(...)" for op in ("Unsqueeze", "Reshape")),
+    "Unsqueeze(...) | Reshape(...)",
     example="""(float[N,4] x) => (float[N,1] y) <int64[1] last = {1}>
         { s = ReduceSum<keepdims=0>(x, last) y = Unsqueeze(s, last) }""",
 )

@@ -9,6 +9,7 @@ from graphcert.passes.rule import Replacement, rule
 from graphcert.passes.rules.fold import MAX_GROWTH
 from graphcert.passes.value import Unknown, Value
 
+_WEIGHTED = ("Conv", "ConvTranspose", "Gemm")
 _MAX_DEPTH = 10
 _MAX_FACTOR = 2.0**20  # So that values within the margin of float safety stay far from both ends of float32.
 _MAX_HALF_FACTOR = 8.0  # The same for fp16, whose margin is a sixteenth of its range.
@@ -27,9 +28,7 @@ def _stored(old: Value, exact: Array) -> Array:
 
 def _channelwise(y: Value, scale: Array, shift: Array) -> Value | None:
     """`y * scale + shift`, with one number for each channel of axis 1, from a Conv or a Gemm with other weights."""
-    if y.is_shared or y.op not in ("Conv", "ConvTranspose", "Gemm") or y.dtype not in (FLOAT16, FLOAT32, FLOAT64):
-        return None
-    if y.op == "Gemm" and y.rank != 2:
+    if y.is_shared or y.op not in _WEIGHTED or y.dtype not in (FLOAT16, FLOAT32, FLOAT64):
         return None
     sizes = np.abs(scale[scale != 0])
     limit = _MAX_HALF_FACTOR if y.dtype == FLOAT16 else _MAX_FACTOR
@@ -42,8 +41,10 @@ def _channelwise(y: Value, scale: Array, shift: Array) -> Value | None:
         grouped = weight.reshape(groups, -1, *weight.shape[1:])
         weight = (grouped * scale.reshape(groups, 1, -1, *[1] * (w.rank - 2))).reshape(weight.shape)
     else:
-        weight = weight * (scale if y.op == "Gemm" and not y.attr("transB") else scale.reshape(-1, *[1] * (w.rank - 1)))
-    old = bias[0].array.astype(FLOAT64) * (y.attr("beta") if y.op == "Gemm" else 1) if bias else 0
+        channels_last = y.op == "Gemm" and not y.attr("transB")
+        weight = weight * (scale if channels_last else scale.reshape(-1, *[1] * (w.rank - 1)))
+    beta = y.attr("beta") if y.op == "Gemm" else 1
+    old = bias[0].array.astype(FLOAT64) * beta if bias else 0
     total = old * scale + shift
     changes = {1: w if (scale == 1).all() else _stored(w, weight), 2: np.asarray(total, y.dtype)}
     if not np.isfinite(np.asarray(total, y.dtype)).all():
@@ -75,7 +76,7 @@ def batch_norm_into_weights(
 )
 def channel_constant_into_weights(root: Value, y: Value, c: Value) -> Replacement:
     """A constant for each channel that multiplies, or is added to, a Conv or a Gemm -> its weights or bias."""
-    if y.op not in ("Conv", "ConvTranspose", "Gemm") or root.shape != y.shape or y.rank < 2:
+    if y.op not in _WEIGHTED or root.shape != y.shape or y.rank < 2:
         return None
     spread, channels = (1,) * (y.rank - c.rank) + c.array.shape, y.shape[1]
     if set(spread[:1] + spread[2:]) != {1} or not isinstance(channels, int):
@@ -110,14 +111,13 @@ def _scaled(y: Value, factor: float, depth: int) -> Value:
         return y.constant(_stored(y, y.array.astype(FLOAT64) * factor))
     if y.is_shared or not depth or len(y.node.outputs) > 1:
         raise Unknown
-    count = len(y.node.inputs)
-    biased = [1, 2][: 1 + (count > 2 and bool(y.node.inputs[2]))]
     if y.op in RESHAPES | {"Transpose", "Slice", "Gather", "Expand", "Neg", "Div"}:
         choices = [[0]]
     elif y.op in ("MatMul", "Mul"):
         choices = sorted([[0], [1]], key=lambda slots: not y.args[slots[0]].is_constant)
-    elif y.op in ("Conv", "ConvTranspose", "Gemm", "LayerNormalization"):
-        choices = [biased]
+    elif y.op in (*_WEIGHTED, "LayerNormalization"):
+        has_bias = any(y.node.inputs[2:3])
+        choices = [[1, 2] if has_bias else [1]]
     else:
         choices = [[0, 1]] if y.op in ("Add", "Sub") and _is_biased_product(y) else []
     for slots in choices:

@@ -19,7 +19,9 @@ from graphcert.verify.proof.terms import Term, TooHard
 def combined(verdicts: Iterable[bool | None]) -> bool | None:
     """False if one is, and None if one is unknown."""
     found = set(verdicts)
-    return False if False in found else None if None in found else True
+    if False in found:
+        return False
+    return None if None in found else True
 
 
 def audit(claims: Iterable[Claim]) -> bool | None:
@@ -39,20 +41,23 @@ class Edges:
         names = list(names)
         stack = list(names)
         while stack:
-            node = origins.producers.get(stack[-1])
-            missing = [name for name in node.reads if name not in verdicts] if node else []
-            if missing and stack[-1] not in verdicts:
-                stack += missing
-            elif (name := stack.pop()) not in verdicts:
-                if node is None:
-                    verdicts[name] = self._entry(origins)
-                    continue
+            name = stack.pop()
+            node = origins.producers.get(name)
+            if name in verdicts:
+                continue
+            if node is None:
+                verdicts[name] = self._entry(origins)
+            elif missing := [read for read in node.reads if read not in verdicts]:
+                stack += [name, *missing]
+            else:
                 found = self._analyzer.infer(node, origins.types)
-                follows = found.outputs[node.outputs.index(name)] == origins.types[name] or None
+                # The claims vouch only for the type that they led to.
+                follows = True if found.outputs[node.outputs.index(name)] == origins.types[name] else None
                 verdicts[name] = combined([follows, audit(found.claims), *(verdicts[read] for read in node.reads)])
         return combined(verdicts[name] for name in names)
 
     def _entry(self, origins: Origins) -> bool | None:
+        """A model's inputs are given. What a subgraph is handed follows from the node that holds it."""
         if origins.outer is None:
             return True
         outer, node = origins.outer
@@ -102,12 +107,12 @@ def _meaning(function: str, args: tuple[Any, ...], result: Any) -> tuple[list[Te
         case "bounds":
             return [], _within(a, *result)
         case "fits":
-            return [], _within(a, *args[1:]) if result else []
+            return [], (_within(a, *args[1:]) if result else [])
         case "at_most" | "equal":
             flag = at_most(a, b) if function == "at_most" else equal(a, b)
             return [], [flag if result else negation(flag)]
         case "vanishes_with":
-            return [zero(b)], [zero(a)] if result else []
+            return [zero(b)], ([zero(a)] if result else [])
         case "divide_exactly":
             return [], [equal(a, integers.multiply(_term(result), b))]
         case "broadcast":

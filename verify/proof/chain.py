@@ -12,7 +12,7 @@ from itertools import islice
 from graphcert.graph import claims, dims, dtypes
 from graphcert.graph.errors import ModelError
 from graphcert.graph.ir import CLONE_MARK, Graph, Names, Node, Port
-from graphcert.graph.types import TensorType, dims_of
+from graphcert.graph.types import TensorType, dims_of, tensor_type
 from graphcert.ops.analysis import Analyzer
 from graphcert.ops.registry import is_pure
 from graphcert.verify import structure
@@ -100,19 +100,30 @@ class _Chain:
         return len(ways) == len(rounded - {""})
 
     def _level(self) -> Level:
+        return self._output_level() if self._merge_nodes() else Level.NOTHING
+
+    def _merge_nodes(self) -> bool:
+        """Merge each value of `after` that is proved. False if no proof can get past some node."""
         for node in self._after.nodes:
             level = carried(node, self._new_types, self._levels)
             if level is Level.NOTHING or self._prover.wasted > _MAX_WASTED:
-                return Level.NOTHING
+                return False
             self._levels.update(dict.fromkeys(node.outputs, level))
-            self._bounded += filter(None, node.outputs) if level < Level.UNSIGNED else ()
+            if level < Level.UNSIGNED:
+                self._bounded += filter(None, node.outputs)
             twin = self._makers.get(self._key(node, self._merged, self._after))
             if twin is not None or (node.kind == "Identity" and node.inputs[0] in self._merged):
                 self._merged.update(zip(node.outputs, twin.outputs if twin else [self._merged[node.inputs[0]]]))
                 self._covered.add(node)
                 continue
             for name in filter(None, node.outputs):
-                any(self._merge(old, name) for old in islice(self._candidates(name), _CANDIDATES))
+                for old in islice(self._candidates(name), _CANDIDATES):
+                    if self._merge(old, name):
+                        break
+        return True
+
+    def _output_level(self) -> Level:
+        """Every node of `after` that no proof has covered must be shown to run, too."""
         levels = []
         for old, new in zip(self._before.outputs, self._after.outputs):
             if self._merged.get(new.name) == old.name:
@@ -166,20 +177,11 @@ class _Chain:
         # All that Shape takes from its operand is a type.
         sized = {n.inputs[0]: f"{n.inputs[0]}{CLONE_MARK}shape" for n in added if self._measures(n)}
         added = [node.renamed(sized) if self._measures(node) else node for node in added]
-        frontiers = (
-            set(old),
-            {name for name in (*new, *(n for node in added for n in node.reads)) if name in self._order},
-        )
-        sides: tuple[list[Node], list[Node]] = [], []
-        while apart := [name for name in frontiers[0] ^ frontiers[1] if self._is_data(name)] if old else []:
-            node = self._before.producers[max(apart, key=self._order.__getitem__)]
-            for frontier, nodes in zip(frontiers, sides):
-                if not frontier.isdisjoint(node.outputs):
-                    frontier.difference_update(node.outputs)
-                    frontier.update(node.reads)
-                    nodes.insert(0, node)
-            if len(sides[0]) + len(sides[1]) > _MAX_WINDOW:
-                return Proof(Level.NOTHING)
+        read = {name for name in (*new, *(n for node in added for n in node.reads)) if name in self._order}
+        frontiers = set(old), read
+        sides = self._reach_back(frontiers) if old else ([], [])
+        if sides is None:
+            return Proof(Level.NOTHING)
         edge = sorted((frontiers[0] | frontiers[1]) - self._constants.keys(), key=self._order.__getitem__)
         inputs = (*(Port(n, self._types[n]) for n in edge), *(Port(new, self._types[n]) for n, new in sized.items()))
         symbols = set(dims.symbols(*(dim for port in inputs for dim in dims_of(port.type))))
@@ -191,15 +193,29 @@ class _Chain:
             return replace(found, level=Level.NOTHING)
         if found.level >= at_least:
             self._covered.update(own)
-            made = (name for node in own for name in node.outputs if name)
-            self._bounded += made if found.level is Level.RESCALED else ()
+            if found.level is Level.RESCALED:
+                self._bounded += (name for node in own for name in node.outputs if name)
         return found
+
+    def _reach_back(self, frontiers: tuple[set[str], set[str]]) -> tuple[list[Node], list[Node]] | None:
+        """Move the frontiers back until they hold the same data. Gives the nodes that each passed, unless too many."""
+        sides: tuple[list[Node], list[Node]] = [], []
+        while apart := [name for name in frontiers[0] ^ frontiers[1] if self._is_data(name)]:
+            node = self._before.producers[max(apart, key=self._order.__getitem__)]
+            for frontier, nodes in zip(frontiers, sides):
+                if not frontier.isdisjoint(node.outputs):
+                    frontier.difference_update(node.outputs)
+                    frontier.update(node.reads)
+                    nodes.insert(0, node)
+            if len(sides[0]) + len(sides[1]) > _MAX_WINDOW:
+                return None
+        return sides
 
     def _measures(self, node: Node) -> bool:
         return node.kind in ("Shape", "Size") and self._is_data(node.inputs[0]) and self._has_rank(node.inputs[0])
 
     def _has_rank(self, name: str) -> bool:
-        return getattr(self._types[name], "shape", None) is not None
+        return tensor_type(self._types[name]).shape is not None
 
     def _is_data(self, name: str) -> bool:
         """Of `before`, computed, and not known from the shapes alone."""

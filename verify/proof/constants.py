@@ -14,7 +14,11 @@ NOUGHT, UNIT = floats.number(0), floats.number(1)
 ULPS = 2
 """By how much a folded constant may miss its exact value."""
 
-_FAR, _KEPT = 1e150, 2.0**-26
+_FAR = 1e150
+"""A product beyond this, either way from 1, may be about to leave float64's range."""
+
+_KEPT = 2.0**-26
+"""An addend below this share of the other keeps under half of its bits."""
 
 
 def times(a: Term, b: Term) -> Term:
@@ -53,8 +57,12 @@ def alike(reasoner: Reasoner, a: Term, b: Term, dtype: DType, facts: Facts, *, e
         return False
     x, y = values
     # float64 is as far as this arithmetic goes, so there it can only tell that something was computed.
-    old, new = (term.kind != "op" if dtype == FLOAT64 else ground.is_held(v, dtype) for term, v in ((a, x), (b, y)))
-    slack = np.where(new, np.where(old, 0, _ulp(dtype)), 0 if a.free or b.free else _slack(a, b, dtype))
+    old_held, new_held = (
+        term.kind != "op" if dtype == FLOAT64 else ground.is_held(values, dtype) for term, values in ((a, x), (b, y))
+    )
+    if_rounded = np.where(old_held, 0, _ulp(dtype))
+    if_unrounded = 0 if a.free or b.free else _slack(a, b, dtype)
+    slack = np.where(new_held, if_rounded, if_unrounded)
     with np.errstate(all="ignore"):
         near = np.abs(x - y) <= ULPS * slack * np.abs(x)
     return bool((np.isfinite(x) & ((x == y) | (near & (not exactly)))).all())

@@ -11,7 +11,7 @@ from graphcert.ops.analysis import as_traced
 from graphcert.ops.tensor import Tensor, ValueNeeded
 from graphcert.ops.tracing import symbolic
 from graphcert.verify.proof.attempt import Level
-from graphcert.verify.proof.floats import BLIND_TO_SIGN, JUMPING
+from graphcert.verify.proof.floats import BLIND_TO_SIGN, JUMPING, POLES
 
 
 def carried(node: Node, types: Mapping[str, Type], levels: Mapping[str, Level]) -> Level:
@@ -42,8 +42,9 @@ def carried(node: Node, types: Mapping[str, Type], levels: Mapping[str, Level]) 
 
 
 def _through(x: Tensor, args: list[Level]) -> Level:
-    least, function = min(args, default=Level.IDENTICAL), x.params if x.prim == "map" else ""
-    if function in ("div", "pow") and args[function == "div"] is Level.UNSIGNED:
+    least = min(args, default=Level.IDENTICAL)
+    function = x.params if x.prim == "map" else ""
+    if function in POLES and args[POLES[function]] is Level.UNSIGNED:
         return Level.NOTHING
     if least < Level.UNSIGNED:
         return least if dtypes.is_float(x.dtype) and function not in JUMPING else Level.NOTHING

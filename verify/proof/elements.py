@@ -40,6 +40,7 @@ class Elements:
 
     Besides the primitives of `graphcert.ops` there are three. An `input` has a name as its parameter, a `weight` a
     Weight, and a `result` marks a node's output. `definitions` says which element a symbol stands for.
+    The method `_<primitive>` gives that primitive's term.
     """
 
     def __init__(self) -> None:
@@ -195,7 +196,8 @@ class Elements:
     def _argsort(self, x: Tensor, index: Index, source: Tensor) -> Term:
         (k,) = self.variables([self.dim(x.shape[-1])])
         body = make("tuple", None, (index[-1], self.at(source, (*index[:-1], k))))
-        return make("fold", (f"sort {x.params}", x.dtype), (body, *[k] * (k is not ZERO)), (0, max(k.high, 1)))
+        args = (body,) if k is ZERO else (body, k)
+        return make("fold", (f"sort {x.params}", x.dtype), args, (0, max(k.high, 1)))
 
     def _matmul(self, x: Tensor, index: Index, a: Tensor, b: Tensor) -> Term:
         depth = min(a.shape[-1], b.shape[-2], key=dims.complexity)
@@ -270,12 +272,10 @@ def _fold(name: str, dtype: DType, body: Term, variables: Sequence[Term]) -> Ter
     args = (body, *(found for found in variables if found is not ZERO))
     if body.holds is not None:
         inner = floats.precision(dtype)
-        return make(
-            "fold", (name, inner), args, holds=inner if name.endswith(("add", "mul", "dot", "sum")) else body.holds
-        )
+        rounds = name.endswith(("add", "mul", "dot", "sum"))
+        return make("fold", (name, inner), args, holds=inner if rounds else body.holds)
     if name != "add":
         return make("fold", (name, dtype), args, dtypes.integer_range(dtype))
     most = integers.count(found.args[0] for found in args[1:])
-    return integers.wrapped(
-        make("fold", (name, None), args, (min(body.low, 0) * most, max(body.high, 0) * most)), dtype
-    )
+    bounds = min(body.low, 0) * most, max(body.high, 0) * most
+    return integers.wrapped(make("fold", (name, None), args, bounds), dtype)

@@ -23,12 +23,13 @@ class Outcome(NamedTuple):
 
 def enumerated(reasoner: Reasoner, a: Term, b: Term, dtype: DType, facts: Facts) -> Outcome | None:
     """None unless both terms are functions of one such float, and of few constants. `dtype` is theirs."""
-    loads = [x for x in subterms([a, b], lambda x: x.kind != "load") if x.kind == "load"]
+    parts = list(subterms([a, b], lambda x: x.kind != "load"))
+    loads = [x for x in parts if x.kind == "load"]
     source = loads[0].holds if loads else None
     if source is None or source.itemsize != 2 or not all(reasoner.exact.same(loads[0], x, facts) for x in loads):
         return None
     try:
-        grid = ground.grid(x for x in subterms([a, b], lambda x: x.kind != "load") if x.ground)
+        grid = ground.grid(x for x in parts if x.ground)
         if integers.count(found.args[0] for found in grid) > _MAX_CONSTANTS:
             return None
         with np.errstate(all="ignore"):
@@ -41,7 +42,7 @@ def enumerated(reasoner: Reasoner, a: Term, b: Term, dtype: DType, facts: Facts)
         return None
     same = bool(((old == new) | (np.isnan(old) & np.isnan(new))).all())
     if not a.is_float:
-        return Outcome(same and source is not None and max(-a.low, a.high, -b.low, b.high) < 1 << 53, False)
+        return Outcome(same and max(-a.low, a.high, -b.low, b.high) < 1 << 53, False)
     with np.errstate(all="ignore"):
         allowed = _ALLOWANCE * np.maximum(np.abs(old - truth), ulp(truth, dtype))
         kept = np.where(np.isfinite(old), np.abs(new - truth) <= allowed, np.isfinite(exact))

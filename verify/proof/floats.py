@@ -18,6 +18,9 @@ EXACT = frozenset({"neg", "abs", "max", "min", "floor", "ceil", "round"})
 BLIND_TO_SIGN = frozenset({"abs", "exp", "cos", "cosh", "log", "acos"})
 """They give the same for both zeros."""
 
+POLES = {"div": 1, "pow": 0}
+"""The operand whose zero may become an infinity of the same sign."""
+
 _STEPS = ("floor", "ceil", "round")
 JUMPING = (*_STEPS, "fmod")
 """They turn the rounding of an operand into a whole step."""
@@ -100,7 +103,7 @@ def _exact(function: str, a: Term, b: Term) -> Term:
     if function == "neg" and _is_op(a, "neg"):
         return a.args[0]
     if function == "abs" and _is_op(a, "neg", "abs"):
-        return _exact("abs", *a.args * 2)
+        return _exact("abs", a.args[0], a.args[0])
     if function in _STEPS and _is_op(a, *_STEPS):
         return a
     return _built("op", (function, None), (a,), a.holds if a.holds.itemsize > 1 else FLOAT32)
@@ -130,7 +133,8 @@ def real(x: Term) -> Term:
     if (x.low, x.high) == (0, 1):
         return integers.choice(x, number(1), number(0))
     size = max(-x.low, x.high)
-    return make("real", None, (x,), holds=FLOAT16 if size <= 1 << 11 else FLOAT32 if size <= 1 << 24 else FLOAT64)
+    holds = next((t for t, most in ((FLOAT16, 1 << 11), (FLOAT32, 1 << 24)) if size <= most), FLOAT64)
+    return make("real", None, (x,), holds=holds)
 
 
 def truncated(x: Term, dtype: DType) -> Term:
@@ -150,6 +154,6 @@ def converted(x: Term, source: DType, dtype: DType, *, explicit: bool) -> Term:
     if not dtypes.is_float(dtype):
         return truncated(x, dtype) if x.is_float else integers.wrapped(x, dtype)
     x = x if x.is_float else real(x)
-    return (
-        x if dtypes.holds_all(dtype, source) else rounded(x, dtype if explicit else precision(dtype), explicit=explicit)
-    )
+    if dtypes.holds_all(dtype, source):
+        return x
+    return rounded(x, dtype if explicit else precision(dtype), explicit=explicit)

@@ -1,6 +1,7 @@
 """Computing terms that depend on no input, for every value of their index variables at once."""
 
 import functools
+import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -126,18 +127,18 @@ class _Evaluation(dict[Term, Array]):
 
     def _decided(self, x: Term) -> Array:
         """An integer that comes from floats. Among constants, it must not depend on the mode."""
-        results = []
-        for mode in (self, _Evaluation(self._given, not self._strict))[: 1 + x.ground]:
-            args = [mode[arg] for arg in x.args]
-            if (
-                x.kind == "truncated"
-                and not ((args[0] > max(x.low - 1, -(2.0**62))) & (args[0] < min(x.high + 1, 2.0**62))).all()
-            ):
-                raise TooHard
-            results.append(np.asarray(_FUNCTIONS[x.tag](*args) if x.kind == "compare" else args[0], INT64))
-        if not np.array_equal(results[0], results[-1]):
+        found = self._from_floats(x)
+        if x.ground and not np.array_equal(found, _Evaluation(self._given, not self._strict)._from_floats(x)):
             raise TooHard
-        return results[0]
+        return found
+
+    def _from_floats(self, x: Term) -> Array:
+        args = [self[arg] for arg in x.args]
+        if x.kind == "compare":
+            return np.asarray(_FUNCTIONS[x.tag](*args), INT64)
+        if not ((args[0] > max(x.low - 1, -(2.0**62))) & (args[0] < min(x.high + 1, 2.0**62))).all():
+            raise TooHard
+        return np.asarray(args[0], INT64)
 
     def _total(self, x: Term) -> Array:
         body, *variables = x.args
@@ -156,7 +157,5 @@ def _exact_type(*terms: Term) -> Any:
     sizes = [max(-x.low, x.high) for x in terms]
     if terms[0].kind == "polynomial":  # Its monomials may be larger than their sum.
         ends = [max(-x.low, x.high, 1) for x in terms[0].args]
-        sizes.append(
-            sum(abs(factor) * functools.reduce(lambda a, i: a * ends[i], at, 1) for factor, at in terms[0].tag)
-        )
+        sizes.append(sum(abs(factor) * math.prod(ends[i] for i in at) for factor, at in terms[0].tag))
     return object if max(sizes) >= 1 << 61 else INT64

@@ -36,7 +36,8 @@ class Hints:
         found: defaultdict[Hashable, list[tuple[str, Array]]] = defaultdict(list)
         for name in self._names:
             kind, sketch = _sketch(self._old[name])
-            found[kind] += [(name, sketch)] * (kind is not None)
+            if kind is not None:
+                found[kind].append((name, sketch))
         return found
 
 

@@ -45,7 +45,9 @@ def variable(number: int, size: Term) -> Term:
 def expanded(x: Term) -> Polynomial:
     if x.kind == "polynomial":
         return {tuple(x.args[i] for i in places): factor for factor, places in x.tag}
-    return {(x,): 1} if x.kind != "whole" else {(): x.tag} if x.tag else {}
+    if x.kind == "whole":
+        return {(): x.tag} if x.tag else {}
+    return {(x,): 1}
 
 
 def _rank(monomial: Monomial) -> tuple[int, list[int]]:
@@ -64,7 +66,7 @@ def collected(polynomial: Polynomial) -> Term:
     monomials = sorted((monomial for monomial, factor in polynomial.items() if factor), key=_rank, reverse=True)
     if not any(monomials):
         return whole(polynomial.get((), 0))
-    if len(monomials) == 1 == len(monomials[0]) == polynomial[monomials[0]]:
+    if len(monomials) == 1 and len(monomials[0]) == 1 and polynomial[monomials[0]] == 1:
         return monomials[0][0]
     if len(monomials) > _MAX_MONOMIALS:
         raise TooHard
@@ -191,7 +193,9 @@ def choice(condition: Term, chosen: Term, otherwise: Term) -> Term:
 
 def wider(a: DType, b: DType) -> DType:
     """A float type that holds the values of both."""
-    return a if dtypes.holds_all(a, b) else b if dtypes.holds_all(b, a) else dtypes.FLOAT64
+    if dtypes.holds_all(a, b):
+        return a
+    return b if dtypes.holds_all(b, a) else dtypes.FLOAT64
 
 
 def extreme(kind: str, a: Term, b: Term) -> Term:
@@ -315,7 +319,9 @@ def apply(function: str, dtype: DType, args: Sequence[Term]) -> Term:
         case "and" | "or" if _is_flag(a) and _is_flag(b):
             return extreme("min" if function == "and" else "max", a, b)
         case "xor" if _is_flag(a) and _is_flag(b):
-            return negation(a) if b is ONE else negation(b) if a is ONE else nonzero(subtract(a, b))
+            if ONE in (a, b):
+                return negation(a if b is ONE else b)
+            return nonzero(subtract(a, b))
         case "and" | "or" | "xor":
             return make("bits", (function, dtype), tuple(in_order(args)), dtypes.integer_range(dtype))
         case _:

@@ -10,10 +10,10 @@ import numpy as np
 from graphcert.graph.dtypes import Array
 from graphcert.verify.proof import ground, integers, smt, tables
 from graphcert.verify.proof.elements import Elements, regrouped
-from graphcert.verify.proof.floats import BLIND_TO_SIGN
+from graphcert.verify.proof.floats import BLIND_TO_SIGN, POLES
 from graphcert.verify.proof.integers import ONE, ZERO
 from graphcert.verify.proof.substitution import substitute
-from graphcert.verify.proof.terms import Term, TooHard, subterms
+from graphcert.verify.proof.terms import Term, TooHard, orders, subterms
 
 Facts: TypeAlias = tuple[Term, ...]
 """Integer terms that are not 0."""
@@ -163,16 +163,11 @@ class Matcher:
         if a.kind == "fold":
             bodies = self.reasoner.opened(a, b, facts)
             return bodies is not None and self.same(*bodies, facts, signed)
-        function = a.tag[0] if a.kind == "op" else a.tag if a.kind == "compare" else ""
-        sees = [signed and function not in BLIND_TO_SIGN and a.kind not in ("compare", "unsigned")] * len(a.args)
-        if function in ("div", "pow"):  # The sign of a zero becomes that of an infinity.
-            sees[function == "div"] = True
-        elif function == "add" and any(x.kind == "number" and float.fromhex(x.tag) for x in a.args):
-            sees = [False, False]
+        function, sees = _function(a), _signs_that_matter(a, signed)
         commutes = function in ("add", "mul", "eq") or (function in ("max", "min") and not signed)
         return len(a.args) == len(b.args) and any(
             all(self.same(x, y, facts, sign) for x, y, sign in zip(a.args, others, sees))
-            for others in (b.args, b.args[::-1])[: 1 + commutes]
+            for others in orders(b.args, commutes)
         )
 
     def _floats(self, a: Term, b: Term, facts: Facts, signed: bool) -> bool:
@@ -180,11 +175,28 @@ class Matcher:
             return not signed and float.fromhex(a.tag) == float.fromhex(b.tag)
         if values := self.reasoner.values([a, b], facts, strict=True):
             x, y = values
-            if ((x == y) & ((np.signbit(x) == np.signbit(y)) | (not signed)) | ((x != x) & (y != y))).all():
+            equal = (x == y) & (np.signbit(x) == np.signbit(y)) if signed else x == y
+            if (equal | (np.isnan(x) & np.isnan(y))).all():
                 return True
         if "choice" in (a.kind, b.kind):
             return self.in_both_cases(a, b, facts, partial(self.same, signed=signed))
         return self.congruent(a, b, facts, signed)
+
+
+def _function(x: Term) -> str:
+    """Empty unless the term is elementwise arithmetic or a comparison."""
+    if x.kind == "op":
+        return str(x.tag[0])
+    return x.tag if x.kind == "compare" else ""
+
+
+def _signs_that_matter(x: Term, signed: bool) -> list[bool]:
+    """For each operand, whether the sign of its zero can show in the result. With `signed`, the result's own counts."""
+    function = _function(x)
+    if function == "add" and any(arg.kind == "number" and float.fromhex(arg.tag) for arg in x.args):
+        return [False, False]
+    passed_on = signed and function not in BLIND_TO_SIGN and x.kind not in ("compare", "unsigned")
+    return [passed_on or slot == POLES.get(function) for slot in range(len(x.args))]
 
 
 def _signless(x: Term) -> Term:

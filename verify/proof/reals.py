@@ -11,7 +11,7 @@ from graphcert.verify.proof import floats, integers
 from graphcert.verify.proof.constants import NOUGHT, UNIT, alike, inverse, plus, times
 from graphcert.verify.proof.matching import Facts, Matcher, Reasoner
 from graphcert.verify.proof.substitution import substitute
-from graphcert.verify.proof.terms import Term, TooHard, subterms
+from graphcert.verify.proof.terms import Term, TooHard, orders, subterms
 
 SUMS = ("add", "dot", "scattered sum")
 _PARTIAL = ("sqrt", "log", "log1p", "pow", "asin", "acos", "acosh", "atanh")
@@ -44,6 +44,10 @@ class RealMatcher(Matcher):
         if not _is_algebra(a) and not _is_algebra(b):
             smooth = a.kind in ("op", "fold") and a.tag[0] not in floats.JUMPING
             return self._applied(a, b, facts) if smooth else self.reasoner.exact.same(a, b, facts)
+        return self._same_summands(a, b, facts)
+
+    def _same_summands(self, a: Term, b: Term, facts: Facts) -> bool:
+        """Summands that differ only in their constants form a group, with a total constant for each side."""
         groups: list[tuple[_Summand, list[Term]]] = []
         for side, term in enumerate((a, b)):
             for summand in self._summands(term, facts if side else None):
@@ -71,8 +75,10 @@ class RealMatcher(Matcher):
             return self.congruent(a, b, facts, False)
         # At the edge of a function's domain, a constant that is off by a rounding makes a NaN.
         inner = RealMatcher(self.reasoner, self._dtype, exactly=True) if a.tag[0] in _PARTIAL else self
-        orders = (b.args, b.args[::-1])[: 1 + (a.tag[0] in ("max", "min"))]
-        return a.tag[0] == b.tag[0] and any(all(map(inner.same, a.args, args, [facts] * 2)) for args in orders)
+        return a.tag[0] == b.tag[0] and any(
+            all(inner.same(x, y, facts) for x, y in zip(a.args, args))
+            for args in orders(b.args, a.tag[0] in ("max", "min"))
+        )
 
     def _summands(self, x: Term, facts: Facts | None) -> list[_Summand]:
         """`facts` are given for `after`, where a factor that may be NaN must not meet a sum that may be empty."""
@@ -97,15 +103,20 @@ class RealMatcher(Matcher):
             raise TooHard
         if x.tag[0] == "add":
             return left + right
-        for sums, others in ((left, right), (right, left)) if facts is not None else ():
-            sizes = [found.args[0] for p in sums for found in p.bound] * (not all(map(_is_plain, others)))
-            if not all(self.reasoner.holds(integers.positive(size), facts or ()) for size in sizes):
-                raise TooHard
+        if facts is not None and (self._may_hide_nan(left, right, facts) or self._may_hide_nan(right, left, facts)):
+            raise TooHard
         return [
             _Summand(p.bound + q.bound, times(p.constant, q.constant), p.factors + q.factors)
             for p in left
             for q in right
         ]
+
+    def _may_hide_nan(self, sums: Sequence[_Summand], factors: Sequence[_Summand], facts: Facts) -> bool:
+        """Whether multiplying out would move a factor that may be NaN into a sum that may be empty."""
+        sizes = (variable.args[0] for summand in sums for variable in summand.bound)
+        return not all(map(_is_plain, factors)) and not all(
+            self.reasoner.holds(integers.positive(size), facts) for size in sizes
+        )
 
     def _as_multiple(self, summand: _Summand, first: _Summand, facts: Facts) -> Term | None:
         """The constant of `summand` in the variables of `first`, if the rest of both is the same."""

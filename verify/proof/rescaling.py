@@ -18,7 +18,7 @@ from graphcert.verify.proof import floats
 from graphcert.verify.proof.constants import NOUGHT, ULPS, UNIT, alike, inverse, plus, times
 from graphcert.verify.proof.matching import Facts, Reasoner
 from graphcert.verify.proof.reals import SUMS
-from graphcert.verify.proof.terms import Term, subterms
+from graphcert.verify.proof.terms import Term, orders, subterms
 
 _MAX_STRETCH = 2.0**24
 """How far from 1 all the moved factors together may take a value, so that only those below 1e-30 underflow."""
@@ -71,7 +71,8 @@ class Rescaling:
         if not a.is_float or not b.is_float or a.kind == "tuple" or (self._rounds(b) and not self._rounds(a)):
             return False
         found = self._scaled(a, b, goal.unscaled())
-        self._changed += [(a, b)] * (found and not a.ground)
+        if found and not a.ground:
+            self._changed.append((a, b))
         return found
 
     def _scaled(self, a: Term, b: Term, goal: _Goal) -> bool:
@@ -109,8 +110,8 @@ class Rescaling:
             return bodies is not None and self._same(*bodies, goal)
         if a.tag[0] == "pow" and not exact.same(a.args[1], b.args[1], goal.facts):
             return False
-        orders = (b.args, b.args[::-1])[: 1 + (a.tag[0] in ("add", "mul", "max", "min"))]
-        return any(all(self._same(x, y, goal) for x, y in zip(a.args, args)) for args in orders)
+        commutes = a.tag[0] in ("add", "mul", "max", "min")
+        return any(all(self._same(x, y, goal) for x, y in zip(a.args, args)) for args in orders(b.args, commutes))
 
     def _sums(self, a: Term, b: Term, goal: _Goal) -> bool:
         """Each is a long sum, scaled and shifted by constants. `after` adds at most one bias."""
@@ -142,10 +143,8 @@ class Rescaling:
             if [power for _, power in inner.factors] != [1]:
                 break
             shifts.append(times(scale.constant, bias))
-            scale, x = (
-                _Product(times(scale.constant, inner.constant), scale.stated + inner.stated, ()),
-                inner.factors[0][0],
-            )
+            scale = _Product(times(scale.constant, inner.constant), scale.stated + inner.stated, ())
+            x = inner.factors[0][0]
         return x, scale, shifts
 
     def _is_op(self, x: Term, *functions: str) -> bool:

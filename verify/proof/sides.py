@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, cast
 
 from graphcert.graph import claims, dims, dtypes
 from graphcert.graph.dims import Dim, Shape
@@ -90,9 +90,9 @@ class Tracer:
             return Tensor("input", (), self._name(), x.dtype, x.shape, x.known)
 
         found = as_traced(type_)
-        return (
-            Sealed(type_) if found is None else tuple(map(named, found)) if isinstance(found, tuple) else named(found)
-        )
+        if found is None:
+            return Sealed(type_)
+        return tuple(map(named, found)) if isinstance(found, tuple) else named(found)
 
     def side(
         self,
@@ -224,15 +224,19 @@ class Tracer:
 
 
 def _flag(condition: Value) -> Dim | None:
-    usable = isinstance(condition, Tensor) and condition.dtype == dtypes.BOOL and condition.size == 1
-    return condition.values()[0] if isinstance(condition, Tensor) and usable and condition.known is not None else None
+    if not isinstance(condition, Tensor) or condition.known is None:
+        return None
+    return condition.values()[0] if condition.dtype == dtypes.BOOL and condition.size == 1 else None
 
 
 def _as_weight(x: Value) -> Weight | None:
-    if not isinstance(x, Tensor) or x.prim == "weight":
-        return x.params if isinstance(x, Tensor) else None
-    follows = x.known is not None and not dtypes.is_float(x.dtype) and dims.static(x.values()) is not None
-    return Weight(x.known.astype(x.dtype)) if x.known is not None and follows else None
+    if not isinstance(x, Tensor):
+        return None
+    if x.prim == "weight":
+        return cast(Weight, x.params)
+    if x.known is None or dtypes.is_float(x.dtype) or dims.static(x.values()) is None:
+        return None
+    return Weight(x.known.astype(x.dtype))
 
 
 def _members(values: Sequence[Value]) -> list[Tensor]:

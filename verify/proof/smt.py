@@ -30,9 +30,9 @@ def parts(conditions: Iterable[Term]) -> list[Term]:
 def solve(conditions: Sequence[Term], *, small: bool = False) -> Answer:
     """Can all of these be other than 0 at once? With `small`, look for an example at sizes that can be run."""
     script = _Script(conditions)
-    sizes = tuple(name for term, name in script.names.items() if term.kind == "symbol" and term.low >= 0)
+    sizes = tuple(name for term, name in script.names.items() if term.kind == "symbol" and term.low >= 0 and small)
     shown = [term for term in script.names if term.kind in ("symbol", "load") and small]
-    possible, values = _check("".join(script.lines), sizes * small, tuple(script.names[term] for term in shown))
+    possible, values = _check("".join(script.lines), sizes, tuple(script.names[term] for term in shown))
     return Answer(possible, dict(zip(shown, values)))
 
 

@@ -13,9 +13,8 @@ def substitute(x: Term, images: Mapping[Term, Term]) -> Term:
     only_variables = len(variables) == len(images)
 
     def matters(term: Term) -> bool:
-        return (
-            term not in images and term.kind != "variable" and not (only_variables and variables.isdisjoint(term.free))
-        )
+        untouched = only_variables and variables.isdisjoint(term.free)
+        return term not in images and term.kind != "variable" and not untouched
 
     found = dict(images)
     for term in subterms([x], matters):
@@ -31,7 +30,8 @@ def _rebuilt(x: Term, args: Sequence[Term]) -> Term:
         case "polynomial":
             return integers.add(*(integers.scale(integers.product(args[i] for i in at), c) for c, at in x.tag))
         case "quotient" | "remainder":
-            return integers.divided(*args)[x.kind == "remainder"]
+            quotient, remainder = integers.divided(*args)
+            return quotient if x.kind == "quotient" else remainder
         case "min" | "max":
             return integers.extreme(x.kind, *args)
         case "zero" | "positive":

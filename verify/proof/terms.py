@@ -6,7 +6,7 @@ Equal terms are one object. An integer term is a mathematical integer, with any 
 from __future__ import annotations
 
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakValueDictionary
@@ -82,7 +82,13 @@ def subterms(roots: Iterable[Term], descend: Callable[[Term], bool] = lambda ter
         elif term not in seen:
             seen.add(term)
             stack.append((term, True))
-            stack += [(arg, False) for arg in reversed(term.args)] if descend(term) else []
+            if descend(term):
+                stack += [(arg, False) for arg in reversed(term.args)]
+
+
+def orders(args: Sequence[Term], commutes: bool) -> list[Sequence[Term]]:
+    """The ways in which an operation's operands may be matched."""
+    return [args, args[::-1]] if commutes else [args]
 
 
 def in_order(terms: Iterable[Term]) -> list[Term]:

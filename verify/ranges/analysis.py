@@ -18,8 +18,18 @@ from graphcert.ops.analysis import Analyzer, as_traced
 from graphcert.ops.standard.creation import stated_constant
 from graphcert.ops.tensor import Tensor, ValueNeeded
 from graphcert.ops.tracing import symbolic
-from graphcert.verify.ranges.bounds import MAX_KEPT, Ball, Bounds, anything, between, exactly, rounded, union
-from graphcert.verify.ranges.primitives import bounded, inner_type, round_to
+from graphcert.verify.ranges.bounds import (
+    MAX_KEPT,
+    Ball,
+    Bounds,
+    anything,
+    between,
+    exactly,
+    inner_type,
+    rounded,
+    union,
+)
+from graphcert.verify.ranges.primitives import bounded, round_to
 
 Halves: TypeAlias = Literal["declared", "all", "none"]
 """Which values are fp16: those declared so, every float32 one as well, or none."""
@@ -67,6 +77,11 @@ def prove_ranges(
 def _dtype_and_rank(type_: Type) -> tuple[DType | None, int]:
     found = tensor_type(type_)
     return found.dtype, len(found.shape or ())
+
+
+def _picks(x: Tensor) -> bool:
+    """Whether each element is one of its operands'."""
+    return x.prim in _MOVING or (x.prim == "reduce" and x.params[0] == "max")
 
 
 class _Walk:
@@ -189,9 +204,7 @@ class _Walk:
             if x.args[0] in exact and dtypes.is_float(source) and dtypes.holds_all(target, self.stored_as(source)):
                 return args[0]
             x = Tensor("map", x.args, "cast", target, x.shape)
-        elif (x.prim in _MOVING or (x.prim == "reduce" and x.params[0] == "max")) and exact.issuperset(
-            arg for arg in x.args if dtypes.is_float(arg.dtype)
-        ):
+        elif _picks(x) and exact.issuperset(arg for arg in x.args if dtypes.is_float(arg.dtype)):
             exact.add(x)
         found = bounded(x, args)
         if found.low.size <= MAX_KEPT or found.low is found.high:

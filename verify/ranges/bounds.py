@@ -120,6 +120,11 @@ def union(parts: Sequence[Bounds]) -> Bounds:
     return found
 
 
+def inner_type(dtype: DType) -> DType:
+    """What a node computes in."""
+    return FLOAT32 if dtypes.is_float(dtype) and dtype != FLOAT64 else dtype
+
+
 def errors(dtype: DType) -> tuple[float, float]:
     """Rounding moves a number by at most the first of these times its size, plus the second."""
     bits, least, _ = dtypes.float_format(dtype)

@@ -106,9 +106,8 @@ def _of_floats(function: str, x: Bounds, *others: Bounds) -> Bounds | None:
     if function in _RISING:
         rise, first, last, least, greatest = _RISING[function]
         outside = (x.low < first) | (x.high > last) | x.nan
-        return _loosened(rise(np.clip(x.low, first, last)), rise(np.clip(x.high, first, last)), outside).within(
-            least, greatest
-        )
+        low, high = rise(np.clip(x.low, first, last)), rise(np.clip(x.high, first, last))
+        return _loosened(low, high, outside).within(least, greatest)
     if function in _STEPS:
         return between(_STEPS[function](x.low), _STEPS[function](x.high), x.nan)
     match function:
@@ -133,7 +132,7 @@ def _of_floats(function: str, x: Bounds, *others: Bounds) -> Bounds | None:
 def _of_integers(function: str, dtype: DType, a: Bounds, b: Bounds) -> Bounds | None:
     if function in ("div", "fmod"):
         size = a.magnitude if function == "div" else np.minimum(a.magnitude, b.magnitude)
-        return between(-size * (min(a.range.low, b.range.low) < 0), size)
+        return between(-size if min(a.range.low, b.range.low) < 0 else 0, size)
     if dtype == BOOL and function in ("and", "or"):
         pick = np.minimum if function == "and" else np.maximum
         return between(pick(a.low, b.low), pick(a.high, b.high))

@@ -97,7 +97,12 @@ def through_reduction(x: Tensor, terms: Bounds, found: Bounds, error: float) -> 
 def through_map(x: Tensor, args: list[Bounds], found: Bounds) -> Bounds:
     """`found` are the plain bounds of the result, before it is rounded."""
     function, pairs = x.params, list(zip(x.args, args))
-    for (own, a), (other, b) in _orders(function, pairs):
+    if len(pairs) > 2:
+        return found
+    orders = [(pairs[0], pairs[-1])]
+    if function in ("add", "mul", "max"):
+        orders.append((pairs[-1], pairs[0]))
+    for (own, a), (other, b) in orders:
         if own.shape == x.shape and (better := _with_operand(function, x, a, other, b, found)):
             return better
     if function == "div" and args[0].point is not None and x.args[1].shape == x.shape:
@@ -107,30 +112,16 @@ def through_map(x: Tensor, args: list[Bounds], found: Bounds) -> Bounds:
     return found
 
 
-def _orders(
-    function: str, pairs: list[tuple[Tensor, Bounds]]
-) -> list[tuple[tuple[Tensor, Bounds], tuple[Tensor, Bounds]]]:
-    return (
-        [(pairs[0], pairs[-1]), *[(pairs[-1], pairs[0])] * (function in ("add", "mul", "max"))]
-        if len(pairs) < 3
-        else []
-    )
-
-
 def _with_operand(function: str, x: Tensor, a: Bounds, other: Tensor, b: Bounds, found: Bounds) -> Bounds | None:
     """`a` has the shape of the result."""
     theirs = b.relation
     if theirs is not None and theirs.origin is a.origin and theirs.shape == x.shape and not a.nan:
         if theirs.kind == "scaled" and function == "mul" and other.shape == x.shape:
-            square = Relation(
-                "square", a.origin, x.shape, (), theirs.factor, theirs.offset * a.range.peak if theirs.offset else 0
-            )
+            offset = theirs.offset * a.range.peak if theirs.offset else 0
+            square = Relation("square", a.origin, x.shape, (), theirs.factor, offset)
             return replace(found.within(0, math.inf), relation=square)
-        if (
-            theirs.kind in _OF_ROWS
-            and theirs.lines_up(other.shape)
-            and (better := _by_row(function, x, a, b, theirs, found))
-        ):
+        of_own_rows = theirs.kind in _OF_ROWS and theirs.lines_up(other.shape)
+        if of_own_rows and (better := _by_row(function, x, a, b, theirs, found)):
             return better
     if (function == "mul" and a.origin is b.origin and other.shape == x.shape) or (function == "pow" and b.point == 2):
         return replace(
@@ -161,11 +152,15 @@ def _by_row(function: str, x: Tensor, a: Bounds, b: Bounds, row: Relation, found
 def _carried(function: str, a: Bounds, b: Bounds, shape: Shape) -> Relation | None:
     """The relation of `a`, after it has met something unrelated."""
     old, (low, high) = a.relation, b.range
-    least = low if function == "mul" else 1 / high if function == "div" and high > 0 else 0
+    least = 0.0  # The least factor by which `b` scales `a`.
+    if function == "mul":
+        least = low
+    elif function == "div" and high > 0:
+        least = 1 / high
     scales = low > 0 and 0 < least < math.inf and not b.nan
     if old is not None and old.kind in ("square", "energy") and a.range.low >= 0 and not b.nan:
         if function in ("add", "max") and low >= 0:
-            return replace(old, offset=old.offset + low * (function == "add"))
+            return replace(old, offset=old.offset + low) if function == "add" else old
         if scales:
             return replace(old, factor=old.factor * least, offset=old.offset * least)
     takes_root = function == "sqrt" or (function == "pow" and b.point in (0.5, -0.5))

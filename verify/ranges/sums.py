@@ -1,0 +1,143 @@
+"""Bounds through the primitives that combine many elements, with the rounding of each partial result."""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from graphcert.graph import dims, dtypes
+from graphcert.graph.dims import Dim
+from graphcert.graph.dtypes import FLOAT64, Array, DType
+from graphcert.ops.tensor import Tensor
+from graphcert.verify.ranges import pointwise, relations
+from graphcert.verify.ranges.bounds import MAX_KEPT, Ball, Bounds, anything, between, errors, inner_type, rounded, union
+from graphcert.verify.ranges.views import rearranged
+
+_PANEL = 1 << 21
+
+
+def _count(size: Dim, rank: int) -> Bounds:
+    low, high = dims.bounds(size)
+    return between(float(max(low, 0)), float(high), rank=rank)
+
+
+def _summed(terms: Bounds, sizes: Bounds, count: Dim, dtype: DType) -> tuple[Bounds, float]:
+    """The bounds of a sum with its own rounding, given those of the exact sum and of the sum of its terms' sizes.
+
+    In any order, n additions err by at most n roundings of that second sum.
+    """
+    if not dtypes.is_float(dtype):
+        return rounded(terms, dtype), 0
+    most, (share, least) = dims.bounds(count)[1] + 1, errors(inner_type(dtype))
+    slack = (sizes.high * share + least) * most
+    if not (sizes.high + slack < dtypes.float_format(inner_type(dtype))[2]).all():
+        return anything(dtype, terms.low.ndim), math.inf
+    return rounded(between(terms.low - slack, terms.high + slack, terms.nan), inner_type(dtype)), most * share
+
+
+def _total(source: Bounds, shape: dims.Shape, axes: tuple[int, ...]) -> Bounds:
+    alike = dims.product(shape[axis] for axis in axes if source.low.shape[axis] == 1)
+    own = between(source.low.sum(axes, keepdims=True), source.high.sum(axes, keepdims=True), source.nan)
+    return pointwise.multiplied(own, _count(alike, len(shape)))
+
+
+def _keeping_sign(found: Bounds, *operands: Bounds) -> Bounds:
+    positive = all(x.range.low >= 0 for x in operands)
+    return found.within(0, math.inf) if positive else found
+
+
+def reduce(x: Tensor, source: Bounds) -> Bounds:
+    (combiner, axes), shape, terms = x.params, x.args[0].shape, source.plain()
+    count, error = dims.product(shape[axis] for axis in axes), 0.0
+    if combiner == "add":
+        found, error = _summed(
+            _total(terms, shape, axes), _total(pointwise.absolute(terms), shape, axes), count, x.dtype
+        )
+        found = _keeping_sign(found, source) if dtypes.is_float(x.dtype) else found
+    elif combiner == "mul":
+        factor = terms.range.peak * (1 + 2.0**-20) if terms.range.peak > 1 else 1  # With the rounding of each step.
+        peak = np.float64(factor) ** float(dims.bounds(count)[1])
+        found = rounded(between(-peak, peak, terms.nan or peak > 1e38, len(shape)), inner_type(x.dtype))
+    else:
+        found = terms.merged(axes) if dims.bounds(count)[0] > 0 else anything(x.dtype, len(shape))
+    found = rearranged(found, lambda ends: ends.squeeze(axes))
+    return relations.through_reduction(x, source, found, error) if dtypes.is_float(x.dtype) else found
+
+
+def scan(x: Tensor, source: Bounds) -> Bounds:
+    combiner, axis = x.params
+    if combiner != "add":
+        return anything(x.dtype, x.rank)
+    terms, count = source.plain().merged([axis]), between(1, float(dims.bounds(x.shape[axis])[1]), rank=x.rank)
+    sums = (pointwise.multiplied(ends, count) for ends in (terms, pointwise.absolute(terms)))
+    return _summed(next(sums), next(sums), x.shape[axis], x.dtype)[0]
+
+
+def matmul(x: Tensor, left: Bounds, right: Bounds) -> Bounds:
+    if not (left.is_finite and right.is_finite):
+        return anything(x.dtype, x.rank)
+    depth, share = min((x.args[0].shape[-1], x.args[1].shape[-2]), key=dims.complexity), left.relation
+    a = left.plain(x.rank)
+    b = rearranged(right, lambda ends: ends.reshape((1,) * (x.rank - ends.ndim) + ends.shape))
+    if a.low.size * b.low.shape[-1] * math.prod(b.low.shape[:-2]) > _PANEL * 64:
+        a = a.merged(range(x.rank - 1))
+    width = max(1, _PANEL // math.prod(b.low.shape[:-1]))
+    panels = (rearranged(b, partial(_columns, i, width)) for i in range(0, b.low.shape[-1], width))
+    ends = [_products(a, left.ball, panel, depth) for panel in panels]
+    low, high, sizes = (np.concatenate(side, -1) for side in zip(*ends))
+    if share is not None and share.kind == "share" and share.axes == (x.args[0].rank - 1,):
+        mixed = b.merged([x.rank - 2])
+        low = np.maximum(low, share.factor * np.minimum(mixed.low, 0))
+        high = np.minimum(high, share.factor * np.maximum(mixed.high, 0))
+        sizes = np.minimum(sizes, share.factor * mixed.magnitude)
+    found = _summed(between(low, high), between(0, sizes), depth, x.dtype)[0]
+    return _keeping_sign(found, left, right) if dtypes.is_float(x.dtype) else found
+
+
+def _columns(start: int, count: int, ends: Array) -> Array:
+    return ends[..., start : start + count].astype(FLOAT64)
+
+
+def _products(a: Bounds, ball: Ball | None, b: Bounds, depth: Dim) -> tuple[Array, Array, Array]:
+    """The ends of the exact sums, and the greatest sums of their terms' sizes."""
+    if not isinstance(depth, int) or depth > MAX_KEPT or not depth:
+        terms, count = pointwise.multiplied(a.merged([-1]), b.merged([-2])), _count(depth, 0)
+        total = pointwise.multiplied(terms, count)
+        return total.low, total.high, terms.magnitude * count.high
+
+    def across(ends: Array) -> Array:
+        return np.broadcast_to(ends, (*ends.shape[:-1], depth))
+
+    def down(ends: Array) -> Array:
+        return np.broadcast_to(ends, (*ends.shape[:-2], depth, ends.shape[-1]))
+
+    fixed = b.low is b.high
+    middle, size = down(b.low if fixed else (b.low + b.high) / 2), down(np.abs(b.low) if fixed else b.magnitude)
+
+    def sums(rows: Bounds) -> tuple[Array, Array]:
+        centre = across((rows.low + rows.high) / 2)
+        radius = across((rows.high - rows.low) / 2) @ size
+        return centre @ middle, radius if fixed else radius + np.abs(centre) @ down((b.high - b.low) / 2)
+
+    (centre, radius), sizes = sums(a), across(a.magnitude) @ size
+    low, high = centre - radius, centre + radius
+    if ball is not None:  # By Cauchy and Schwarz, the ball's part is at most the norm of the scaled column.
+        centre, radius = sums(ball.rest.plain(a.low.ndim).merged(range(a.low.ndim - 1)))
+        radius = radius + np.sqrt(across(ball.scale[None] ** 2) @ size**2)
+        low, high = np.maximum(low, centre - radius), np.minimum(high, centre + radius)
+    margin = sizes * depth * 2.0**-50  # For this arithmetic itself.
+    return low - margin, high + margin, sizes
+
+
+def scatter(x: Tensor, source: Bounds, updates: Bounds, *indices: Bounds) -> Bounds:
+    picked = x.args[1].rank - (x.rank - len(indices))
+    new = rearranged(
+        updates.merged(range(picked)), lambda ends: ends.reshape((1,) * len(indices) + ends.shape[picked:])
+    )
+    if x.params not in ("add", "mul"):
+        return union([source, new])
+    count = dims.product(x.args[1].shape[:picked])
+    times = between(0, float(dims.bounds(count)[1]))
+    pairs = (source.plain(), new), (pointwise.absolute(source.plain()), pointwise.absolute(new))
+    total, sizes = (pointwise.added(old, pointwise.multiplied(more, times)) for old, more in pairs)
+    return _summed(total, sizes, count, x.dtype)[0] if x.params == "add" else anything(x.dtype, x.rank)

@@ -1,0 +1,111 @@
+"""Bounds through the primitives that only move elements."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from graphcert.graph import dims
+from graphcert.graph.dtypes import Array
+from graphcert.ops.tensor import Tensor
+from graphcert.verify.ranges import relations
+from graphcert.verify.ranges.bounds import MAX_KEPT, Ball, Bounds, between, union
+
+
+def rearranged(x: Bounds, move: Callable[[Array], Array]) -> Bounds:
+    low = move(x.low)
+    return Bounds(low, low if x.high is x.low else move(x.high), x.nan)
+
+
+def reshape(x: Tensor, source: Bounds) -> Bounds:
+    old, new, whole = x.args[0].shape, x.shape, dims.static(x.shape)
+    if whole is not None and source.low.shape == old:
+        found = rearranged(source, lambda ends: ends.reshape(whole))
+    else:
+        found = _regrouped(source, old, new)
+    ball = source.ball if old[-1:] == new[-1:] else None
+    ball = ball and Ball(ball.scale, _regrouped(ball.rest, old, new))
+    return replace(found, relation=relations.through_view(x, source.relation), ball=ball)
+
+
+def _regrouped(source: Bounds, old: dims.Shape, new: dims.Shape) -> Bounds:
+    """The first axes that both shapes share keep their bounds. So do the last ones, as far as they repeat alike."""
+    shared = next((i for i, (a, b) in enumerate(zip(old, new)) if a != b), min(len(old), len(new)))
+
+    def tail(shape: dims.Shape) -> tuple[int, ...]:
+        runs = (dims.static(shape[i:]) for i in range(shared, len(shape) + 1))
+        return next(run for run in runs if run is not None and 0 < math.prod(run) <= MAX_KEPT)
+
+    source = source.plain()
+    varying = next((i for i in range(shared, len(old)) if source.low.shape[i] != 1), len(old))
+    inner = tail(old)
+    inner = inner[max(0, varying - (len(old) - len(inner))) :]
+    source = source.merged(range(shared, len(old) - len(inner)))
+    outer = tail(new)
+    period = math.gcd(math.prod(inner), math.prod(outer))
+    while outer and not math.prod(outer[1:]) % period:
+        outer = outer[1:]
+    head = source.low.shape[:shared]
+
+    def moved(ends: Array, pick: Callable[..., Array]) -> Array:
+        spread = np.broadcast_to(ends, (*ends.shape[: len(old) - len(inner)], *inner))
+        cycle = pick(spread.reshape(*head, -1, period), -2)
+        return np.tile(cycle, math.prod(outer) // period).reshape(
+            head + (1,) * (len(new) - shared - len(outer)) + outer
+        )
+
+    return between(moved(source.low, np.min), moved(source.high, np.max), source.nan)
+
+
+def transpose(x: Tensor, source: Bounds) -> Bounds:
+    ball = source.ball if x.params[-1:] == (x.rank - 1,) else None
+    ball = ball and Ball(ball.scale, rearranged(ball.rest, lambda ends: ends.transpose(x.params)))
+    return replace(rearranged(source, lambda ends: ends.transpose(x.params)), ball=ball)
+
+
+def broadcast(x: Tensor, source: Bounds) -> Bounds:
+    found = rearranged(source, lambda ends: ends.reshape((1,) * (x.rank - ends.ndim) + ends.shape))
+    return replace(found, relation=relations.through_view(x, source.relation))
+
+
+def strided(x: Tensor, source: Bounds) -> Bounds:
+    (axis, start, step), size = x.params, x.shape[x.params[0]]
+    if source.low.shape[axis] == 1 or not isinstance(start, int) or not isinstance(size, int):
+        return source.merged([axis])
+    return rearranged(source, lambda ends: ends.take(start + step * np.arange(size), axis))
+
+
+def windows(x: Tensor, source: Bounds) -> Bounds:
+    return rearranged(source.merged([x.params[0]]), lambda ends: ends[..., None])
+
+
+def concat(x: Tensor, *parts: Bounds) -> Bounds:
+    axis, sizes = x.params, dims.static(arg.shape[x.params] for arg in x.args)
+    present = [(part.plain(), arg.shape[axis]) for part, arg in zip(parts, x.args) if 0 not in arg.shape]
+    others = np.broadcast_shapes(*(part.merged([axis]).low.shape for part, _ in present))
+    if sizes is None or sum(sizes) * math.prod(others) > MAX_KEPT:
+        return union([part.merged([axis]) for part, _ in present])
+
+    def joined(end: str) -> Array:
+        pieces = [
+            np.broadcast_to(getattr(part, end), (*others[:axis], size, *others[axis + 1 :])) for part, size in present
+        ]
+        return np.concatenate(pieces, axis)
+
+    return between(joined("low"), joined("high"), any(part.nan for part, _ in present))
+
+
+def pad(x: Tensor, source: Bounds, fill: Bounds) -> Bounds:
+    return union([source.merged(i for i, (old, new) in enumerate(zip(x.args[0].shape, x.shape)) if old != new), fill])
+
+
+def gather(x: Tensor, source: Bounds, *indices: Bounds) -> Bounds:
+    axis, end = x.params, x.params + len(indices)
+    first, last = indices[0].range
+    if 0 <= first <= last < source.low.shape[axis]:
+        source = rearranged(source, lambda ends: ends[(*(slice(None),) * axis, slice(int(first), int(last) + 1))])
+    picked = (1,) * (x.rank - x.args[0].rank + len(indices))
+    return rearranged(
+        source.merged(range(axis, end)), lambda ends: ends.reshape(ends.shape[:axis] + picked + ends.shape[end:])
+    )
