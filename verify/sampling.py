@@ -1,22 +1,20 @@
 """Testing one rewrite on its own, on generated inputs at the sizes that its edge allows."""
 
-import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from itertools import chain, cycle, islice
 
-from graphcert.graph import dims, dtypes
+from graphcert.graph import dims
 from graphcert.graph.domain import Domain
 from graphcert.graph.ir import Graph, Weight
-from graphcert.graph.types import MAX_TRACKED, TensorType, dims_of, tensor_type
+from graphcert.graph.types import MAX_TRACKED, TensorType, dims_of
 from graphcert.graph.window import Evidence, Finding, Window
 from graphcert.ops.analysis import Analyzer
 from graphcert.verify import bits, styles
 from graphcert.verify.evaluation import Evaluator
 from graphcert.verify.forms import window_form
 from graphcert.verify.inputs import Inputs, special_numbers
-from graphcert.verify.judge import FP16_MARGIN, Void, judge
+from graphcert.verify.judge import Void, judge
 from graphcert.verify.proof.attempt import Suspect
-from graphcert.verify.ranges.analysis import prove_ranges
 from graphcert.verify.schedule import Plan
 from graphcert.verify.sizes import Sizes, calls, distinct, either_side, hints
 from graphcert.verify.structure import constants_in
@@ -84,18 +82,7 @@ class Sampler:
         self._layouts.add(layout)
         assumed = "".join(f", assuming magnitudes from {low:.3g} to {high:.5g}" for low, high in magnitudes.values())
         how = f"run on generated inputs{assumed}"
-        return Evidence("tested", how, len(passed), tuple(distinct(passed)), self._is_bounded(window))
-
-    def _is_bounded(self, window: Window) -> bool | None:
-        after, types = window.after, self._analyzer.analyze(window.after).types
-        found = {name: tensor_type(type_).dtype for name, type_ in types.items()}
-        floats = {name: dtype for name, dtype in found.items() if dtype is not None and dtypes.is_float(dtype)}
-        if dtypes.FLOAT16 not in floats.values():
-            return None
-        ends = {name: min(FP16_MARGIN, window.magnitudes.get(name, (0, FP16_MARGIN))[1]) for name in floats}
-        proofs = prove_ranges(after, self._analyzer, {name: (-end, end) for name, end in ends.items()})
-        made = (name for node in after.all_nodes() for name in node.outputs if name)
-        return all(proofs[name].range.peak < math.inf for name in made if proofs[name].half)
+        return Evidence("tested", how, len(passed), tuple(distinct(passed)))
 
 
 def _schedule(inputs: Inputs, before: Graph, suggested: list[int], passed: list[Sizes]) -> Iterator[Plan]:

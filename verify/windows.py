@@ -1,14 +1,19 @@
 """Checking one rewrite on its own: by a proof if there is one, and otherwise by running it."""
 
+import math
 from dataclasses import replace
 
+from graphcert.graph import dtypes
 from graphcert.graph.errors import ModelError, RunError, UnsupportedError
+from graphcert.graph.types import tensor_type
 from graphcert.graph.window import PARTS, Evidence, Finding, Window
 from graphcert.ops.analysis import Analyzer
 from graphcert.verify import structure
+from graphcert.verify.judge import FP16_MARGIN
 from graphcert.verify.proof.attempt import Level
 from graphcert.verify.proof.audit import Edges
 from graphcert.verify.proof.prover import SLIP, Proof, Prover
+from graphcert.verify.ranges.analysis import prove_ranges
 from graphcert.verify.sampling import Sampler
 from graphcert.verify.validity import invalid_node
 
@@ -17,6 +22,7 @@ _IDENTICAL = Evidence("proved", "both sides are the same expression", proved=PAR
 
 class WindowChecker:
     def __init__(self, analyzer: Analyzer, seed: int) -> None:
+        self._analyzer = analyzer
         self._edges = Edges(analyzer)
         self._prover = Prover(analyzer)
         self._sampler = Sampler(analyzer, seed)
@@ -31,13 +37,17 @@ class WindowChecker:
         if proof.error:
             return Evidence("unchecked", proof.error)
         if proof.is_whole and not proof.from_one:
-            bounded = True if proof.level is Level.ENUMERATED else None
+            # Enumeration shows that nothing new overflows, which is less than that nothing does.
+            bounded = self._is_bounded(window) if proof.level is Level.ENUMERATED else None
             return Evidence("proved", proof.how, bounded=bounded, proved=PARTS)
         try:
             found = self._sampler.test(window, proof.suspects)
         except (UnsupportedError, ModelError, RunError) as error:
             return Evidence("unchecked", str(error))
-        if isinstance(found, Finding) or found.kind == "unchecked" or not proof.parts:
+        if isinstance(found, Finding) or found.kind == "unchecked":
+            return found
+        found = replace(found, bounded=self._is_bounded(window))
+        if not proof.parts:
             return found
         if proof.is_whole:
             return replace(found, kind="proved", how=f"{proof.how}, for dims of 1 or more; run at 0", proved=PARTS)
@@ -53,3 +63,15 @@ class WindowChecker:
         if not edge:
             return Proof(Level.NOTHING, error=SLIP if edge is False else None)
         return self._prover.prove(window.before, window.after)
+
+    def _is_bounded(self, window: Window) -> bool | None:
+        """Whether no fp16 value of `after` overflows on inputs within the margin. None if it has no such value."""
+        after = window.after
+        found = {name: tensor_type(type_).dtype for name, type_ in self._analyzer.analyze(after).types.items()}
+        floats = {name: dtype for name, dtype in found.items() if dtype is not None and dtypes.is_float(dtype)}
+        if dtypes.FLOAT16 not in floats.values():
+            return None
+        ends = {name: min(FP16_MARGIN, window.magnitudes.get(name, (0, FP16_MARGIN))[1]) for name in floats}
+        proofs = prove_ranges(after, self._analyzer, {name: (-end, end) for name, end in ends.items()})
+        made = (name for node in after.all_nodes() for name in node.outputs if name)
+        return all(proofs[name].range.peak < math.inf for name in made if proofs[name].half)
