@@ -18,7 +18,7 @@ from graphcert.verify.inputs import Inputs
 from graphcert.verify.judge import PastMargin, Terms, Void, judge
 from graphcert.verify.pairing import blocked, why_not_run
 from graphcert.verify.sizes import Sizes, distinct
-from graphcert.verify.validity import broken_wiring
+from graphcert.verify.validity import broken_wiring, mistyped
 from graphcert.verify.windows import WindowChecker
 
 _MAX_EMPTY = 4
@@ -70,7 +70,7 @@ class Checker:
 
     def graphs(self, before: Graph, after: Graph) -> Finding | None:
         assumed, self._assumed = self._assumed, {}
-        problem = broken_wiring(after)
+        problem = broken_wiring(after) or mistyped(after, before)
         if problem:
             return Finding("failure", problem)
         unread = self._unread_in(after)

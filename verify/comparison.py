@@ -32,6 +32,7 @@ from graphcert.verify.regions import rewritten
 from graphcert.verify.schedule import Plan, Side, opened, other_shapes, schedule
 from graphcert.verify.shrink import shrunk
 from graphcert.verify.sizes import Sizes, distinct
+from graphcert.verify.validity import mistyped
 
 MIN_TRIALS = 3
 _LEAST_WORK, _MOST_WORK, _WORK_IN_TRIALS = 7e8, 1.2e10, 40
@@ -67,6 +68,9 @@ class Result:
 
 def compare(before: Graph, after: Graph, options: Options) -> Result:
     """The graphs have the same interface."""
+    if problem := mistyped(after, before):
+        found = Finding("failure", f"it is not valid ONNX: {problem}")
+        return Result("different", Evidence("tested", "onnx's type inference refuses it"), found)
     stated = {s.name: options.domain.dims.get(s.name, (0, s.high)) for s in input_symbols(before)}
     before, after = with_sizes(pairing.plain(before), stated), pairing.plain(after)
     after = pairing.with_streams_of(before, pairing.in_order_of(before, after))
