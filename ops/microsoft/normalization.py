@@ -5,13 +5,12 @@ from graphcert.graph.dtypes import FLOAT32
 from graphcert.ops.microsoft.operands import biased, check_operands, per_column
 from graphcert.ops.primitives import broadcast
 from graphcert.ops.registry import op
-from graphcert.ops.standard.normalization import layer_normalization, rms_normalization
+from graphcert.ops.standard.normalization import EPSILON, layer_normalization, rms_normalization
 from graphcert.ops.standard.reductions import mean
 from graphcert.ops.tensor import Tensor, convert, sqrt
 from graphcert.ops.tracing import require, same_shape
 from graphcert.ops.views import full
 
-_EPSILON = 9.999999747378752e-06
 _SKIP_EPSILON = 9.999999960041972e-13
 
 
@@ -22,7 +21,7 @@ def layer_normalization_before_opset_17(
     bias: Tensor | None = None,
     *,
     axis: int = -1,
-    epsilon: float = _EPSILON,
+    epsilon: float = EPSILON,
     stash_type: int = 1,
 ) -> list[Tensor]:
     """Unlike the standard's, its result has the type of the scale."""
@@ -33,7 +32,7 @@ def layer_normalization_before_opset_17(
 
 @op("SimplifiedLayerNormalization")
 def simplified_normalization(
-    x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = _EPSILON, stash_type: int = 1
+    x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = EPSILON, stash_type: int = 1
 ) -> list[Tensor]:
     check_operands(x)
     check_operands(scale)

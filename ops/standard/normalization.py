@@ -1,4 +1,7 @@
-"""Normalizations. `stash_type` changes no arithmetic: inside a node, halves are computed as float32 anyway."""
+"""Normalizations. `stash_type` changes no arithmetic: inside a node, halves are computed as float32 anyway.
+
+A default is the float32 that the schema stores, so that spelling the attribute out changes nothing.
+"""
 
 from collections.abc import Sequence
 
@@ -11,8 +14,8 @@ from graphcert.ops.tensor import Tensor, convert, elementwise, equal, literal, s
 from graphcert.ops.tracing import require, same_shape
 from graphcert.ops.views import along
 
-_EPSILON = 9.999999747378752e-06
-"""The float32 that the schemas store for 1e-5, so that spelling the attribute out changes nothing."""
+EPSILON = 9.999999747378752e-06
+_MOMENTUM = 0.8999999761581421
 
 
 def _moments(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor, Tensor]:
@@ -45,7 +48,7 @@ def layer_normalization(
     bias: Tensor | None = None,
     *,
     axis: int = -1,
-    epsilon: float = _EPSILON,
+    epsilon: float = EPSILON,
     stash_type: int = 1,
 ) -> list[Tensor]:
     centre, deviations, variance = _moments(x, range(x.axis(axis), x.rank))
@@ -57,7 +60,7 @@ def layer_normalization(
 
 @op("RMSNormalization")
 def rms_normalization(
-    x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = _EPSILON, stash_type: int = 1
+    x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = EPSILON, stash_type: int = 1
 ) -> Tensor:
     normalized = x / sqrt(mean(x * x, range(x.axis(axis), x.rank)) + epsilon)
     return convert(normalized, scale.dtype) * broadcast(scale, x.shape)
@@ -71,8 +74,8 @@ def batch_normalization(
     input_mean: Tensor,
     input_var: Tensor,
     *,
-    epsilon: float = _EPSILON,
-    momentum: float = 0.9,
+    epsilon: float = EPSILON,
+    momentum: float = _MOMENTUM,
     training_mode: int = 0,
 ) -> list[Tensor]:
     scale, bias, centre, variance = (_per_channel(values, x) for values in (scale, bias, input_mean, input_var))
@@ -88,7 +91,7 @@ def batch_normalization(
 
 @op("BatchNormalization", since=7)
 def batch_normalization_with_spatial(
-    x: Tensor, *parameters: Tensor, epsilon: float = _EPSILON, momentum: float = 0.9, spatial: int = 1
+    x: Tensor, *parameters: Tensor, epsilon: float = EPSILON, momentum: float = _MOMENTUM, spatial: int = 1
 ) -> Tensor:
     """Without `spatial`, each element of a sample is a channel of its own."""
     if spatial:
@@ -100,7 +103,7 @@ def batch_normalization_with_spatial(
 
 
 @op("InstanceNormalization", since=6)
-def instance_normalization(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = _EPSILON) -> Tensor:
+def instance_normalization(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = EPSILON) -> Tensor:
     _channels(x)
     return _standardized(x, range(2, x.rank), epsilon) * _per_channel(scale, x) + _per_channel(bias, x)
 
@@ -113,14 +116,14 @@ def _grouped(x: Tensor, groups: int) -> Tensor:
 
 @op("GroupNormalization", since=18)
 def group_normalization_scaled_by_group(
-    x: Tensor, scale: Tensor, bias: Tensor, *, num_groups: int, epsilon: float = _EPSILON
+    x: Tensor, scale: Tensor, bias: Tensor, *, num_groups: int, epsilon: float = EPSILON
 ) -> Tensor:
     return reshape(instance_normalization(_grouped(x, num_groups), scale, bias, epsilon=epsilon), x.shape)
 
 
 @op("GroupNormalization", since=21)
 def group_normalization(
-    x: Tensor, scale: Tensor, bias: Tensor, *, num_groups: int, epsilon: float = _EPSILON, stash_type: int = 1
+    x: Tensor, scale: Tensor, bias: Tensor, *, num_groups: int, epsilon: float = EPSILON, stash_type: int = 1
 ) -> Tensor:
     normalized = reshape(_standardized(_grouped(x, num_groups), range(2, x.rank + 1), epsilon), x.shape)
     return normalized * _per_channel(scale, x) + _per_channel(bias, x)
@@ -133,14 +136,16 @@ def lp_normalization(x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
 
 
 @op("MeanVarianceNormalization")
-def mean_variance_normalization(x: Tensor, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9) -> Tensor:
+def mean_variance_normalization(
+    x: Tensor, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 9.999999717180685e-10
+) -> Tensor:
     _, deviations, variance = _moments(x, sorted({x.axis(axis) for axis in axes}) or range(x.rank))
     return deviations / (sqrt(variance) + epsilon)
 
 
 @op("LRN")
 def local_response_normalization(
-    x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+    x: Tensor, *, size: int, alpha: float = 9.999999747378752e-05, beta: float = 0.75, bias: float = 1.0
 ) -> Tensor:
     channels, rest = _channels(x), [0] * (x.rank - 2)
     # One more at the end, so that a window fits even where there are no channels.

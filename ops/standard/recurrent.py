@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import islice
 from typing import TypeAlias
 
 from graphcert.graph.dims import Dim
@@ -10,7 +11,8 @@ from graphcert.graph.dtypes import INT64
 from graphcert.graph.errors import UnsupportedError
 from graphcert.ops.primitives import concat, gather, iota, matmul, recur, reshape, strided, transpose
 from graphcert.ops.registry import op
-from graphcert.ops.tensor import Tensor, absolute, cast, elementwise, exp, maximum, minimum, tanh, where
+from graphcert.ops.standard.activations import elu, hard_sigmoid, leaky_relu, relu, sigmoid, softplus, softsign
+from graphcert.ops.tensor import Tensor, cast, maximum, minimum, tanh, where
 from graphcert.ops.tracing import require, same_shape
 from graphcert.ops.views import along, flip, full, move_axis, pick, unsqueeze
 
@@ -19,19 +21,19 @@ Activation: TypeAlias = Callable[[Tensor], Tensor]
 Cell: TypeAlias = Callable[[int, Tensor, Tensor, State], State]
 """The next state, from the direction's number, the projected input, the projected state and the state."""
 
-# Each with the defaults of the alpha and the beta that it consumes. ScaledTanh has none.
-_ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[float | None, ...]]] = {
-    "relu": (lambda x: maximum(x, 0), ()),
+# Each with the keywords that take its alpha and its beta.
+_ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[str, ...]]] = {
+    "relu": (relu, ()),
     "tanh": (tanh, ()),
-    "sigmoid": (lambda x: 1 / (1 + exp(-x)), ()),
-    "affine": (lambda alpha, beta, x: alpha * x + beta, (1.0, 0.0)),
-    "leakyrelu": (lambda alpha, x: where(x < 0, alpha * x, x), (0.01,)),
-    "thresholdedrelu": (lambda alpha, x: where(x < alpha, 0, x), (1.0,)),
-    "scaledtanh": (lambda alpha, beta, x: alpha * tanh(beta * x), (None, None)),
-    "hardsigmoid": (lambda alpha, beta, x: minimum(maximum(alpha * x + beta, 0), 1), (0.2, 0.5)),
-    "elu": (lambda alpha, x: where(x < 0, alpha * elementwise("expm1", x), x), (1.0,)),
-    "softsign": (lambda x: x / (1 + absolute(x)), ()),
-    "softplus": (lambda x: maximum(x, 0) + elementwise("log1p", exp(-absolute(x))), ()),
+    "sigmoid": (sigmoid, ()),
+    "affine": (lambda x, alpha=1.0, beta=0.0: alpha * x + beta, ("alpha", "beta")),
+    "leakyrelu": (leaky_relu, ("alpha",)),
+    "thresholdedrelu": (lambda x, alpha=1.0: where(x < alpha, 0, x), ("alpha",)),  # Unlike the op, it keeps alpha.
+    "scaledtanh": (lambda x, alpha, beta: alpha * tanh(beta * x), ("alpha", "beta")),
+    "hardsigmoid": (hard_sigmoid, ("alpha", "beta")),
+    "elu": (elu, ("alpha",)),
+    "softsign": (softsign, ()),
+    "softplus": (softplus, ()),
 }
 _BACKWARDS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
 
@@ -42,11 +44,11 @@ def _activations(
     given = iter(alphas), iter(betas)
 
     def bound(name: str) -> Activation:
-        formula, defaults = _ACTIVATIONS[name.lower()]
-        parameters = list(map(next, given, defaults))
-        if None in parameters:
+        formula, keywords = _ACTIVATIONS[name.lower()]
+        parameters = {key: value for key, values in zip(keywords, given) for value in islice(values, 1)}
+        if name.lower() == "scaledtanh" and len(parameters) < 2:
             raise UnsupportedError(f"the activation {name} has no default alpha and beta")
-        function = partial(formula, *parameters)
+        function = partial(formula, **parameters)
         return function if clip == math.inf else lambda x: function(minimum(maximum(x, -clip), clip))
 
     return list(map(bound, names))

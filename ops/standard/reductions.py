@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from graphcert.graph import dims, dtypes
-from graphcert.graph.dtypes import FLOAT64
+from graphcert.graph.dtypes import FLOAT64, INT64, UINT64
 from graphcert.ops.primitives import Combiner, argsort, gather, pad, reduce, reshape, scan, strided
 from graphcert.ops.registry import op
 from graphcert.ops.standard.shapes import flatten
@@ -42,6 +42,7 @@ def reduction(name: str, axes_as_input_since: int = 18) -> Callable[[Reduction],
 
 
 def _in_floats(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """Integers are worked in float64 throughout, since a sum may overflow where the result does not."""
     return function(x) if dtypes.is_float(x.dtype) else cast(function(cast(x, FLOAT64)), x.dtype)
 
 
@@ -67,7 +68,15 @@ def least(x: Tensor, axes: Sequence[int]) -> Tensor:
 
 @reduction("ReduceMean")
 def mean(x: Tensor, axes: Sequence[int]) -> Tensor:
-    return total(x, axes) / dims.product(x.shape[axis] for axis in axes)
+    count = dims.product(x.shape[axis] for axis in axes)
+    if dtypes.is_float(x.dtype):
+        return total(x, axes) / count
+    # The sum may overflow where the mean does not, so quotients and remainders are summed apart.
+    wide, count = cast(x, UINT64 if x.dtype == UINT64 else INT64), dims.maximum(count, 1)
+    rests = total(elementwise("fmod", wide, count), axes)
+    whole, rest = total(wide / count, axes) + rests / count, elementwise("fmod", rests, count)
+    truncated = where((whole > 0) & (rest < 0), whole - 1, where((whole < 0) & (rest > 0), whole + 1, whole))
+    return cast(truncated, x.dtype)
 
 
 @reduction("ReduceL1")
@@ -82,12 +91,12 @@ def sum_of_squares(x: Tensor, axes: Sequence[int]) -> Tensor:
 
 @reduction("ReduceL2")
 def l2_norm(x: Tensor, axes: Sequence[int]) -> Tensor:
-    return _in_floats(sqrt, sum_of_squares(x, axes))
+    return _in_floats(lambda real: sqrt(sum_of_squares(real, axes)), x)
 
 
 @reduction("ReduceLogSum")
 def log_sum(x: Tensor, axes: Sequence[int]) -> Tensor:
-    return _in_floats(log, total(x, axes))
+    return _in_floats(lambda real: log(total(real, axes)), x)
 
 
 @reduction("ReduceLogSumExp")

@@ -5,8 +5,9 @@ import time
 import ml_dtypes
 import numpy as np
 import pytest
-from graphs import graph, run
+from graphs import graph, proto, run
 
+import graphcert
 from graphcert.graph import dims
 from graphcert.graph.errors import LimitError, RunError, UnsupportedError
 from graphcert.graph.types import TensorType
@@ -32,6 +33,27 @@ def test_scatter_mean_of_integers_floors_and_does_not_overflow():
 
 def test_scatter_adds_bools_as_or():
     assert scattered("add", "bool", [True, False], [True, True]) == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("op", "dtype", "values", "want"),
+    [
+        ("ReduceL2", "int32", [3 << 20, 4 << 20], 5 << 20),
+        ("ReduceL2", "int64", [3 << 40, -4 << 40], 5 << 40),
+        ("ReduceLogSum", "int32", [1 << 30] * 3, 21),
+        ("ReduceMean", "int32", [1 << 30] * 3, 1 << 30),
+        ("ReduceMean", "int64", [2**63 - 1, 2**63 - 2], 2**63 - 2),
+        ("ReduceMean", "int64", [-(2**63), 1 - 2**63], 1 - 2**63),
+        ("ReduceMean", "uint64", [2**64 - 1, 2**64 - 3], 2**64 - 2),
+        ("ReduceMean", "int32", [4, -1], 1),
+        ("ReduceMean", "int32", [-4, 1], -1),
+        ("ReduceMean", "int32", [], 0),
+    ],
+)
+@pytest.mark.parametrize("device", ["cpu", "sim"])
+def test_an_integer_reduction_whose_result_fits_does_not_overflow(op, dtype, values, want, device):
+    session = graphcert.Session(proto(f"({dtype}[1,{len(values)}] x) => ({dtype}[1,1] y) {{ y = {op}(x) }}"), device)
+    assert session.run(None, {"x": np.array([values], dtype)})[0].tolist() == [[want]]
 
 
 def test_squeeze_with_an_empty_list_of_axes_is_refused_since_runtimes_disagree():
