@@ -8,17 +8,15 @@ from dataclasses import dataclass, replace
 from functools import reduce
 from weakref import WeakKeyDictionary
 
-import onnx
-
 from graphcert.graph import claims, dims, dtypes
 from graphcert.graph.claims import Claim
 from graphcert.graph.dims import Dim, Expr, Shape
 from graphcert.graph.dtypes import BOOL, INT32, INT64, DType
 from graphcert.graph.errors import ModelError, RunError, UnsupportedError
-from graphcert.graph.ir import Graph, Node, Port, schema
+from graphcert.graph.ir import Graph, Node, Port
 from graphcert.graph.types import UNKNOWN, SequenceType, TensorType, Type, specialized
-from graphcert.graph.write import fill_node, value_info
 from graphcert.ops import joins, registry, scans
+from graphcert.ops.ranks import types_and_ranks
 from graphcert.ops.tensor import Tensor, Traced, ValueNeeded, objects
 from graphcert.ops.tracing import Requirement, same, symbolic, unknown_dim
 
@@ -80,18 +78,23 @@ class Analyzer:
         own_key = node if node.subgraphs else node.form, read, node.outputs
         found = self._named.get(own_key)
         if found is None:
-            found = None if node.subgraphs else self._memo.get((node.form, read))
-            if found is None:
-                with symbolic(next((name for name in node.outputs if name), "")) as trace, claims.recording() as made:
-                    found = self._control(node, types) if node.subgraphs else _trace(node, types)
-                found = replace(found, requirements=tuple(trace.requirements), claims=tuple(made))
-                if not trace.unknowns and not node.subgraphs:  # Each node's unknown dims are its own.
-                    self._memo[node.form, read] = found
+            found = self._unnamed(node, types, read)
             outputs = found.outputs + (UNKNOWN,) * (len(node.outputs) - len(found.outputs))
             with claims.recording() as made:
                 outputs = tuple(map(_named, node.outputs, outputs))
             found = self._named[own_key] = replace(found, outputs=outputs, claims=(*found.claims, *made))
         self._last[node] = read, found
+        return found
+
+    def _unnamed(self, node: Node, types: Mapping[str, Type], read: tuple[Type, ...]) -> Inference:
+        """Without the symbols that are named after its outputs, so that nodes of one form can share it."""
+        found = None if node.subgraphs else self._memo.get((node.form, read))
+        if found is None:
+            with symbolic(next((name for name in node.outputs if name), "")) as trace, claims.recording() as made:
+                found = self._control(node, types) if node.subgraphs else _trace(node, types)
+            found = replace(found, requirements=tuple(trace.requirements), claims=tuple(made))
+            if not trace.unknowns and not node.subgraphs:  # Each node's unknown dims are its own.
+                self._memo[node.form, read] = found
         return found
 
     def _control(self, node: Node, types: Mapping[str, Type]) -> Inference:
@@ -220,42 +223,7 @@ def _trace(node: Node, types: Mapping[str, Type]) -> Inference:
             raise ModelError(f"{node.kind} {node.label!r}: {error}") from None
         except (ValueNeeded, UnsupportedError):
             pass
-    return Inference(_types_and_ranks(node, types))
-
-
-def _types_and_ranks(node: Node, types: Mapping[str, Type]) -> tuple[Type, ...]:
-    """What onnx's own inference says when it is shown no sizes. Its dims are not relied on."""
-    rules = schema(node.op, node.opset, node.domain)
-    if rules is None or node.op == "Squeeze":  # Without axes, its rank depends on the sizes.
-        first = types[node.inputs[0]] if node.kind == "Squeeze" else UNKNOWN
-        return (TensorType(first.dtype if isinstance(first, TensorType) else None),)
-    protos = {}
-    for name in node.reads:
-        type_ = types[name]
-        if not isinstance(type_, TensorType) or type_.dtype is None:
-            return ()
-        # Only the length of an operand that lists sizes or axes bears on a rank.
-        lists = type_.dtype == INT64 and type_.shape is not None and len(type_.shape) == 1
-        shape = type_.shape and tuple(d if lists else dims.symbol(f"{name}{i}") for i, d in enumerate(type_.shape))
-        protos[name] = value_info(Port(name, TensorType(type_.dtype, shape))).type
-    try:
-        imports = [onnx.helper.make_opsetid(node.domain, node.opset)]
-        found = onnx.shape_inference.infer_node_outputs(
-            rules, fill_node(onnx.NodeProto(), node), protos, None, None, imports
-        )
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, IndexError, RuntimeError):
-        return ()
-    tensors = [found.get(name, onnx.TypeProto()).tensor_type for name in node.outputs]
-    ranked = all(proto.tensor_type.HasField("shape") for proto in protos.values())
-    # With axes that it cannot see, onnx takes a reduction to be over all of them.
-    ranked &= not node.op.startswith("Reduce") or bool(node.attr("keepdims"))
-    return tuple(
-        TensorType(
-            dtypes.from_onnx(tensor.elem_type) if tensor.elem_type else None,
-            tuple(unknown_dim() for _ in tensor.shape.dim) if ranked and tensor.HasField("shape") else None,
-        )
-        for tensor in tensors
-    )
+    return Inference(types_and_ranks(node, types))
 
 
 def named_elements(dtype: DType | None, shape: Shape) -> int | None:

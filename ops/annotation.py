@@ -33,7 +33,9 @@ def _annotated(graph: Graph, analyzer: Analyzer, given: Mapping[str, Type] | Non
 
     def inner(name: str) -> Port | None:
         found = declared(name, types[name], names)
-        return stated.get(name) if found is None else None if dims.symbols(*dims_of(found.type)) else found
+        if found is None:
+            return stated.get(name)
+        return None if dims.symbols(*dims_of(found.type)) else found
 
     ports = (inner(name) for name in graph.producers if name not in outputs)
     graph = replace(graph, nodes=tuple(map(inside, graph.nodes)), annotations=tuple(filter(None, ports)))

@@ -7,13 +7,12 @@ from typing import Any
 import onnx
 
 from graphcert.graph import dtypes
-from graphcert.graph.errors import LimitError, ModelError, UnsupportedError
+from graphcert.graph.errors import ModelError, UnsupportedError
 from graphcert.graph.ir import Graph, Node, schema
-from graphcert.graph.limits import MAX_TRIPS
 from graphcert.graph.read import read_model
 from graphcert.graph.write import fill_node
 from graphcert.ops import registry, scans
-from graphcert.ops.primitives import concat
+from graphcert.ops.primitives import concat, unrolled_steps
 from graphcert.ops.tensor import Tensor, constant, opaque
 from graphcert.ops.tracing import is_symbolic, same, same_shape
 from graphcert.ops.views import move_axis, pick, unsqueeze
@@ -26,10 +25,9 @@ def define_by_body(kind: str) -> None:
     domain, _, name = kind.rpartition(".")
     for opset in range(1, registry.NEWEST_OPSET + 1):
         rules = schema(name, opset, domain)
-        if rules and opset in (rules.since_version, *_body_opsets(rules) * (not domain)):
-            registry.op(kind, opset, attributes=rules.attributes)(
-                partial(_apply, Node(name, (), (), opset, {}, "", domain))
-            )
+        if rules and (opset == rules.since_version or (not domain and opset in _body_opsets(rules))):
+            blank = Node(name, (), (), opset, {}, "", domain)
+            registry.op(kind, opset, attributes=rules.attributes)(partial(_apply, blank))
 
 
 def _body_opsets(rules: Any) -> list[int]:
@@ -120,14 +118,11 @@ def _unrolled(scan: scans.Layout, operands: Sequence[Tensor], env: Mapping[str, 
         state = [opaque(x.dtype, x.shape) for x in state]
         _, row = step([*state, *(opaque(x.dtype, x.shape[1:]) for x in series)])
         stacks = [opaque(y.dtype, (count, *y.shape)) for y in row]
+    elif count == 0:
+        raise UnsupportedError("inside another op, a Scan of no steps is not implemented")
     else:
-        assert isinstance(count, int)
-        if not count:
-            raise UnsupportedError("inside another op, a Scan of no steps is not implemented")
-        if count > MAX_TRIPS:
-            raise LimitError(f"a recurrence of {count:,} steps passes the limit of {MAX_TRIPS:,}")
         rows = []
-        for i in range(count):
+        for i in unrolled_steps(count):
             state, row = step([*state, *(pick(x, 0, i) for x in series)])
             rows.append(row)
         stacks = [concat([unsqueeze(y, 0) for y in column], 0) for column in zip(*rows)]

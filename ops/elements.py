@@ -80,8 +80,10 @@ _FLOAT: dict[str, Callable[..., Any]] = {
 def compute(function: str, source: DType, dtype: DType, *args: Any) -> Element | None:
     """`function` of elements of type `source`, as an element of type `dtype`; None if it cannot be followed."""
     if not dtypes.is_float(source):
+        if function == "cast":
+            return _from_integer(args[0], dtype)
         rule = (_BOOLEAN if source == BOOL else _INTEGER).get(function)
-        exact = args[0] if function == "cast" else rule(*args) if rule else None
+        exact = rule(*args) if rule else None
         return None if exact is None else _from_integer(exact, dtype)
     if function != "cast" and function not in _FLOAT:
         return None

@@ -93,7 +93,7 @@ def widen(old: Type, new: Type, outer: Sizes) -> Type:
 def stacked(type_: Type, trips: Dim, axis_in: Callable[[int], int] = lambda rank: 0, sure: Sizes | None = None) -> Type:
     """The type of a loop's scan output. Of a row's dims it keeps the static ones, and those in `sure` symbols."""
     if not isinstance(type_, TensorType) or type_.shape is None:
-        return TensorType(type_.dtype) if isinstance(type_, TensorType) else UNKNOWN
+        return without_elements(type_)
     shape = [dim if _visible(dim, sure or {}) else unknown_dim() for dim in type_.shape]
     shape.insert(axis_in(len(shape) + 1), trips)
     return TensorType(type_.dtype, tuple(shape))

@@ -181,11 +181,16 @@ def recur(
     if is_symbolic():
         state = step(state, tuple(opaque(x.dtype, x.shape[1:]) for x in series))
         return tuple(opaque(s.dtype, s.shape) for s in state), opaque(state[0].dtype, (count, *state[0].shape))
-    assert isinstance(count, int)
-    if count > MAX_TRIPS:
-        raise LimitError(f"a recurrence of {count:,} steps passes the limit of {MAX_TRIPS:,}")
     history = []
-    for i in range(count):
+    for i in unrolled_steps(count):
         state = step(state, tuple(reshape(strided(x, 0, i, 1), x.shape[1:]) for x in series))
         history.append(reshape(state[0], (1, *state[0].shape)))
     return state, concat(history, 0) if history else broadcast(state[0], (0, *state[0].shape))
+
+
+def unrolled_steps(count: Dim) -> range:
+    """The steps of a recurrence, in a trace that is not symbolic."""
+    assert isinstance(count, int)
+    if count > MAX_TRIPS:
+        raise LimitError(f"a recurrence of {count:,} steps passes the limit of {MAX_TRIPS:,}")
+    return range(count)

@@ -140,12 +140,18 @@ def check_types(node: Node, operands: Sequence[Any]) -> None:
         raise ModelError(f"not valid ONNX: it {problem}")
 
 
+def schema_type(dtype: DType) -> str:
+    """A tensor of this type, as schemas spell it."""
+    return f"tensor({onnx.TensorProto.DataType.Name(dtypes.to_onnx(dtype)).lower()})"
+
+
 @cache
 def _type_problem(name: str, opset: int, domain: str, found: tuple[DType | str | None, ...]) -> str | None:
     rules = schema(name, opset, domain)
+    if rules is None or not rules.inputs:
+        return None
     bound: dict[str, DType] = {}
-    for i, dtype in enumerate(found if rules and rules.inputs else ()):
-        assert rules is not None
+    for i, dtype in enumerate(found):
         formal = rules.inputs[min(i, len(rules.inputs) - 1)]
         # At run time, an optional is what it holds.
         types = {re.sub(r"^optional\((.*)\)$", r"\1", allowed) for allowed in formal.types}
@@ -155,7 +161,7 @@ def _type_problem(name: str, opset: int, domain: str, found: tuple[DType | str |
         elif dtype is None:
             if formal.option != onnx.defs.OpSchema.FormalParameterOption.Optional:
                 return f"needs its input {formal.name}"
-        elif f"tensor({onnx.TensorProto.DataType.Name(dtypes.to_onnx(dtype)).lower()})" not in types:
+        elif schema_type(dtype) not in types:
             return f"does not take {dtype} as {formal.name} at opset {opset}"
         elif formal.is_homogeneous and bound.setdefault(formal.type_str, dtype) != dtype:
             return f"takes operands of one type, not {bound[formal.type_str]} and {dtype}"

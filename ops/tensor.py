@@ -188,6 +188,11 @@ def opaque(dtype: DType, shape: Shape) -> Tensor:
     return Tensor("opaque", (), None, dtype, shape)
 
 
+def opaque_like(array: Array) -> Tensor:
+    """An array as a shape rule takes it, so that a direct op can share that rule's checks."""
+    return opaque(array.dtype, array.shape)
+
+
 def elementwise(function: str, *operands: Operand) -> Tensor:
     """One of the functions in `graphcert.interp.compiled.codes`, on operands of one type that broadcast."""
     source = next(x.dtype for x in operands if isinstance(x, Tensor))

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
-import onnx
 
 from graphcert.fuzz.builder import MAX_RANK, SYMBOLS, Builder, Rejected, Val
 from graphcert.graph import dims, dtypes
 from graphcert.graph.dims import Dim
 from graphcert.graph.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, Array, DType
 from graphcert.graph.ir import schema
+from graphcert.ops.registry import schema_type
 
 FLOATS = (FLOAT32, FLOAT16, FLOAT64, BFLOAT16)
 INTEGERS = tuple(map(np.dtype, "int64 int32 int8 uint8 int16 uint16 uint32 uint64".split()))
@@ -25,7 +25,7 @@ def accepted(op: str, opset: int, among: tuple[DType, ...] = ALL) -> tuple[DType
     """The types that the op's first input may have."""
     rules = schema(op, opset, "")
     allowed = rules.inputs[0].types if rules else ()
-    return tuple(t for t in among if f"tensor({onnx.TensorProto.DataType.Name(dtypes.to_onnx(t)).lower()})" in allowed)
+    return tuple(t for t in among if schema_type(t) in allowed)
 
 
 def fit(g: Builder, op: str, x: Val, least: int = 0, most: int = MAX_RANK, among: tuple[DType, ...] = ALL) -> Val:

@@ -1,6 +1,7 @@
 """Matrix products and convolutions, with what was fused into them."""
 
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from graphcert.graph.errors import UnsupportedError
 from graphcert.ops.microsoft.operands import check_operands
@@ -8,8 +9,8 @@ from graphcert.ops.primitives import reshape
 from graphcert.ops.registry import op
 from graphcert.ops.standard import activations
 from graphcert.ops.standard.arithmetic import clip_by_attributes
-from graphcert.ops.standard.convolution import conv
-from graphcert.ops.standard.linear import gemm_of_matrices, matrix_product
+from graphcert.ops.standard.convolution import CONV_ATTRIBUTES, conv
+from graphcert.ops.standard.linear import GEMM_ATTRIBUTES, gemm_of_matrices, matrix_product
 from graphcert.ops.tensor import Tensor, tanh
 from graphcert.ops.tracing import require, same_shape
 from graphcert.ops.views import move_axis
@@ -41,7 +42,7 @@ def _activation(table: Activations, name: str | None) -> tuple[Callable[..., Ten
     return table[name]
 
 
-@op("com.microsoft.FusedConv")
+@op("com.microsoft.FusedConv", attributes=CONV_ATTRIBUTES)
 def fused_conv(
     x: Tensor,
     w: Tensor,
@@ -50,35 +51,20 @@ def fused_conv(
     *,
     activation: str | None = None,
     activation_params: Sequence[float] = (),
-    auto_pad: str = "NOTSET",
-    dilations: Sequence[int] = (),
-    group: int = 1,
-    kernel_shape: Sequence[int] = (),
-    pads: Sequence[int] = (),
-    strides: Sequence[int] = (),
+    **attrs: Any,
 ) -> Tensor:
     check_operands(x, w, optional=[bias, z])
     function, names = _activation(_AFTER_CONV, activation)
     if len(activation_params) != len(names):
         raise UnsupportedError(f"{activation} is not implemented with {len(activation_params)} activation_params")
-    y = conv(
-        x,
-        w,
-        bias,
-        auto_pad=auto_pad,
-        dilations=dilations,
-        group=group,
-        kernel_shape=kernel_shape,
-        pads=pads,
-        strides=strides,
-    )
+    y = conv(x, w, bias, **attrs)
     if z is not None:
         shape = same_shape(y.shape, z.shape)
         y = reshape(y, shape) + reshape(z, shape)
     return function(y, **dict(zip(names, activation_params)))
 
 
-@op("com.microsoft.FusedGemm")
+@op("com.microsoft.FusedGemm", attributes=GEMM_ATTRIBUTES)
 def fused_gemm(
     a: Tensor,
     b: Tensor,
@@ -88,10 +74,7 @@ def fused_gemm(
     activation_alpha: float | None = None,
     activation_beta: float | None = None,
     activation_gamma: float | None = None,
-    alpha: float = 1.0,
-    beta: float = 1.0,
-    transA: int = 0,
-    transB: int = 0,
+    **attrs: Any,
 ) -> Tensor:
     check_operands(a, b, optional=[c])
     function, names = _activation(_AFTER_GEMM, activation)
@@ -100,7 +83,7 @@ def fused_gemm(
         if (value is None) == (name in names):
             how = "without" if value is None else "with"
             raise UnsupportedError(f"{activation} is not implemented {how} activation_{name}")
-    y = gemm_of_matrices(a, b, c, alpha=alpha, beta=beta, transA=transA, transB=transB)
+    y = gemm_of_matrices(a, b, c, **attrs)
     return function(y, **{name: given[name] for name in names})
 
 

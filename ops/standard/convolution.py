@@ -1,7 +1,6 @@
 """Convolutions, as matrix products."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 from graphcert.graph import dims
@@ -15,6 +14,8 @@ from graphcert.ops.standard.sliding import SAME, explicit_pads, leading_pad, pat
 from graphcert.ops.tensor import Tensor, cast, convert
 from graphcert.ops.tracing import require, require_at_most, same, same_shape
 from graphcert.ops.views import along, full, move_axis, positions
+
+CONV_ATTRIBUTES = ("auto_pad", "dilations", "group", "kernel_shape", "pads", "strides")
 
 
 def _kernel(x: Tensor, w: Tensor, kernel_shape: Sequence[int], group: int) -> Shape:
@@ -103,7 +104,7 @@ def conv_transpose(
     return _biased(transpose(y, [rank, rank + 1, *range(rank)]), bias)
 
 
-@op("ConvTranspose", attributes=("dilations", "group", "kernel_shape", "output_padding", "pads", "strides"))
+@op("ConvTranspose", attributes=(*CONV_ATTRIBUTES, "output_padding"))
 def conv_transpose_before_opset_11(*operands: Tensor, auto_pad: str = "NOTSET", **attrs: Any) -> Tensor:
     """Where pads are derived, from `output_shape` too, its text puts the odd one on the other side than runtimes do."""
     if auto_pad.startswith("SAME"):
@@ -117,29 +118,17 @@ def _per_slice(parameter: Tensor, x: Tensor, axis: int) -> Tensor:
     return broadcast(along(parameter, axis, x.rank), x.shape)
 
 
-@op("ConvInteger", since=10)
+@op("ConvInteger", since=10, attributes=CONV_ATTRIBUTES)
 def integer_conv(
-    x: Tensor,
-    w: Tensor,
-    x_zero: Tensor | None = None,
-    w_zero: Tensor | None = None,
-    *,
-    auto_pad: str = "NOTSET",
-    dilations: Sequence[int] = (),
-    group: int = 1,
-    kernel_shape: Sequence[int] = (),
-    pads: Sequence[int] = (),
-    strides: Sequence[int] = (),
+    x: Tensor, w: Tensor, x_zero: Tensor | None = None, w_zero: Tensor | None = None, **attrs: Any
 ) -> Tensor:
     x, w = cast(x, INT32), cast(w, INT32)
     x = x if x_zero is None else x - reshape(cast(x_zero, INT32), ())
     w = w if w_zero is None else w - _per_slice(cast(w_zero, INT32), w, 0)
-    return conv(
-        x, w, auto_pad=auto_pad, dilations=dilations, group=group, kernel_shape=kernel_shape, pads=pads, strides=strides
-    )
+    return conv(x, w, **attrs)
 
 
-@op("QLinearConv", since=10)
+@op("QLinearConv", since=10, attributes=CONV_ATTRIBUTES)
 def quantized_conv(
     x: Tensor,
     x_scale: Tensor,
@@ -150,15 +139,8 @@ def quantized_conv(
     y_scale: Tensor,
     y_zero: Tensor,
     bias: Tensor | None = None,
-    *,
-    auto_pad: str = "NOTSET",
-    dilations: Sequence[int] = (),
-    group: int = 1,
-    kernel_shape: Sequence[int] = (),
-    pads: Sequence[int] = (),
-    strides: Sequence[int] = (),
+    **attrs: Any,
 ) -> Tensor:
-    convolve = partial(integer_conv, auto_pad=auto_pad, dilations=dilations, pads=pads, strides=strides)
-    sums = _biased(convolve(x, w, x_zero, w_zero, group=group, kernel_shape=kernel_shape), bias)
+    sums = _biased(integer_conv(x, w, x_zero, w_zero, **attrs), bias)
     scale = _per_slice(reshape(x_scale, ()) * w_scale / reshape(y_scale, ()), sums, 1)
     return requantized(convert(sums, scale.dtype) * scale, reshape(y_zero, ()), y_zero.dtype)

@@ -103,7 +103,8 @@ def _spectrum(x: Tensor, axis: int, length: Dim | None, inverse: int, onesided: 
     has_two_parts, axis = _is_complex(x), x.axis(axis)
     require(axis < x.rank - 1, "the last axis holds the parts of a number, and cannot be transformed")
     to_real = bool(inverse and onesided)
-    n = (2 * (x.shape[axis] - 1) if to_real else x.shape[axis]) if length is None else length
+    implied = 2 * (x.shape[axis] - 1) if to_real else x.shape[axis]
+    n = implied if length is None else length
     require_at_most(0, n, "a transform cannot have the length {}", n)
     if isinstance(n, int) and n > MAX_ELEMENTS // 4:
         raise UnsupportedError(f"a transform of length {n} is not implemented")
@@ -153,7 +154,8 @@ def short_time_transform(
         x = unsqueeze(x, 2)
     require(x.rank == 3, "expected a batch of signals, not the shape {}", x.shape)
     require(window is None or window.rank == 1, "a window must be a vector")
-    size = length.scalar() if length is not None else x.shape[1] if window is None else window.size
+    implied = x.shape[1] if window is None else window.size
+    size = implied if length is None else length.scalar()
     require_at_most(1, step.scalar(), "a step must be positive")
     frames = move_axis(windows(convert(x, FLOAT64), 1, size, step.ints()[0]), 3, 2)
     if window is not None:

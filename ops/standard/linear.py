@@ -1,5 +1,7 @@
 """Matrix products."""
 
+from typing import Any
+
 from graphcert.graph import dtypes
 from graphcert.graph.dtypes import FLOAT64
 from graphcert.ops.primitives import broadcast, matmul
@@ -7,6 +9,8 @@ from graphcert.ops.registry import op
 from graphcert.ops.tensor import Tensor, cast
 from graphcert.ops.tracing import require
 from graphcert.ops.views import move_axis, squeeze, unsqueeze
+
+GEMM_ATTRIBUTES = ("alpha", "beta", "transA", "transB")
 
 
 @op("MatMul")
@@ -38,16 +42,7 @@ def gemm(
     return cast(y, a.dtype)
 
 
-@op("Gemm", since=7)
-def gemm_of_matrices(
-    a: Tensor,
-    b: Tensor,
-    c: Tensor | None = None,
-    *,
-    alpha: float = 1.0,
-    beta: float = 1.0,
-    transA: int = 0,
-    transB: int = 0,
-) -> Tensor:
+@op("Gemm", since=7, attributes=GEMM_ATTRIBUTES)
+def gemm_of_matrices(a: Tensor, b: Tensor, c: Tensor | None = None, **attrs: Any) -> Tensor:
     require(a.rank == 2, "expected a matrix, not the shape {}", a.shape)
-    return gemm(a, b, c, alpha=alpha, beta=beta, transA=transA, transB=transB)
+    return gemm(a, b, c, **attrs)

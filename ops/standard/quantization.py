@@ -56,7 +56,8 @@ def quantize(
     precision: int = 0,
     saturate: int = 1,
 ) -> Tensor:
-    dtype = dtypes.from_onnx(output_dtype) if output_dtype else UINT8 if zero_point is None else zero_point.dtype
+    implied = UINT8 if zero_point is None else zero_point.dtype
+    dtype = dtypes.from_onnx(output_dtype) if output_dtype else implied
     require(zero_point is None or zero_point.dtype == dtype, "the zero point must be of the type {}", dtype)
     if precision and dtypes.from_onnx(precision) not in (FLOAT16, BFLOAT16, FLOAT32, FLOAT64):
         raise UnsupportedError(f"quantizing in the precision {dtypes.from_onnx(precision)} is not implemented")
@@ -96,9 +97,9 @@ def quantize_dynamically(x: Tensor) -> list[Tensor]:
 
 def _per_row(parameter: Tensor) -> Tensor:
     """A left operand's scale or zero point, in which a vector runs down the rows."""
-    return (
-        reshape(parameter, ()) if parameter.size == 1 else unsqueeze(parameter, 1) if parameter.rank == 1 else parameter
-    )
+    if parameter.size == 1:
+        return reshape(parameter, ())
+    return unsqueeze(parameter, 1) if parameter.rank == 1 else parameter
 
 
 def _centered(x: Tensor, zero_point: Tensor | None, dtype: DType) -> Tensor:

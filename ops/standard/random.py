@@ -10,7 +10,7 @@ from graphcert.graph.dims import Dim
 from graphcert.graph.dtypes import INT32, INT64, Array, DType
 from graphcert.graph.limits import check_size
 from graphcert.ops.registry import op
-from graphcert.ops.tensor import Tensor, opaque
+from graphcert.ops.tensor import Tensor, opaque, opaque_like
 from graphcert.ops.tracing import require
 
 
@@ -121,7 +121,7 @@ def _multinomial_shapes(x: Tensor, *, dtype: int = 6, sample_size: int = 1, seed
 @op("Multinomial", since=7, direct=True, shapes=_multinomial_shapes)
 def multinomial(x: Array, *, rng: Generator, dtype: int = 6, sample_size: int = 1, seed: float | None = None) -> Array:
     """`x` holds unnormalized log-probabilities."""
-    result = _multinomial_shapes(opaque(x.dtype, x.shape), dtype=dtype, sample_size=sample_size).dtype
+    result = _multinomial_shapes(opaque_like(x), dtype=dtype, sample_size=sample_size).dtype
     require(x.shape[1] > 0, "there are no classes to draw from")
     check_size((len(x), sample_size))
     logits, draws = x.astype(np.float64), _stream(rng, seed).random((len(x), sample_size))

@@ -5,6 +5,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import reduce as fold
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from graphcert.graph.limits import check_size
 from graphcert.ops.primitives import concat, gather, iota, reduce, transpose
 from graphcert.ops.registry import op
 from graphcert.ops.standard.resize import clamped
-from graphcert.ops.tensor import Tensor, cast, constant, convert, floor, maximum, minimum, opaque, where
+from graphcert.ops.tensor import Tensor, cast, constant, convert, floor, maximum, minimum, opaque, opaque_like, where
 from graphcert.ops.tracing import is_symbolic, require, same_shape
 from graphcert.ops.views import along, move_axis, pick, unsqueeze
 
@@ -95,29 +96,9 @@ def align_regions(
     return gather(concat(parts, 0), [constant(np.argsort(np.concatenate(list(groups.values()))).astype(INT64))])
 
 
-@op("RoiAlign", since=10)
-def align_unshifted_regions(
-    x: Tensor,
-    rois: Tensor,
-    batch_indices: Tensor,
-    *,
-    mode: str = "avg",
-    output_height: int = 1,
-    output_width: int = 1,
-    sampling_ratio: int = 0,
-    spatial_scale: float = 1.0,
-) -> Tensor:
-    return align_regions(
-        x,
-        rois,
-        batch_indices,
-        coordinate_transformation_mode="output_half_pixel",
-        mode=mode,
-        output_height=output_height,
-        output_width=output_width,
-        sampling_ratio=sampling_ratio,
-        spatial_scale=spatial_scale,
-    )
+@op("RoiAlign", since=10, attributes=("mode", "output_height", "output_width", "sampling_ratio", "spatial_scale"))
+def align_unshifted_regions(x: Tensor, rois: Tensor, batch_indices: Tensor, **attrs: Any) -> Tensor:
+    return align_regions(x, rois, batch_indices, coordinate_transformation_mode="output_half_pixel", **attrs)
 
 
 def _pooled_shapes(x: Tensor, rois: Tensor, *, pooled_shape: Sequence[int], spatial_scale: float = 1.0) -> Tensor:
@@ -135,7 +116,7 @@ def _bins(first: int, last: int, count: int) -> list[slice]:
 @op("MaxRoiPool", direct=True, shapes=_pooled_shapes)
 def pool_regions(x: Array, rois: Array, *, pooled_shape: Sequence[int], spatial_scale: float = 1.0) -> Array:
     """It only selects, so being run in the declared type adds no more than its operand's own rounding."""
-    _pooled_shapes(opaque(x.dtype, x.shape), opaque(rois.dtype, rois.shape), pooled_shape=pooled_shape)
+    _pooled_shapes(opaque_like(x), opaque_like(rois), pooled_shape=pooled_shape)
     shape = (len(rois), x.shape[1], *pooled_shape)
     check_size(shape)
     with np.errstate(all="ignore"):

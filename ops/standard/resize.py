@@ -16,8 +16,7 @@ from graphcert.graph.dtypes import FLOAT32, FLOAT64, INT64
 from graphcert.graph.errors import UnsupportedError
 from graphcert.ops.primitives import gather, iota, reduce, reshape
 from graphcert.ops.registry import op
-from graphcert.ops.standard.shapes import listed
-from graphcert.ops.standard.shapes import sizes as shape_entries
+from graphcert.ops.standard import shapes
 from graphcert.ops.tensor import (
     Tensor,
     absolute,
@@ -174,7 +173,7 @@ def stretches(
     """What Resize's operands ask of each axis that they name. `roi` is None unless it takes effect."""
     axes = [x.axis(axis) for axis in axes] or range(x.rank)
     old = [x.shape[axis] for axis in axes]
-    factors, targets = ([] if scales is None else listed(scales)), (() if sizes is None else shape_entries(sizes))
+    factors, targets = ([] if scales is None else shapes.listed(scales)), (() if sizes is None else shapes.sizes(sizes))
     require(sorted((len(factors), len(targets))) == [0, len(axes)], "expected {} scales or sizes", len(axes))
     if len(set(axes)) < len(axes):
         raise UnsupportedError("ONNX does not say what resizing an axis twice means")

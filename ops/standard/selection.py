@@ -8,17 +8,12 @@ from graphcert.graph.dtypes import INT64, Array
 from graphcert.graph.limits import check_size
 from graphcert.ops.primitives import reshape
 from graphcert.ops.registry import op
-from graphcert.ops.tensor import Tensor, opaque
+from graphcert.ops.tensor import Tensor, opaque, opaque_like
 from graphcert.ops.tracing import require, same_shape, unknown_dim
 
 
 def _up_to(most: Dim, least: int = 0) -> Dim:
     return unknown_dim(least, min(max(dims.bounds(most)[1], least), dims.MAX_DIM))
-
-
-def _typed(x: Array) -> Tensor:
-    """An array as a shape rule takes it, so that both forms of an op share their checks."""
-    return opaque(x.dtype, x.shape)
 
 
 def _along(x: Tensor, axis: int | None) -> tuple[Tensor, int]:
@@ -50,7 +45,7 @@ def _compress_shapes(x: Tensor, condition: Tensor, *, axis: int | None = None) -
 @op("Compress", since=9, direct=True, shapes=_compress_shapes)
 def compress(x: Array, condition: Array, *, axis: int | None = None) -> Array:
     require(condition.ndim == 1, "expected a vector, not the shape {}", condition.shape)
-    x, axis = (x.ravel(), 0) if axis is None else (x, _typed(x).axis(axis))
+    x, axis = (x.ravel(), 0) if axis is None else (x, opaque_like(x).axis(axis))
     require(not condition[x.shape[axis] :].any(), "the condition selects past a dim of {}", x.shape[axis])
     return x.take(np.flatnonzero(condition), axis)
 
@@ -64,7 +59,7 @@ def _unique_shapes(x: Tensor, *, axis: int | None = None, sorted: int = 1) -> li
 
 @op("Unique", since=11, direct=True, shapes=_unique_shapes)
 def unique(x: Array, *, axis: int | None = None, sorted: int = 1) -> list[Array]:
-    x, axis = (x.ravel(), 0) if axis is None else (x, _typed(x).axis(axis))
+    x, axis = (x.ravel(), 0) if axis is None else (x, opaque_like(x).axis(axis))
     check_size((x.shape[axis],))
     # Slices are compared by the ranks of their elements, which gives every type, and NaN, one order.
     keys = x.astype(np.float64) if dtypes.is_float(x.dtype) else x
@@ -108,7 +103,7 @@ def suppress_overlaps(
     *,
     center_point_box: int = 0,
 ) -> Array:
-    _check_boxes(_typed(boxes), _typed(scores))
+    _check_boxes(opaque_like(boxes), opaque_like(scores))
     count, threshold = (0 if given is None else given.item() for given in (most, overlap))
     require(0 <= threshold <= 1, "a threshold on overlap cannot be {}", threshold)
     check_size((*scores.shape[:2], min(count, scores.shape[2]), 3))

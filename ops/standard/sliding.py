@@ -56,7 +56,7 @@ def slides(
     must_fit: bool = False,
 ) -> list[Slide]:
     """One for each spatial axis. Unless the kernel `must_fit`, ONNX's formula may give no windows."""
-    rank = len(kernel)
+    rank, rounds_up = len(kernel), ceil_mode and auto_pad == "NOTSET"
     require(x.rank == rank + 2 >= 3, "the kernel {} does not fit the shape {}", tuple(kernel), x.shape)
 
     def slide(length: Dim, size: Dim, step: int, dilation: int, border: tuple[Dim, Dim]) -> Slide:
@@ -70,11 +70,11 @@ def slides(
             after = total - before
         elif must_fit:
             return Slide(size, step, dilation, before, after, count, 0)
-        elif ceil_mode and auto_pad == "NOTSET":  # But no window starts in the trailing padding.
+        elif rounds_up:  # But no window starts in the trailing padding.
             count = (length + before + dims.minimum(after - span + step, 0) + step - 1) // step
         inside = dims.at_most(dims.maximum(count - 1, 0) * step + span, before + length + after)
-        overhang = 0 if inside else 2 * step - 1 if ceil_mode and auto_pad == "NOTSET" else step
-        return Slide(size, step, dilation, before, after, count, overhang)
+        overhang = 2 * step - 1 if rounds_up else step
+        return Slide(size, step, dilation, before, after, count, 0 if inside else overhang)
 
     for size in kernel:
         require_at_most(1, size, "a kernel cannot have the shape {}", tuple(kernel))

@@ -10,7 +10,7 @@ from graphcert.graph.dtypes import BOOL, FLOAT32, INT64, STRING, Array
 from graphcert.graph.errors import UnsupportedError
 from graphcert.graph.limits import check_size
 from graphcert.ops.registry import op
-from graphcert.ops.tensor import Tensor, opaque
+from graphcert.ops.tensor import Tensor, opaque, opaque_like
 from graphcert.ops.tracing import broadcast_shape, require, unknown_dim
 
 _CASES: dict[str, Callable[[str], str]] = {"NONE": str, "LOWER": str.lower, "UPPER": str.upper}
@@ -102,7 +102,7 @@ def count_ngrams(
     weights: Sequence[float] = (),
 ) -> Array:
     shape = (*x.shape[:-1], max(ngram_indexes) + 1)
-    _ngram_shapes(opaque(x.dtype, x.shape), ngram_indexes=ngram_indexes)
+    _ngram_shapes(opaque_like(x), ngram_indexes=ngram_indexes)
     check_size(shape)
     if mode != "TF" and weights and list(ngram_indexes) != list(range(len(ngram_indexes))):
         raise UnsupportedError("runtimes disagree on whether TfIdfVectorizer's weights follow its pool or its output")
