@@ -94,15 +94,10 @@ class Dataflow:
         while stack and total <= limit:
             y = stack.pop()
             if y not in self.stored and operands(y):
-                total += (
-                    limit + 1
-                    if y.prim in ("reduce", "dot")
-                    else 0
-                    if y.prim != "map"
-                    else 1
-                    if y.params in _CHEAP
-                    else 6
-                )
+                if y.prim in ("reduce", "dot"):
+                    total += limit + 1
+                elif y.prim == "map":
+                    total += 1 if y.params in _CHEAP else 6
                 stack += (arg for arg in y.args if arg not in seen)
                 seen.update(y.args)
         return total
@@ -115,14 +110,18 @@ class Dataflow:
                 (abs(stride), axis) for axis, stride in enumerate(view.strides) if stride and view.shape[axis] > 1
             ]
             return size_of(x), min(moving)[1] if moving else None
-        if not operands(x) or x.prim in ("gather", "reduce", "dot"):
-            return (size_of(x), x.rank - 1 if x.rank else None) if operands(x) else (0, None)
+        if not operands(x):
+            return 0, None
+        if x.prim in ("gather", "reduce", "dot"):
+            return size_of(x), x.rank - 1 if x.rank else None
         source = max(x.args, key=lambda arg: size_of(self.base(arg)[0]))
         count, axis = self.innermost(source)
-        if axis is None or x.prim not in ("transpose", "reshape"):
-            return count, axis if axis is None or x.prim == "windows" else axis + x.rank - source.rank
+        if axis is None or x.prim == "windows":
+            return count, axis
         if x.prim == "transpose":
             return count, x.params.index(axis)
+        if x.prim != "reshape":
+            return count, axis + x.rank - source.rank
         inner = math.prod(shape_of(source)[axis + 1 :])
         return count, next((i for i in reversed(range(x.rank)) if math.prod(shape_of(x)[i:]) > inner), None)
 

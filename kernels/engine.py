@@ -10,7 +10,7 @@ import numpy as np
 
 from graphcert.graph.dtypes import Array, DType
 from graphcert.graph.ir import Graph, Node, Weight
-from graphcert.graph.types import TensorType
+from graphcert.graph.types import TensorType, Type
 from graphcert.interp.compiled.codes import Region
 from graphcert.interp.interpreter import Interpreter, Run
 from graphcert.interp.segment import Head, Segment
@@ -55,11 +55,9 @@ class _PlanSegment:
         self.engine.execute(self.plan, [memory.address for memory in memories])
 
         def built(output: _Output | Held) -> Held:
-            return (
-                output
-                if isinstance(output, Held)
-                else Resident(device, output.dtype, output.shape, memories[output.slot])
-            )
+            if isinstance(output, Held):
+                return output
+            return Resident(device, output.dtype, output.shape, memories[output.slot])
 
         for name, output in self.outputs.items():
             env[name] = tuple(map(built, output)) if isinstance(output, list) else built(output)
@@ -97,11 +95,10 @@ class Engine(Interpreter):
     def run(self, graph: Graph, feeds: Mapping[str, Value], run: Run) -> list[Value]:
         marked = dict(feeds)
         for port in graph.inputs:
-            held, stated = feeds.get(port.name), port.type.shape if isinstance(port.type, TensorType) else None
+            held = feeds.get(port.name)
             if isinstance(held, Held) and held.dtype in STORAGES:
                 held = marked[port.name] = resident(self.device, held)
-                fixed = [isinstance(dim, int) for dim in stated] if stated and len(stated) == len(held.shape) else ()
-                held.shape = tuple(n if i < len(fixed) and fixed[i] else Varying(n) for i, n in enumerate(held.shape))
+                held.shape = _marked(held.shape, port.type)
         return super().run(graph, marked, run)
 
     def execute(self, plan: Plan, addresses: Sequence[int]) -> None:
@@ -166,6 +163,14 @@ class Engine(Interpreter):
         used |= {x.slot for x in placed.values() if isinstance(x, _Output)}
         head = Head(found.end, tuple(tracer.inputs), tracer.read, tracer.largest)
         return _PlanSegment(head, plan, frozenset(used), results, outputs, self)
+
+
+def _marked(shape: tuple[int, ...], stated: Type) -> tuple[int, ...]:
+    """Every size varies but those that the model states as numbers."""
+    dims = stated.shape if isinstance(stated, TensorType) else None
+    if dims is None or len(dims) != len(shape):
+        return tuple(map(Varying, shape))
+    return tuple(size if isinstance(dim, int) else Varying(size) for size, dim in zip(shape, dims))
 
 
 def _inside(results: Sequence[Tensor]) -> list[Tensor]:

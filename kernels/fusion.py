@@ -5,8 +5,8 @@ elements of a row need the same one of its results, which is how softmax and the
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple, TypeAlias
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,11 +14,21 @@ from graphcert.graph import dtypes
 from graphcert.interp.layout import WIDTHS, View
 from graphcert.kernels import render, scalars
 from graphcert.kernels.dataflow import Dataflow, operands, shape_of, size_of
-from graphcert.kernels.index import ZERO, Index, Level, Varying, counter, joined, row_major, split
+from graphcert.kernels.device import BLOCK
+from graphcert.kernels.index import (
+    ZERO,
+    Index,
+    Level,
+    Position,
+    Varying,
+    counter,
+    reshaped,
+    split,
+    spread,
+    with_index,
+)
 from graphcert.kernels.program import Part, Program, Value
 from graphcert.ops.tensor import Tensor
-
-Position: TypeAlias = tuple[Index, ...]
 
 _REPEATABLE_COST = 10
 _MAX_VALUES = 300
@@ -49,7 +59,10 @@ class _Use(NamedTuple):
 
 
 class Fusion:
-    """`nodes` says which node each tensor belongs to, and `constant` gives a known tensor a place in memory."""
+    """`nodes` says which node each tensor belongs to, and `constant` gives a known tensor a place in memory.
+
+    Each primitive has a method of its name. `inside` is what the kernel computes, and `whole` what it computes in full.
+    """
 
     def __init__(
         self,
@@ -80,9 +93,9 @@ class Fusion:
         return self._checked(value, size, None, user)
 
     def finish(self) -> Part:
-        return (
-            render.rows(self.program, serial=self._serial) if self.program.columns else render.pointwise(self.program)
-        )
+        if self.program.columns:
+            return render.rows(self.program, serial=self._serial)
+        return render.pointwise(self.program)
 
     def _layout(self, root: Tensor, reduction: Tensor | None) -> tuple[Program, Position]:
         shape, size = shape_of(root), size_of(root)
@@ -98,7 +111,7 @@ class Fusion:
         if size == rows:
             return program, split(program.row, shape)
         if shape == source.shape:
-            return program, _spread(shape, axes, split(program.row, shape_of(reduction)), program.column)
+            return program, spread(shape, axes, split(program.row, shape_of(reduction)), program.column)
         return program, split(program.row * columns + program.column, shape)
 
     def _nearest_reduction(self, root: Tensor) -> Tensor | None:
@@ -108,9 +121,8 @@ class Fusion:
             if x not in self._flow.stored and operands(x):
                 if x.prim == "reduce" and size_of(x.args[0]) and size in (size_of(x), size_of(x.args[0])):
                     return x
-                queue += (
-                    arg for arg in x.args if arg not in queue and x.prim not in ("reduce", "dot", "concat", "pad")
-                )
+                if x.prim not in ("reduce", "dot", "concat", "pad"):
+                    queue += (arg for arg in x.args if arg not in queue)
         return None
 
     def _at(self, x: Tensor, position: Position, use: _Use) -> Value:
@@ -127,9 +139,8 @@ class Fusion:
         if x.prim == "iota":
             return program.add(type_, "{0}", program.index(position[0]))
         if x.known is not None and len(set(map(repr, x.values()))) == 1:
-            return program.number(
-                x.values()[0], type_, "value", varies=x.prim != "literal" or isinstance(x.params, Varying)
-            )
+            varies = x.prim != "literal" or isinstance(x.params, Varying)
+            return program.number(x.values()[0], type_, "value", varies=varies)
         if x in flow.stored or x.known is not None:
             return program.load(flow.stored.get(x) or self._constant(x), position, type_, use.live, use.reach)
         if x is not self._root and x.prim in ("map", "reduce", "dot", "result") and self._is_too_much(x, position, use):
@@ -173,7 +184,7 @@ class Fusion:
         return program.add(scalars.c_type(x.dtype), text, *values)
 
     def _reshape(self, x: Tensor, position: Position, use: _Use, source: Tensor) -> Value:
-        return self._at(source, _reshaped(position, shape_of(x), shape_of(source)), use)
+        return self._at(source, reshaped(position, shape_of(x), shape_of(source)), use)
 
     def _transpose(self, x: Tensor, position: Position, use: _Use, source: Tensor) -> Value:
         return self._at(source, tuple(position[axis] for axis in np.argsort(x.params)), use)
@@ -184,42 +195,29 @@ class Fusion:
     def _strided(self, x: Tensor, position: Position, use: _Use, source: Tensor) -> Value:
         axis, start, step = x.params
         moved = position[axis] * (step if x.shape[axis] != 1 else 0) + start
-        return self._at(source, _with(position, axis, moved), use._replace(once=False, partly=True))
+        return self._at(source, with_index(position, axis, moved), use._replace(once=False, partly=True))
 
     def _windows(self, x: Tensor, position: Position, use: _Use, source: Tensor) -> Value:
         axis, step, dilation = x.params
-        moved = _with(position[:-1], axis, position[axis] * step + position[-1] * dilation)
-        return self._at(
-            source, moved, use._replace(once=False, repeatedly=use.repeatedly or size_of(x) > size_of(source))
-        )
+        moved = with_index(position[:-1], axis, position[axis] * step + position[-1] * dilation)
+        repeatedly = use.repeatedly or size_of(x) > size_of(source)
+        return self._at(source, moved, use._replace(once=False, repeatedly=repeatedly))
 
     def _concat(self, x: Tensor, position: Position, use: _Use, *parts: Tensor) -> Value:
         axis, start, found = x.params, 0, None
         for part in filter(size_of, parts):
-            inside = self._within([(position[axis], start, shape_of(part)[axis], shape_of(x)[axis])])
-            moved, start = _with(position, axis, position[axis] + -start), start + shape_of(part)[axis]
+            inside = self.program.within([(position[axis], start, shape_of(part)[axis], shape_of(x)[axis])])
+            moved, start = with_index(position, axis, position[axis] + -start), start + shape_of(part)[axis]
             found = self._either(inside, part, moved, use, found)
         return found or self.program.number(0, scalars.c_type(x.dtype))
 
     def _pad(self, x: Tensor, position: Position, use: _Use, source: Tensor, fill: Tensor) -> Value:
         border = self._operand(fill, (), size_of(x), use._replace(live=None))
-        inside = bool(size_of(source)) and self._within(list(zip(position, x.params, shape_of(source), shape_of(x))))
+        if not size_of(source):
+            return border
+        inside = self.program.within(zip(position, x.params, shape_of(source), shape_of(x)))
         moved = tuple(index + -before for index, before in zip(position, x.params))
         return self._either(inside, source, moved, use, border) or border
-
-    def _within(self, ranges: Sequence[tuple[Index, int, int, int]]) -> Value | bool:
-        """Whether each index lies in the range of this start and length, given that it lies within the whole."""
-        found: Value | bool = True
-        for index, start, length, whole in ranges:
-            early = start > 0 and self.program.below(index, start)
-            found = self._both(found, not early if isinstance(early, bool) else self.program.add("bool", "!{0}", early))
-            found = self._both(found, start + length == whole or self.program.below(index, start + length))
-        return found
-
-    def _both(self, a: Value | bool, b: Value | bool) -> Value | bool:
-        if isinstance(a, bool) or isinstance(b, bool):
-            return (a and b) if isinstance(a, bool) else (b and a)
-        return self.program.add("bool", "{0} && {1}", a, b)
 
     def _either(
         self, inside: Value | bool, x: Tensor, position: Position, use: _Use, other: Value | None
@@ -227,7 +225,7 @@ class Fusion:
         """The element of `x` where the position is inside it."""
         if inside is False:
             return other
-        live = self._both(use.live or True, inside)
+        live = self.program.both(use.live or True, inside)
         value = self._at(x, position, use._replace(live=live if isinstance(live, Value) else None, once=False))
         if other is None or isinstance(inside, bool):
             return value
@@ -263,38 +261,13 @@ class Fusion:
     def _reduce(self, x: Tensor, position: Position, use: _Use, source: Tensor) -> Value:
         (combiner, axes), program, type_ = x.params, self.program, scalars.c_type(x.dtype)
         columns = math.prod(shape_of(source)[axis] for axis in axes)
-        wide, first = scalars.accumulator(
-            combiner, x.dtype, long=columns > (_LONG_SUM >> 8 if self._serial else _LONG_SUM)
-        )
+        longest = _LONG_SUM // BLOCK if self._serial else _LONG_SUM
+        wide, first = scalars.accumulator(combiner, x.dtype, long=columns > longest)
         if not columns:
             return program.number(first or 0, type_)
         if use.live or (size_of(x), columns) != (program.rows, program.columns) or any(i.level for i in position):
             raise Missing(x)
         inner = _Use(None, use.once, False, size_of(source))
-        terms = self._at(source, _spread(shape_of(source), axes, position, program.column), inner)
-        return program.add(
-            type_, "{0}", program.add(wide, combiner.title(), terms, program.number(first, wide), kind="reduce")
-        )
-
-
-def _with(position: Position, axis: int, index: Index) -> Position:
-    return (*position[:axis], index, *position[axis + 1 :])
-
-
-def _spread(shape: Sequence[int], axes: Sequence[int], others: Position, column: Index) -> Position:
-    """The column runs over these axes."""
-    inner, outer = iter(split(column, [shape[axis] for axis in axes])), iter(others)
-    return tuple(next(inner if axis in axes else outer) for axis in range(len(shape)))
-
-
-def _reshaped(position: Position, shape: Sequence[int], old: Sequence[int]) -> Position:
-    """Each run of axes that the two shapes have in common is mapped on its own, so that the others stay simple."""
-    found: list[Index] = []
-    start = end = 0
-    while len(found) < len(old):
-        stop = len(found) + 1
-        while (have := math.prod(shape[start:end])) != (want := math.prod(old[len(found) : stop])):
-            end, stop = (end + 1, stop) if have < want else (end, stop + 1)
-        found += split(joined(position[start:end], row_major(shape[start:end])), old[len(found) : stop])
-        start = end
-    return tuple(found)
+        terms = self._at(source, spread(shape_of(source), axes, position, program.column), inner)
+        total = program.add(wide, combiner.title(), terms, program.number(first, wide), kind="reduce")
+        return program.add(type_, "{0}", total)

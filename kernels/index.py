@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from enum import IntFlag
 from functools import cached_property, reduce
 from operator import or_
-from typing import Any
+from typing import Any, TypeAlias
 
 
 class Varying(int):
@@ -125,6 +125,8 @@ class Index:
 
 
 ZERO = Index()
+Position: TypeAlias = tuple[Index, ...]
+"""An index for each axis."""
 
 
 def of(atom: Atom) -> Index:
@@ -135,7 +137,7 @@ def counter(name: Hashable, count: int, level: Level) -> Index:
     return of(Atom("counter", name, 0, count - 1, level))
 
 
-def split(flat: Index, shape: Sequence[int]) -> tuple[Index, ...]:
+def split(flat: Index, shape: Sequence[int]) -> Position:
     """The position of an element that is counted in row-major order."""
     found = [ZERO] * len(shape)
     axes = [axis for axis, size in enumerate(shape) if size != 1]
@@ -163,3 +165,26 @@ def joined(position: Sequence[Index], strides: Sequence[int]) -> Index:
 
 def row_major(shape: Sequence[int]) -> list[int]:
     return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+
+
+def with_index(position: Position, axis: int, index: Index) -> Position:
+    return (*position[:axis], index, *position[axis + 1 :])
+
+
+def spread(shape: Sequence[int], axes: Sequence[int], others: Position, column: Index) -> Position:
+    """The column runs over these axes."""
+    inner, outer = iter(split(column, [shape[axis] for axis in axes])), iter(others)
+    return tuple(next(inner if axis in axes else outer) for axis in range(len(shape)))
+
+
+def reshaped(position: Position, shape: Sequence[int], old: Sequence[int]) -> Position:
+    """Each run of axes that the two shapes have in common is mapped on its own, so that the others stay simple."""
+    found: list[Index] = []
+    start = end = 0
+    while len(found) < len(old):
+        stop = len(found) + 1
+        while (have := math.prod(shape[start:end])) != (want := math.prod(old[len(found) : stop])):
+            end, stop = (end + 1, stop) if have < want else (end, stop + 1)
+        found += split(joined(position[start:end], row_major(shape[start:end])), old[len(found) : stop])
+        start = end
+    return tuple(found)

@@ -10,8 +10,8 @@ from graphcert.graph.errors import RunError
 from graphcert.interp.compiled.codes import Region
 from graphcert.interp.layout import WIDTHS, Buffer, place
 from graphcert.kernels import render
+from graphcert.kernels.blas import Multiplication
 from graphcert.kernels.device import Device, Memory, Span
-from graphcert.kernels.planner import Multiplication
 from graphcert.kernels.program import FAULT, Part
 
 _MAX_PARTS = 4
@@ -53,21 +53,26 @@ Step = Launch | Multiplication
 
 
 def launches(steps: Sequence[Part | Multiplication], *, merges: bool) -> list[Step]:
-    """A part joins the latest launch that has room and that it may run beside."""
     found: list[Step] = []
     for step in steps:
-        host = None
-        for earlier in reversed(found[-_LOOKBACK:]) if merges and isinstance(step, Part) else ():
-            if (earlier.writes & (step.reads | step.writes) | earlier.reads & step.writes) - {FAULT}:
-                break
-            if isinstance(earlier, Launch) and isinstance(step, Part) and earlier.has_room_for(step):
-                host = earlier
-                break
-        if host is not None and isinstance(step, Part):
-            host.parts.append(step)
+        if isinstance(step, Multiplication):
+            found.append(step)
+        elif merges and (launch := _launch_to_join(step, found[-_LOOKBACK:])):
+            launch.parts.append(step)
         else:
-            found.append(Launch([step]) if isinstance(step, Part) else step)
+            found.append(Launch([step]))
     return found
+
+
+def _launch_to_join(part: Part, steps: Sequence[Step]) -> Launch | None:
+    """The latest that has room, and that the part may run beside."""
+    for step in reversed(steps):
+        conflicts = (step.writes & (part.reads | part.writes)) | (step.reads & part.writes)
+        if conflicts - {FAULT}:
+            break
+        if isinstance(step, Launch) and step.has_room_for(part):
+            return step
+    return None
 
 
 class Workshop:
@@ -148,10 +153,9 @@ class Plan:
             node, index, size = fault.tolist()
             if node:
                 self._workshop.clear_fault()
-                problem = (
-                    "an integer is divided by 0" if size < 0 else f"index {index} is out of range for a dim of {size}"
-                )
-                raise RunError(self._labels[node - 1] + problem)
+                if size < 0:
+                    raise RunError(f"{self._labels[node - 1]}an integer is divided by 0")
+                raise RunError(f"{self._labels[node - 1]}index {index} is out of range for a dim of {size}")
 
     def _call(self, step: Step, address: Callable[[Buffer], int]) -> Callable[[], None]:
         device = self._workshop.device

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,39 +11,18 @@ from graphcert.graph.limits import check_size
 from graphcert.interp.compiled.codes import Region, Storage
 from graphcert.interp.layout import WIDTHS, Buffer, View
 from graphcert.interp.values import STORAGES, Held, hold
-from graphcert.kernels import scalars
+from graphcert.kernels import render, scalars
+from graphcert.kernels.blas import Multiplication, as_matrix, as_rows
 from graphcert.kernels.dataflow import Dataflow, operands, seen_through, shape_of, size_of
-from graphcert.kernels.device import BLOCK, Matrix, Product
+from graphcert.kernels.device import Product
 from graphcert.kernels.fusion import Fusion, Missing
-from graphcert.kernels.index import Index
-from graphcert.kernels.program import Part, Program
+from graphcert.kernels.program import Part
 from graphcert.kernels.recasting import Derive
 from graphcert.ops.tensor import Tensor
 
 _MAX_DEPTH = 48
 _MAX_CONCATENATED = 6
 _FLOATS = {Storage.F16: FLOAT16, Storage.F32: FLOAT32, Storage.F64: FLOAT64}
-
-
-@dataclass(frozen=True, eq=False)
-class Multiplication:
-    product: Product
-    a: View
-    b: View
-    c: View
-
-    @property
-    def reads(self) -> set[Buffer]:
-        return {self.a.buffer, self.b.buffer}
-
-    @property
-    def writes(self) -> set[Buffer]:
-        return {self.c.buffer}
-
-    @property
-    def traffic(self) -> int:
-        views = self.a, self.b, self.c
-        return sum(math.prod(size for size, stride in view.runs() if stride) * WIDTHS[view.storage] for view in views)
 
 
 class Planner:
@@ -102,13 +80,9 @@ class Planner:
 
     def _contiguous(self, x: Tensor) -> View:
         view = self._view(x, lambda found: found.is_contiguous)
-        return (
-            view
-            if view and view.is_contiguous
-            else self._copy(x, self._flow.storage(x))
-            if x in self._flow.stored
-            else self._store(x)
-        )
+        if view and view.is_contiguous:
+            return view
+        return self._copy(x, self._flow.storage(x)) if x in self._flow.stored else self._store(x)
 
     def _view(self, x: Tensor, suits: Callable[[View], object]) -> View | None:
         """`x` as strides over a stored tensor. That is stored now if the view would suit, and it is not much larger."""
@@ -161,27 +135,29 @@ class Planner:
         storages = {flow.storage(left), flow.storage(right)}
         # hipBLAS cannot be given bfloat16 through CuPy, so that is widened.
         storage = storages.pop() if len(storages) == 1 and storages <= _FLOATS.keys() else Storage.F32
-        b = self._matrices(right, tuple(batch), storage, as_rows=False)
+        b = self._matrices(right, tuple(batch), storage, stackable=False)
         shared = not any(b.strides[:-2])
-        a = self._matrices(left, tuple(batch), storage, as_rows=shared)
+        a = self._matrices(left, tuple(batch), storage, stackable=shared)
         c = self._allocate(flow.storage(x), shape_of(x))
-        if rows := shared and _as_rows(a):
+        if rows := shared and as_rows(a):
             a, b, batch, m = rows, b.laid_out(b.shape[-2:], b.strides[-2:]), [], rows.shape[0]
-        first, second = (_matrix(view) for view in (a, b))
+        first, second = (as_matrix(view) for view in (a, b))
         assert first and second
         count, m, n, depth = map(int, (math.prod(batch), m, n, depth))
-        self.steps.append(
-            Multiplication(Product(count, m, n, depth, first, second, _FLOATS[storage], _FLOATS[c.storage]), a, b, c)
-        )
+        product = Product(count, m, n, depth, first, second, _FLOATS[storage], _FLOATS[c.storage])
+        self.steps.append(Multiplication(product, a, b, c))
         return c
 
-    def _matrices(self, x: Tensor, batch: tuple[int, ...], storage: Storage, *, as_rows: bool) -> View:
-        """An operand that BLAS can read. Transposes and shared weights cost nothing."""
+    def _matrices(self, x: Tensor, batch: tuple[int, ...], storage: Storage, *, stackable: bool) -> View:
+        """An operand that BLAS can read. Transposes and shared weights cost nothing.
+
+        If it is `stackable`, its batch may also be read as further rows.
+        """
         flow, shape = self._flow, (*batch, *shape_of(x)[-2:])
 
         def suits(view: View) -> bool:
             spread = view.broadcast(shape)
-            return view.storage is storage and bool(_matrix(spread) or (as_rows and _as_rows(spread)))
+            return view.storage is storage and bool(as_matrix(spread) or (stackable and as_rows(spread)))
 
         base, views = flow.base(x)
         if base.prim == "source" and base.params[1] is None and flow.storage(base) is not storage:
@@ -193,7 +169,7 @@ class Planner:
         if view is not None and suits(view):
             return view.broadcast(shape)
         source = x
-        if not _matrix(self._allocate(storage, shape_of(x)).broadcast(shape)):
+        if not as_matrix(self._allocate(storage, shape_of(x)).broadcast(shape)):
             source = flow.note(Tensor("broadcast", (x,), None, x.dtype, shape))
         order = [*range(source.rank - 2), source.rank - 1, source.rank - 2]
         if flow.innermost(source)[1] == source.rank - 2:  # It is copied in the order in which it lies.
@@ -215,54 +191,24 @@ class Planner:
 
     def _scatter(self, x: Tensor, source: Tensor, updates: Tensor, *indices: Tensor) -> View:
         """Atomic updates take words of 4 or 8 bytes."""
-        type_ = (
-            scalars.c_type(x.dtype)
-            if dtypes.is_float(x.dtype)
-            else scalars.accumulator(x.params, x.dtype, long=False)[0]
-        )
+        type_ = scalars.c_type(x.dtype)
+        if not dtypes.is_float(x.dtype):
+            type_ = scalars.accumulator(x.params, x.dtype, long=False)[0]
         storage = STORAGES[np.dtype(scalars.NUMPY_TYPES[type_])]
         target, picked = self._copy(source, storage), updates.rank - (x.rank - len(indices))
 
         def write(fusion: Fusion) -> None:
-            places: list[Index] = [fusion.place(index, picked, size, x) for index, size in zip(indices, shape_of(x))]
+            places = [fusion.place(index, picked, size, x) for index, size in zip(indices, shape_of(x))]
             value = fusion.program.add(type_, "{0}", fusion.value(updates))
-            fusion.program.store(
-                target, (*places, *fusion.position[picked:]), value, size_of(updates), x.params.title()
-            )
+            position = (*places, *fusion.position[picked:])
+            fusion.program.store(target, position, value, size_of(updates), x.params.title())
 
         if size_of(updates):
             self._kernel(updates, write, reduces=False)
         return target
 
     def _scan(self, x: Tensor, source: Tensor) -> View:
-        """A thread for each run."""
-        (combiner, axis), shape = x.params, shape_of(x)
-        view, target = self._contiguous(source), self._allocate(self._flow.storage(x), shape)
-        inner, program = math.prod(shape[axis + 1 :]), Program(math.prod(shape[:axis] + shape[axis + 1 :]), 0, 1)
-        wide, first = scalars.accumulator(combiner, x.dtype, long=True)
-        count, length, step, offset = map(program.spelled, (program.rows, shape[axis], inner, view.offset), "rlso")
-        given, out = (program.pointer(found.buffer, scalars.STORED_AS[found.storage]) for found in (view, target))
-        element = scalars.unpacked(view.storage).format(f"{given}[{offset} + at]")
-        body = f"""const i32 row = block * BLOCK + threadIdx.x;
-            {wide} total = {scalars.spelled(first, wide)};
-            i32 at = row < {count} ? row / {step} * {step} * {length} + row % {step} : 0;
-            for (i32 i = 0; row < {count} && i < {length}; i++, at += {step})
-              {out}[at] = total = {combiner.title()}::of(total, ({wide}){element});"""
-        part = program.part(body, -(-program.rows // BLOCK))
-        traffic = size_of(x) * (WIDTHS[view.storage] + WIDTHS[target.storage])
-        self.steps.append(Part(body, part.parameters, part.blocks, {view.buffer}, {target.buffer}, traffic))
+        combiner, axis = x.params
+        view, target = self._contiguous(source), self._allocate(self._flow.storage(x), shape_of(x))
+        self.steps.append(render.scan(combiner, x.dtype, view, target, axis))
         return target
-
-
-def _matrix(view: View) -> Matrix | None:
-    """None unless its batch axes make one stride."""
-    layout, runs = view.matrix_layout, view.laid_out(view.shape[:-2], view.strides[:-2]).runs()
-    if layout is None or len(runs) > 1 or (runs and runs[0][1] < 0):
-        return None
-    return Matrix(layout[0], int(layout[1]), int(runs[0][1]) if runs else 0)
-
-
-def _as_rows(view: View) -> View | None:
-    """With the batch axes as further rows."""
-    rows = view.reshaped((math.prod(view.shape[:-1]), view.shape[-1]))
-    return rows if rows is not None and rows.matrix_layout else None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -83,7 +83,7 @@ class Program:
 
     @property
     def lane(self) -> Index:
-        return counter("lane", self.width, Level.LANE | bool(self.columns))
+        return counter("lane", self.width, Level.LANE | Level.COLUMN if self.columns else Level.LANE)
 
     @property
     def row(self) -> Index:
@@ -132,22 +132,30 @@ class Program:
         """Summed from the outermost level in, so that the lanes share what they can."""
         total = self.number(index.offset) if index.offset or not index.terms else None
         for atom, factor in sorted(index.terms.items(), key=lambda term: term[0].level):
-            term = (
-                self._atom(atom) if factor == 1 else self.add("i32", "{0} * {1}", self._atom(atom), self.number(factor))
-            )
+            term = self._atom(atom)
+            if factor != 1:
+                term = self.add("i32", "{0} * {1}", term, self.number(factor))
             total = term if total is None else self.add("i32", "{0} + {1}", total, term)
         assert total is not None
         return total
 
-    def below(self, index: Index, bound: int) -> Value | bool:
-        """Whether `index < bound`."""
-        low, high = index.bounds
-        if high < bound or low >= bound:
-            return high < bound
-        coarse = (index + -bound).divided(self.width)[0]
-        if not coarse.level & Level.LANE and all(atom in index.terms for atom in coarse.terms):
-            index, bound = coarse, 0
-        return self.add("bool", "{0} < {1}", self.index(index), self.number(bound))
+    def within(self, ranges: Iterable[tuple[Index, int, int, int]]) -> Value | bool:
+        """Whether each index lies in the range of this start and length, given that it lies within the whole."""
+        found: Value | bool = True
+        for index, start, length, whole in ranges:
+            if start > 0:
+                early = self._below(index, start)
+                found = self.both(found, not early if isinstance(early, bool) else self.add("bool", "!{0}", early))
+            if start + length != whole:
+                found = self.both(found, self._below(index, start + length))
+        return found
+
+    def both(self, a: Value | bool, b: Value | bool) -> Value | bool:
+        if isinstance(a, bool):
+            return a and b
+        if isinstance(b, bool):
+            return b and a
+        return self.add("bool", "{0} && {1}", a, b)
 
     def loaded_index(self, value: Value, size: int) -> Index:
         return of(Atom("loaded", value, 0, size - 1, value.level))
@@ -160,9 +168,8 @@ class Program:
             pack = self.add(f"Pack<{stored}, {self.width}>", pointer, self.index(start), *condition, kind="pack")
             raw = self.add(stored, "{0}.at[lane]", pack, level=Level.LANE)
         else:
-            raw = self.add(
-                stored, f"{{1}} ? {pointer}[{{0}}] : 0" if live else f"{pointer}[{{0}}]", self.index(offset), *condition
-            )
+            text = f"{{1}} ? {pointer}[{{0}}] : 0" if live else f"{pointer}[{{0}}]"
+            raw = self.add(stored, text, self.index(offset), *condition)
         self.read.setdefault(view.buffer, {})[raw] = reach * WIDTHS[view.storage]
         return self.add(type_, scalars.unpacked(view.storage), raw)
 
@@ -181,13 +188,24 @@ class Program:
         slots = ", ".join(f"{{{i}}}" for i in range(len(args) + 1))
         call = f"{text}({slots}, {self.pointer(FAULT, 'i64')}, {{{len(args) + 1}}})"
         found = self.add(type_, call, *args, live or self.number(1), self.number(Varying(node), role="node"))
-        self.checks += [found] * (not found.level & Level.TERM)
+        if not found.level & Level.TERM:
+            self.checks.append(found)
         return found
 
     def part(self, body: str, blocks: int) -> Part:
         reads = sum(min(sum(loads.values()), buffer.size) for buffer, loads in self.read.items())
         traffic = int(reads + sum(self.written.values()))
         return Part(body, list(self.parameters.values()), int(blocks), set(self.read), set(self.written), traffic)
+
+    def _below(self, index: Index, bound: int) -> Value | bool:
+        """Whether `index < bound`."""
+        low, high = index.bounds
+        if high < bound or low >= bound:
+            return high < bound
+        coarse = (index + -bound).divided(self.width)[0]
+        if not coarse.level & Level.LANE and all(atom in index.terms for atom in coarse.terms):
+            index, bound = coarse, 0
+        return self.add("bool", "{0} < {1}", self.index(index), self.number(bound))
 
     def _packed(self, offset: Index) -> Index | None:
         """The offset of the first lane, if the lanes lie side by side and aligned."""

@@ -3,10 +3,13 @@
 import hashlib
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cache
 from importlib.resources import files
 
-from graphcert.interp.layout import Buffer
+from graphcert.graph.dtypes import DType
+from graphcert.interp.layout import WIDTHS, Buffer, View
+from graphcert.kernels import scalars
 from graphcert.kernels.device import BLOCK
 from graphcert.kernels.index import Level, Varying, like
 from graphcert.kernels.program import Part, Program, Store, Value
@@ -33,13 +36,12 @@ def kernel(parts: Sequence[Part]) -> tuple[str, str]:
     parameters, lines = [f"i32 end{i}" for i in range(len(parts) - 1)], []
     for i, part in enumerate(parts):
         for type_, name, value in part.parameters:
-            pointer = (
-                f"{'const ' * (value not in part.writes)}{type_}* __restrict__" if isinstance(value, Buffer) else type_
-            )
-            parameters.append(f"{pointer} {name.replace('$', f'p{i}_')}")
-        test = f"if (blockIdx.x < end{i}) " * (i < len(parts) - 1)
-        lines += [f"{'else ' * bool(i)}{test}{{", f"const i32 block = blockIdx.x{f' - end{i - 1}' * bool(i)};"]
-        lines += [part.body.replace("$", f"p{i}_"), "}"]
+            if isinstance(value, Buffer):
+                type_ = f"{type_}* __restrict__" if value in part.writes else f"const {type_}* __restrict__"
+            parameters.append(f"{type_} {name.replace('$', f'p{i}_')}")
+        test = f"if (blockIdx.x < end{i}) " if i < len(parts) - 1 else ""
+        branch, block = (f"else {test}", f"blockIdx.x - end{i - 1}") if i else (test, "blockIdx.x")
+        lines += [f"{branch}{{", f"const i32 block = {block};", part.body.replace("$", f"p{i}_"), "}"]
     rest = f"({', '.join(parameters)}) {{\n" + "\n".join(lines) + "\n}\n"
     name = f"k{hashlib.sha256(rest.encode()).hexdigest()[:16]}"
     return name, f'extern "C" __global__ void __launch_bounds__(BLOCK) {name}{rest}'
@@ -50,7 +52,7 @@ def pointwise(program: Program) -> Part:
     count, out = program.rows // program.width, _Writer(program)
     out.lines.append(f"const i32 row = block * BLOCK + threadIdx.x;\nif (row < {program.spelled(count, 'rows')}) {{")
     out.compute([*_operands(program.stores), *program.checks])
-    out.store(program.stores)
+    out.lines += out.storing(program.stores)
     return program.part("\n".join([*out.lines, "}"]), -(-count // BLOCK))
 
 
@@ -74,12 +76,10 @@ def rows(program: Program, *, serial: bool) -> Part:
         f"const i32 slot = (block * (BLOCK / team)) + (threadIdx.x >> {shift});",
         # Threads past the last row repeat it, since the whole block takes part in each reduction.
         f"const i32 row = lesser(slot, {number(program.rows - 1, 'rows')});",
-        *(
-            f"{value.type} {out.name(value, '')}[{items}]{out.lanes(value)};"
-            for value in program.values.values()
-            if value in held
-        ),
     ]
+    for value in program.values.values():
+        if value in held:
+            out.lines.append(f"{value.type} {out.variable(value)}[{items}]{out.lanes(value)};")
     loop = f"for (i32 column = member; column < {number(chunks, 'chunks')}; column += team) {{{{"
     if items:
         loop = f"{_UNROLLED} for (i32 item = 0; item < {items}; item++) {{"
@@ -88,7 +88,7 @@ def rows(program: Program, *, serial: bool) -> Part:
         (x, first), name = value.args, out.name(value)
         out.lines.append(f"{value.type} {name} = {out.name(first)};")
         update = f"{name} = {value.text}::of({name}, ({value.type}){out.name(x)});"
-        out.loop(loop, [x], [f"{out.each_lane * (program.width > 1)}{update}"])
+        out.loop(loop, [x], [out.each_lane + update if program.width > 1 else update])
         if team > 1 or isinstance(team, Varying):
             out.lines.append(f"__shared__ u64 {name}_board[BLOCK / WAVE];")
             out.lines.append(f"{name} = across<{value.text}>({name}, team, {name}_board);")
@@ -96,12 +96,29 @@ def rows(program: Program, *, serial: bool) -> Part:
     out.lines.append("if (slot == row) {")
     out.compute(_operands(narrow))
     if narrow:
-        out.lines.append("if (!member) {")
-        out.store(narrow)
-        out.lines.append("}")
+        out.lines += ["if (!member) {", *out.storing(narrow), "}"]
     if last:
         out.loop(loop, last, list(out.storing(wide)))
     return program.part("\n".join([*out.lines, "}"]), -(-program.rows * team // BLOCK))
+
+
+def scan(combiner: str, dtype: DType, source: View, target: View, axis: int) -> Part:
+    """Running totals along an axis of a contiguous tensor, with a thread for each run."""
+    shape = target.shape
+    inner, program = math.prod(shape[axis + 1 :]), Program(math.prod(shape[:axis] + shape[axis + 1 :]), 0, 1)
+    wide, first = scalars.accumulator(combiner, dtype, long=True)
+    count, length = program.spelled(program.rows, "rows"), program.spelled(shape[axis], "length")
+    step, offset = program.spelled(inner, "step"), program.spelled(source.offset, "offset")
+    given, out = (program.pointer(view.buffer, scalars.STORED_AS[view.storage]) for view in (source, target))
+    element = scalars.unpacked(source.storage).format(f"{given}[{offset} + at]")
+    body = f"""const i32 row = block * BLOCK + threadIdx.x;
+            {wide} total = {scalars.spelled(first, wide)};
+            i32 at = row < {count} ? row / {step} * {step} * {length} + row % {step} : 0;
+            for (i32 i = 0; row < {count} && i < {length}; i++, at += {step})
+              {out}[at] = total = {combiner.title()}::of(total, ({wide}){element});"""
+    part = program.part(body, -(-program.rows // BLOCK))
+    traffic = math.prod(shape) * (WIDTHS[source.storage] + WIDTHS[target.storage])
+    return replace(part, reads={source.buffer}, writes={target.buffer}, traffic=traffic)
 
 
 def _teams(chunks: int, width: int, serial: bool) -> tuple[int, int]:
@@ -129,9 +146,10 @@ def _needed(targets: Iterable[Value], done: set[Value]) -> list[Value]:
     stack = list(targets)[::-1]
     while stack:
         value = stack[-1]
+        args = value.args[1:] if value.kind == "dot" else value.args  # A dot computes its term in a loop of its own.
         if not is_missing(value):
             stack.pop()
-        elif missing := list(filter(is_missing, value.args[value.kind == "dot" :])):
+        elif missing := list(filter(is_missing, args)):
             stack += missing[::-1]
         else:
             found[stack.pop()] = None
@@ -163,11 +181,16 @@ class _Writer:
     def lanes(self, value: Value) -> str:
         return f"[{self._width}]" if value.level & Level.LANE else ""
 
-    def name(self, value: Value, suffix: str | None = None) -> str:
+    def variable(self, value: Value) -> str:
+        return f"v{self._numbers[value]}"
+
+    def name(self, value: Value) -> str:
+        """As it is used, for the current item and lane."""
         if value.kind == "name":
             return value.text
-        indices = "[item]" * (value in self._held) + "[lane]" * bool(value.level & Level.LANE)
-        return f"v{self._numbers[value]}{indices if suffix is None else suffix}"
+        item = "[item]" if value in self._held else ""
+        lane = "[lane]" if value.level & Level.LANE else ""
+        return f"{self.variable(value)}{item}{lane}"
 
     def compute(self, targets: Iterable[Value]) -> None:
         for value in _needed(targets, self.done):
@@ -182,18 +205,17 @@ class _Writer:
         self.lines += [*ending, "}}"]
         self.done &= outside | self._held
 
-    def store(self, stores: Iterable[Store]) -> None:
-        self.lines += self.storing(stores)
-
     def storing(self, stores: Iterable[Store]) -> Iterator[str]:
         for pointer, type_, offset, value, how in stores:
             at, x = self.name(offset), self.name(value)
-            each = self.each_lane * bool((offset.level | value.level) & Level.LANE or (how and self._width > 1))
+            by_lane = (offset.level | value.level) & Level.LANE or (how and self._width > 1)
+            each = self.each_lane if by_lane else ""
             if how == "pack":
                 pack = f"Pack<{type_}, {self._width}>"
                 yield f"{{ {pack} out; {each}out.at[lane] = {x}; *({pack}*)({pointer} + {at}) = out; }}"
             elif how:
-                yield f"{each}combine<{how}, {'u64' if type_[-2:] in ('64', 'le') else 'u32'}>({pointer} + {at}, {x});"
+                bits = "u64" if type_ in ("i64", "u64", "double") else "u32"
+                yield f"{each}combine<{how}, {bits}>({pointer} + {at}, {x});"
             else:
                 yield f"{each}{pointer}[{at}] = {x};"
 
@@ -202,11 +224,13 @@ class _Writer:
         name, args = self.name(value), list(map(self.name, value.args))
         if value.kind == "pack":
             load = f"*(const {value.type}*)({value.text} + {args[0]})"
-            self.lines.append(f"{value.type} {name} = {f'{{}}; if ({args[1]}) {name} = ' if args[1:] else ''}{load};")
+            if len(args) > 1:  # Zeros where it is not live.
+                load = f"{{}}; if ({args[1]}) {name} = {load}"
+            self.lines.append(f"{value.type} {name} = {load};")
             return
-        each = self.each_lane * bool(value.level & Level.LANE)
+        each = self.each_lane if value.level & Level.LANE else ""
         if value not in self._held:
-            self.lines.append(f"{value.type} {self.name(value, '')}{self.lanes(value)};")
+            self.lines.append(f"{value.type} {self.variable(value)}{self.lanes(value)};")
         self.lines.append(f"{each}{name} = ({value.type})({value.text.format(*args)});")
         if value.kind == "dot":
             outside = set(self.done)

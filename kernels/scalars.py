@@ -47,7 +47,7 @@ def spelled(value: float, type_: str) -> str:
         number = float(NUMPY_TYPES[type_](value))
     if not math.isfinite(number):
         return f"({type_})__uint_as_float({np.float32(number).view(np.uint32):#x}u)"
-    return f"({number!r}{'f' * (type_ == 'float')})"
+    return f"({number!r}f)" if type_ == "float" else f"({number!r})"
 
 
 def formula(function: str, dtype: DType, operands: int) -> str:
@@ -55,9 +55,11 @@ def formula(function: str, dtype: DType, operands: int) -> str:
     if function in _ANY_TYPE:
         return _ANY_TYPE[function]
     if dtypes.is_float(dtype):
-        if function in _OPERATORS or function == "neg":
-            return "-{0}" if function == "neg" else f"{{0}} {_OPERATORS[function]} {{1}}"
-        name = _LIBRARY_NAMES.get(function, function) + "f" * (dtype != FLOAT64)
+        if function in _OPERATORS:
+            return f"{{0}} {_OPERATORS[function]} {{1}}"
+        if function == "neg":
+            return "-{0}"
+        name = _LIBRARY_NAMES.get(function, function) + ("" if dtype == FLOAT64 else "f")
         return f"{name}({', '.join(f'{{{i}}}' for i in range(operands))})"
     # Unsigned arithmetic wraps, where signed overflow would be undefined.
     wide, signed = "(u64)" if dtype.itemsize == 8 else "(u32)", dtype.kind == "i"

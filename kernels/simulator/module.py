@@ -78,7 +78,8 @@ def start_runtime(cache: bool) -> None:
 
 def compile_module(source: str, names: Sequence[str], wave: int, checked: bool, cache: bool) -> list[Kernel]:
     exports = "".join(f"SIM_EXPORT({name})\n" for name in dict.fromkeys(names))
-    flags = [*(CHECKED if checked else PLAIN), *["-D__GFX9__"] * (wave == 64), "-include", "hip.h"]
+    target = ["-D__GFX9__"] if wave == 64 else []
+    flags = [*(CHECKED if checked else PLAIN), *target, "-include", "hip.h"]
     library, image = load(f"{source}\n{exports}", [*flags, "-nostdlib", "-lgcc"], cache)
     weakref.finalize(library, _ctypes.dlclose, library._handle).atexit = False
     statics = tuple(_statics(library, image)) if checked and names else ()
