@@ -44,8 +44,9 @@ def pace(seconds: float) -> None:
     one, two = (report("fuzz", "--jobs", jobs, "--seconds", seconds) for jobs in (1, 2))
     single, double = (found["graphs"] / found["seconds"] for found in (one, two))
     peer = nnsmith_pace(seconds / 3)
-    print(f"one job: {single:.1f} graphs a second, of {one['nodes'] / one['graphs']:.1f} nodes", end="")
-    print(f" ({single / peer:.2f}x NNSmith's {peer:.1f})\ntwo jobs: {double:.1f} ({double / single:.2f}x one)")
+    nodes = one["nodes"] / one["graphs"]
+    print(f"one job: {single:.1f} graphs a second, of {nodes:.1f} nodes ({single / peer:.2f}x NNSmith's {peer:.1f})")
+    print(f"two jobs: {double:.1f} ({double / single:.2f}x one)")
 
 
 def wrong(seed: int) -> None:
@@ -57,12 +58,11 @@ def wrong(seed: int) -> None:
         found = report("certify", f"wrong_passes:{name}", "--jobs", 1, "--seed", seed)
         nodes = min((failure["nodes"] for failure in found["failures"]), default=None)
         print(f"{name:32} {found['seconds']:5.1f} s  {'missed' if nodes is None else f'{nodes} nodes'}", flush=True)
-        times, sizes = [*times, found["seconds"]], sizes + [nodes] * (nodes is not None)
-    print(
-        f"{len(sizes)} of {len(times)} found: median {statistics.median(times):.0f} s, slowest {max(times):.0f} s",
-        end="",
-    )
-    print(f"; at most {max(sizes)} nodes")
+        times.append(found["seconds"])
+        if nodes is not None:
+            sizes.append(nodes)
+    spread = f"median {statistics.median(times):.0f} s, slowest {max(times):.0f} s"
+    print(f"{len(sizes)} of {len(times)} found: {spread}; at most {max(sizes)} nodes")
 
 
 if __name__ == "__main__":
@@ -71,4 +71,7 @@ if __name__ == "__main__":
     parser.add_argument("--wrong", action="store_true")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
-    wrong(options.seed) if options.wrong else pace(options.seconds)
+    if options.wrong:
+        wrong(options.seed)
+    else:
+        pace(options.seconds)

@@ -93,7 +93,8 @@ def whole_run(engine: Engine, graph, arrays: dict) -> list:
 def models(device, paths: list[Path], calls: int) -> int:
     """Without `calls`, nothing is timed."""
     wrong = 0
-    print(f"{'over the unfused plan':36} {'launches':>18} {'bytes':>6}" + "  latency (the aim is 0.5)" * bool(calls))
+    timed = "  latency (the aim is 0.5)" if calls else ""
+    print(f"{'over the unfused plan':36} {'launches':>18} {'bytes':>6}{timed}")
     for path in paths:
         model = graphcert.optimize(path).model
         graph = read_model(model).graph

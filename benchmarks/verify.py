@@ -42,11 +42,9 @@ def main() -> None:
                 both(*files, folder)  # Fills the JIT cache.
             costs.append(both(*files, folder))
         ours, theirs = ([cost.seconds for cost in side] for side in zip(*costs))
-        ratio = statistics.median(ours) / statistics.median(theirs)
-        print(
-            f"{len(costs)} small pairs: median {statistics.median(ours):.1f} s ({ratio:.1f}x onnxsim's check)", end=""
-        )
-        print(f", slowest {max(ours):.1f} s", flush=True)
+        median, ratio = statistics.median(ours), statistics.median(ours) / statistics.median(theirs)
+        figures = f"median {median:.1f} s ({ratio:.1f}x onnxsim's check), slowest {max(ours):.1f} s"
+        print(f"{len(costs)} small pairs: {figures}", flush=True)
         for source in map(Path, sys.argv[1:]):
             measure(*PEER, "onnxsim", source, files[1])
             own, peer = both(source, files[1], folder)

@@ -1,19 +1,19 @@
 """Growing a graph one node at a time. A node is taken only if it is valid ONNX and runs at several sizes."""
 
 import math
-import random
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import numpy as np
 import onnx
 
+from graphcert.fuzz.dice import MAX_ELEMENTS, SYMBOLS, Dice, Rejected, is_plain
 from graphcert.graph import dims, dtypes
 from graphcert.graph.dims import Dim, Shape
-from graphcert.graph.dtypes import BOOL, FLOAT32, INT64, Array, DType
+from graphcert.graph.dtypes import FLOAT32, INT64, Array, DType
 from graphcert.graph.errors import ModelError
 from graphcert.graph.ir import Graph, Model, Node, Port, Weight, schema
 from graphcert.graph.types import SequenceType, TensorType, Type
@@ -22,19 +22,10 @@ from graphcert.ops.annotation import declared
 from graphcert.ops.registry import is_implemented
 from graphcert.verify.validity import node_problem
 
-T = TypeVar("T")
-
-SYMBOLS = tuple(dims.symbol(name, 1) for name in "NMK")
 MAX_RANK = 5
 _NAMES = frozenset(map(str, SYMBOLS))
 SIZES = [dict(zip("NMK", sizes)) for sizes in ((2, 3, 5), (1, 1, 1), (3, 5, 2), (5, 2, 3), (4, 4, 4), (7, 6, 8))]
 _LEAST_SIZES = 3
-_MAX_ELEMENTS = 1 << 13
-_NOTABLE = (0, 1, 1, -1, 2, 0.5, 0, 3, -2, 6, 4, 0.25, -0.5, 10, 0.1, 1e-3, 100, 255, 1000, 1e-5, 4096, -1e4)
-
-
-class Rejected(Exception):
-    """What a move tried does not fit. All that it has added is taken back."""
 
 
 @dataclass(frozen=True)
@@ -62,13 +53,12 @@ class _Scope:
     constants: list[tuple[str, Weight]] = field(default_factory=list)
 
 
-class Builder:
+class Builder(Dice):
     """`values` are the tensors in sight that are not constants, oldest first. `dtype` is the main float type."""
 
     def __init__(self, opset: int, dtype: DType) -> None:
-        self.opset = opset
+        super().__init__(opset)
         self.dtype = dtype
-        self.rng = random.Random(0)
         self.values: list[Val] = []
         self._analyzer = Analyzer()
         self._types: dict[str, Type] = {}
@@ -88,71 +78,9 @@ class Builder:
         """Those of the graph or subgraph that is being built."""
         return self._scopes[-1].nodes
 
-    def chance(self, share: float) -> bool:
-        return self.rng.random() < share
-
-    def integer(self, low: int, high: int) -> int:
-        self.need(low <= high)
-        return self.rng.randint(low, high)
-
-    def choice(self, *options: T) -> T:
-        self.need(bool(options))
-        return self.rng.choice(options)
-
-    def maybe(self, value: T, share: float = 0.5) -> T | None:
-        """None leaves an attribute or an optional input out."""
-        return value if self.chance(share) else None
-
-    def since(self, opset: int, value: T, share: float = 0.5) -> T | None:
-        """`maybe`, for what came with this opset."""
-        return self.maybe(value, share * (self.opset >= opset))
-
-    def shuffled(self, items: Sequence[T]) -> list[T]:
-        return self.rng.sample(items, len(items))
-
-    def need(self, holds: object) -> None:
-        if not holds:
-            raise Rejected
-
-    def axis(self, rank: int) -> int:
-        """Counted from either end."""
-        return self.integer(0, rank - 1) - rank * self.chance(0.35)
-
-    def dim(self) -> Dim:
-        if self.chance(0.025):  # Past the sizes of tiles and vectors.
-            return self.choice(8, 16, 17, 32, 33, 70)
-        return self.choice(*SYMBOLS, SYMBOLS[0], 1, 2, 2, 3, 3, 4, 4, 6)
-
-    def shape(self, rank: int | None = None) -> Shape:
-        rank = self.choice(0, 1, 1, 2, 2, 2, 2, 2, 3, 3, 3, 3, 4, 4) if rank is None else rank
-        # Equal dims let a wrong axis or permutation run, and give wrong values instead of failing.
-        return (self.choice(2, 3, SYMBOLS[0]),) * rank if self.chance(0.1) else tuple(self.dim() for _ in range(rank))
-
-    def number(self, dtype: DType) -> Array:
-        """A scalar of the kind that rewrites look for, or nearly such a one."""
-        value = _NOTABLE[int(len(_NOTABLE) * self.rng.random() ** 1.6)]
-        if self.chance(0.15):
-            value = self.choice(value * 1.004, value + 1e-4, value * 0.9, self.rng.gauss(0, 3))
-        return self.array(dtype, value)
-
-    def array(self, dtype: DType, values: Any) -> Array:
-        """The values, brought within the range of the type."""
-        if dtypes.is_float(dtype):
-            greatest = dtypes.float_format(dtype)[2]
-            return np.array(np.clip(np.asarray(values, np.float64), -greatest, greatest), dtype)
-        low, high = dtypes.integer_range(dtype)
-        return np.array(np.clip(np.rint(values), max(low, -(2**53)), min(high, 2**53)), dtype)
-
-    def noise(self, dtype: DType, shape: Sequence[int], *, positive: bool = False) -> Array:
-        """Random numbers of ordinary size."""
-        count, scale = math.prod(shape), 1 if dtypes.is_float(dtype) else 3
-        self.need(count <= _MAX_ELEMENTS)
-        values = np.array([self.rng.gauss(0, scale) for _ in range(count)]).reshape(shape)
-        return np.asarray(values > 0) if dtype == BOOL else self.array(dtype, abs(values) + 0.6 if positive else values)
-
     def input(self, dtype: DType, shape: Sequence[Dim]) -> Val:
-        """A new input of the model. Its dims are numbers or `SYMBOLS`."""
-        self.need(all(isinstance(dim, int) or dim in SYMBOLS for dim in shape))
+        """A new input of the model."""
+        self.need(all(map(is_plain, shape)))
         if self._folding:
             return self.constant(self.noise(dtype, [dim if isinstance(dim, int) else 3 for dim in shape]))
         value = self._port("x", self._scopes[0], TensorType(dtype, tuple(shape)))
@@ -182,7 +110,7 @@ class Builder:
             array = np.full(sizes, self.number(dtype)) if uniform else self.noise(dtype, sizes)
             return self.constant(array, overridable=True)
         fitting = [x for x in self.values if (x.dtype, x.shape) == (dtype, tuple(shape))]
-        plain = all(isinstance(dim, int) or dim in SYMBOLS for dim in shape)
+        plain = all(map(is_plain, shape))
         return self.choice(*fitting) if fitting and (not plain or self.chance(0.5)) else self.input(dtype, shape)
 
     def partner(self, x: Val, dtype: DType | None = None, *, widen: bool = True) -> Val:
@@ -193,7 +121,7 @@ class Builder:
             return self.operand(dtype, (1,) * self.choice(0, 0, 0, 0, min(1, x.rank), x.rank + widen), constant=0.9)
         if style < 0.55 and any((y.dtype, y.shape) == (dtype, x.shape) for y in self.values):
             return self.operand(dtype, x.shape, constant=0.2)
-        shape = [dim if (isinstance(dim, int) or dim in SYMBOLS) and self.chance(0.7) else 1 for dim in x.shape]
+        shape = [dim if is_plain(dim) and self.chance(0.7) else 1 for dim in x.shape]
         if widen:
             shape = [self.dim() if dim == 1 and self.chance(0.4) else new for dim, new in zip(x.shape, shape)]
         if self.chance(0.4):
@@ -354,7 +282,7 @@ class Builder:
         shape = tensor.shape
         # A size that depends on an input's value could be anything.
         self.need(all(s.low >= 0 and s.high <= dims.MAX_DIM for s in dims.symbols(*shape)))
-        self._keep_sizes(lambda sizes: 0 < math.prod(_at(dim, sizes) for dim in shape) <= _MAX_ELEMENTS)
+        self._keep_sizes(lambda sizes: 0 < math.prod(_at(dim, sizes) for dim in shape) <= MAX_ELEMENTS)
         return tensor.dtype, shape
 
     def _keep_sizes(self, holds: Callable[[dict[str, int]], bool]) -> None:
@@ -383,5 +311,8 @@ def _parameters(kind: str, opset: int) -> tuple[dict[str, str], list[str]]:
 def _attribute(value: Any, kind: str) -> Any:
     if kind == "TENSOR":
         return value if isinstance(value, Weight) else Weight(value)
-    convert: Callable[[Any], Any] = {"INT": int, "FLO": lambda x: float(np.float32(x))}.get(kind[:3], lambda x: x)
-    return tuple(map(convert, value)) if kind.endswith("S") else convert(value)
+    if kind.endswith("S"):
+        return tuple(_attribute(item, kind[:-1]) for item in value)
+    if kind == "FLOAT":
+        return float(np.float32(value))
+    return int(value) if kind == "INT" else value

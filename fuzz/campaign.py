@@ -91,7 +91,8 @@ def run(
     """
     outcome, name, start = Outcome(), secrets.token_hex(8), time.monotonic()
     waiting = [cases[i : i + _CASES_PER_BATCH] for i in range(0, len(cases), _CASES_PER_BATCH)]
-    waiting += [()] * (not waiting and not min(seconds, graphs))  # The target is loaded even so.
+    if not waiting and not min(seconds, graphs):
+        waiting.append(())  # With nothing to try, the target is still loaded.
     pending: dict[Future[Harvest], tuple[Batch, int]] = {}
     seeds = count(seed << 32)
 

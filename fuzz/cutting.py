@@ -137,8 +137,9 @@ def _shortened(body: Graph) -> Iterator[Graph]:
         yield replace(needed, outputs=body.outputs)
     for port in body.outputs:
         maker = body.producers.get(port.name)
-        for name in (*body.captures, *(p.name for p in body.inputs[2:])) if maker and len(maker.outputs) == 1 else ():
-            assert maker is not None
+        if maker is None or len(maker.outputs) != 1:
+            continue
+        for name in (*body.captures, *(p.name for p in body.inputs[2:])):
             copy = Node("Identity", (name,), maker.outputs, maker.opset)
             new = replace(body, nodes=tuple(copy if node is maker else node for node in body.nodes))
             new = new.computing([port.name for port in body.outputs])

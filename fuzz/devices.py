@@ -11,7 +11,7 @@ import numpy as np
 from graphcert.fuzz.case import Case
 from graphcert.fuzz.planting import built_in_examples
 from graphcert.fuzz.probe import Bench, Probe
-from graphcert.fuzz.report import Report, failure, model_of
+from graphcert.fuzz.report import Report, Target, failure, model_of
 from graphcert.graph import dtypes
 from graphcert.graph.errors import GraphcertError
 from graphcert.graph.ir import Graph
@@ -28,7 +28,7 @@ from graphcert.verify.judge import Void, judge_run
 DEVICES = ("gpu", "sim")
 
 
-class Kernels:
+class Kernels(Target):
     """The simulator runs with its checks on, at either wave size."""
 
     def __init__(self, device: str) -> None:
@@ -41,9 +41,6 @@ class Kernels:
     def _gpu(self) -> Device:
         """Opened on first use, since a driver does not survive a fork."""
         return Gpu()
-
-    def order(self, rng: random.Random) -> tuple[str, ...]:
-        return ()
 
     def examine(self, case: Case, thorough: bool, excuse: Callable[[], None]) -> Report:
         graph, counted = model_of(case).graph, 0
@@ -60,9 +57,8 @@ class Kernels:
                 return Report("judged", failure(witness, graph, "failure", f"{error}{where(trial.sizes)}"))
             except Exception as error:
                 frame = traceback.extract_tb(error.__traceback__)[-1]
-                return Report(
-                    "judged", failure(witness, graph, "crash", f"it raised {error!r} in {frame.name}", frame.name)
-                )
+                message = f"it raised {error!r} in {frame.name}"
+                return Report("judged", failure(witness, graph, "crash", message, frame.name))
             if not self._simulators:
                 outputs = list(map(_unflushed, outputs, flat(strict.outputs)))
             outcome = judge_run(self._bench.evaluator, graph, trial, outputs)

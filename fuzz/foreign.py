@@ -1,6 +1,5 @@
 """Trying somebody else's optimizer on one case."""
 
-import random
 import re
 import traceback
 from collections import Counter
@@ -15,7 +14,7 @@ from graphcert.fuzz.case import Case, Failure, Tally
 from graphcert.fuzz.planting import built_in_examples
 from graphcert.fuzz.probe import Bench, Probe
 from graphcert.fuzz.properties import validity_problem
-from graphcert.fuzz.report import Report, failure, listed, model_of, touches_fp16
+from graphcert.fuzz.report import Report, Target, failure, listed, model_of, touches_fp16
 from graphcert.graph.domain import Domain, input_symbols, with_sizes
 from graphcert.graph.errors import ModelError
 from graphcert.graph.ir import Graph, Node
@@ -31,7 +30,7 @@ _EFFORT = 0.3
 _EXTRA_TRIALS = 4
 
 
-class ForeignPass:
+class ForeignPass(Target):
     """A function from ModelProto to ModelProto. It counts as one rule, which fires when it changes a graph."""
 
     def __init__(self, name: str, function: peers.Optimizer) -> None:
@@ -39,9 +38,6 @@ class ForeignPass:
         self.examples: Mapping[str, Graph] = built_in_examples()
         self._function = function
         self._bench = Bench()
-
-    def order(self, rng: random.Random) -> tuple[str, ...]:
-        return ()
 
     def examine(self, case: Case, thorough: bool, excuse: Callable[[], None]) -> Report:
         try:
@@ -51,7 +47,7 @@ class ForeignPass:
         except peers.Declined:
             return Report("declined")
         except (Exception, SystemExit) as error:
-            return Report("judged", _crash(case, error, tuple(self.rules)))
+            return Report("judged", _crash(case, error, self.rules))
         excuse()
         written = result.SerializeToString()
         return Report("unchanged") if written == case.model else self._judge(case, result, written, thorough)
@@ -62,9 +58,7 @@ class ForeignPass:
 
         def failed(finding: Finding, cause: str, trial: Trial | None = None) -> Failure:
             witness = replace(case, inputs=trial.saved) if trial else case
-            return failure(
-                witness, source, finding.kind, finding.message, cause, after=written, rules=tuple(self.rules)
-            )
+            return failure(witness, source, finding.kind, finding.message, cause, after=written, rules=self.rules)
 
         try:
             after = pairing.plain(read_model(result).graph)
@@ -76,34 +70,29 @@ class ForeignPass:
         change = f"{listed(old)} -> {listed(new)}"
         problem = interface_problem(before, after, Domain(), lossy=False)
         if problem:
-            lost = (
-                "default" if before.defaults.keys() - after.defaults.keys() else re.sub(r"'.*?'|\[.*?]|\d", "", problem)
-            )
-            return Report("judged", failed(Finding("interface", problem), lost), {self.rules[0]: Tally(1)})
+            loses_default = before.defaults.keys() - after.defaults.keys()
+            cause = "default" if loses_default else re.sub(r"'.*?'|\[.*?]|\d", "", problem)
+            return Report("judged", failed(Finding("interface", problem), cause), {self.rules[0]: Tally(1)})
         ordered = pairing.with_streams_of(before, pairing.in_order_of(before, after))
         tied = any(True for _ in tied_dims(before, ordered))
         defaults = all(weight.digest == after.defaults[name].digest for name, weight in before.defaults.items())
         if not (gone or new or tied) and defaults and structure.same_outputs(before, ordered):
             return Report("unchanged")
         probe = Probe(self._bench, before, case, extra=_EXTRA_TRIALS)
-        trials, found_ = probe.difference(ordered)
-        difference: tuple[Finding, Trial | None] | None = found_
+        trials, quick = probe.difference(ordered)
+        difference: tuple[Finding, Trial | None] | None = quick
         if thorough or tied:
-            more, searched = _searched(source, after, case, [found_[1]] if found_ else [])
+            more, searched = _searched(source, after, case, [quick[1]] if quick else [])
             trials, difference = trials + more, searched or difference
         halves = touches_fp16(old, probe.inputs.facts.types)
-        tally = Tally(1, trials, halves, trials * halves)
+        tally = Tally(1, trials, fp16_fired=halves, fp16_trials=trials if halves else 0)
         kept = set(_wiring(after).values())
         touched = {node.outputs for node, wiring in _wiring(before).items() if wiring not in kept}
         places = [i for i, node in enumerate(source.nodes) if node.outputs in touched]
         wrong = failed(difference[0], change, difference[1]) if difference else None
-        if not wrong and (problem := validity_problem(result, full=False)):
-            refused = Finding("failure", f"onnx's checker refuses its result: {problem}")
-            wrong = (
-                None
-                if validity_problem(onnx.load_model_from_string(case.model), full=False)
-                else failed(refused, change)
-            )
+        problem = None if wrong else validity_problem(result, full=False)
+        if problem and not validity_problem(onnx.load_model_from_string(case.model), full=False):
+            wrong = failed(Finding("failure", f"onnx's checker refuses its result: {problem}"), change)
         return Report("judged" if trials or wrong else "undecided", wrong, {self.rules[0]: tally}, change, places)
 
 
@@ -128,7 +117,7 @@ def _searched(
     return result.evidence.trials, (result.finding, result.trial) if result.finding else None
 
 
-def _crash(case: Case, error: BaseException, rules: tuple[str, ...]) -> Failure:
+def _crash(case: Case, error: BaseException, rules: Sequence[str]) -> Failure:
     """Known by where the first exception was raised. In a native library, only the message can tell that."""
     while error.__cause__ and error.__cause__.__traceback__:
         error = error.__cause__

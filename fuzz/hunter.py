@@ -3,7 +3,7 @@
 import random
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -59,7 +59,8 @@ class Hunter:
             report = self._examine(case, thorough=True)
             found = report.failure
             harvest.coverage.counts.update(replayed=1, passing=int(not found and report.outcome in _DECIDED))
-            harvest.failures += [self._polished(found) if self._subject.reduces else found] if found else []
+            if found:
+                harvest.failures.append(self._polished(found) if self._subject.reduces else found)
         if batch.graphs:
             with suppress(_Done):
                 self._search(batch, harvest)
@@ -112,12 +113,15 @@ class Hunter:
                 holds()
         finally:
             if shrinking:
-                first, least = harvest.failures.pop(), min(shrinking, key=lambda x: x.nodes)
-                second = first if least is shrinking[0] else self._grouped(least, {})
-                # Shrinking may slip to another bug, and then both are kept.
-                best = {x.signature: x for x in sorted([second, first], key=lambda x: -x.nodes)}
-                kept = [x for x in best.values() if x.signature == first.signature or x.nodes < first.nodes]
-                harvest.failures += [replace(self._polished(x), signature=x.signature) for x in kept]
+                harvest.failures += self._shrunk(harvest.failures.pop(), shrinking)
+
+    def _shrunk(self, first: Failure, shrinking: Sequence[Failure]) -> list[Failure]:
+        """The reducer's result or Hypothesis's, whichever is smaller; both if Hypothesis slipped to another bug."""
+        least = min(shrinking, key=lambda x: x.nodes)
+        second = first if least is shrinking[0] else self._grouped(least, {})
+        best = {x.signature: x for x in sorted([second, first], key=lambda x: -x.nodes)}
+        kept = [x for x in best.values() if x.signature == first.signature or x.nodes < first.nodes]
+        return [replace(self._polished(x), signature=x.signature) for x in kept]
 
     def _steering(self) -> Steering:
         examples, reached = self._target.examples, Counter(self._reached)
@@ -153,9 +157,11 @@ class Hunter:
         except Died as death:
             who, limit = ("the checker", "") if death.excused else ("it", f" in {patience:g} s")
             message = f"{who} died ({death.how})" if death.how else f"{who} did not finish{limit}"
-            message += f": {death.last_words}" * bool(death.last_words)
-            kind = "checker" if death.excused else "abort" if death.how else "hang"
-            rules = tuple(self._target.rules) if len(self._target.rules) == 1 else ()
+            if death.last_words:
+                message += f": {death.last_words}"
+            fate = "abort" if death.how else "hang"
+            kind = "checker" if death.excused else fate
+            rules = self._target.rules if len(self._target.rules) == 1 else ()
             found = failure(case, model_of(case).graph, kind, message, rules=rules)
             return Report("undecided" if death.excused else "judged", found)
 
@@ -169,10 +175,9 @@ class Hunter:
 
         def fails(case: Case) -> Failure | None:
             found = self._examine(case, thorough=thorough, patience=patience).failure
-            alike = found and (
-                found.signature == first.signature or family == found.signature.split()[0] not in _KNOWN_AT_ONCE
-            )
-            return found if alike else None
+            if found is None or found.signature == first.signature:
+                return found
+            return found if found.signature.split()[0] == family and family not in _KNOWN_AT_ONCE else None
 
         return fails
 

@@ -23,9 +23,9 @@ class Memory:
         nodes = _connected(graph, {graph.nodes[i] for i in report.changed})
         if len(nodes) == 1:
             nodes += [graph.producers[name] for name in nodes[0].inputs[:1] if name in graph.producers]
-        part = (
-            cutting.keeping(graph, nodes, Analyzer().analyze(graph).types, {}) if 0 < len(nodes) <= _MAX_NODES else None
-        )
+        if not 0 < len(nodes) <= _MAX_NODES:
+            return
+        part = cutting.keeping(graph, nodes, Analyzer().analyze(graph).types, {})
         if part is not None:
             kind = tuple(report.change.split()) if len(self._kinds) < _MAX_KINDS else ()
             earliest, latest = self._kinds.setdefault(kind, ([], deque(maxlen=_LATEST)))

@@ -8,7 +8,7 @@ from graphcert.fuzz.case import Case, Tally
 from graphcert.fuzz.planting import examples_of
 from graphcert.fuzz.probe import Bench, Probe
 from graphcert.fuzz.properties import analysis_problem, range_problem, round_trip_problem, validity_problem
-from graphcert.fuzz.report import Report, failure, model_of, touches_fp16
+from graphcert.fuzz.report import Report, Target, failure, model_of, touches_fp16
 from graphcert.graph.domain import Domain, input_symbols
 from graphcert.graph.ir import Graph
 from graphcert.graph.types import Type
@@ -26,7 +26,7 @@ from graphcert.verify.validity import broken_wiring
 SPECIALIZE = "specialize"
 
 
-class Witness:
+class Recorder:
     """A check that notes each window. With no `inner` check it admits them all, for the whole graph to be judged."""
 
     def __init__(self, inner: Check | None) -> None:
@@ -46,7 +46,7 @@ class Witness:
         return Finding("failure", problem) if problem else None
 
 
-class OwnPasses:
+class OwnPasses(Target):
     """Rules in graphcert's own engine. A thorough case goes through the checks of `optimize`, where none may fail."""
 
     def __init__(self, passes: Sequence[Pass], *, specializes: bool) -> None:
@@ -67,7 +67,7 @@ class OwnPasses:
     def examine(self, case: Case, thorough: bool, excuse: Callable[[], None]) -> Report:
         source, analyzer = model_of(case), self._bench.analyzer
         before = with_sizes_that_run(source.graph, Domain(), analyzer)
-        check = Witness(Checker(before, analyzer, Domain(), (), (), case.seed, _quiet) if thorough else None)
+        check = Recorder(Checker(before, analyzer, Domain(), (), (), case.seed, _quiet) if thorough else None)
         manager = PassManager(source.opset, analyzer, check, _quiet)
         after = self._optimized(manager, before, case, source.opset)
         excuse()
@@ -78,7 +78,7 @@ class OwnPasses:
         def failed(kind: str, message: str, rules: Sequence[str] = (), trial: Trial | None = None) -> Report:
             witness = replace(case, inputs=trial.saved) if trial else case
             written = to_proto(result).SerializeToString()
-            found = failure(witness, before, kind, message, " ".join(rules), after=written, rules=tuple(rules))
+            found = failure(witness, before, kind, message, " ".join(rules), after=written, rules=rules)
             return Report("judged", found)
 
         for rejection in manager.record.rejected:
@@ -98,8 +98,10 @@ class OwnPasses:
             return failed("roundtrip", problem)
         if thorough and (problem := validity_problem(to_proto(result))) and not validity_problem(to_proto(source)):
             return failed("invalid", f"onnx's checker refuses the result: {problem}", fired)
-        outcome = "unchanged" if after is before else "judged" if trials else "undecided"
-        return Report(outcome, None, _tallies(check.windows, trials, alone=thorough))
+        outcome = "judged" if trials else "undecided"
+        return Report(
+            "unchanged" if after is before else outcome, None, _tallies(check.windows, trials, alone=thorough)
+        )
 
     def _optimized(self, manager: PassManager, graph: Graph, case: Case, opset: int) -> Graph:
         if not case.order:
@@ -119,7 +121,7 @@ def _tallies(windows: Sequence[tuple[Window, Evidence]], trials: int, *, alone: 
     for window, evidence in (pair for pair in windows if pair[0].rule in found):
         tally = found[window.rule]
         if touches_fp16(window.before.nodes, _edge(window)):
-            tally.add(Tally(fp16_fired=1, fp16_trials=evidence.trials + trials * (not tally.fp16_fired)))
+            tally.add(Tally(fp16_fired=1, fp16_trials=evidence.trials + (0 if tally.fp16_fired else trials)))
         tally.add(Tally(1, evidence.trials, alone=alone, proved=evidence.kind == "proved"))
         tally.fp16_proved += bool(evidence.bounded)
     return found

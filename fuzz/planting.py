@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import onnx
 
-from graphcert.fuzz.builder import SYMBOLS, Builder, Operand, Rejected, Val
+from graphcert.fuzz.builder import Builder, Operand, Val
+from graphcert.fuzz.dice import SYMBOLS, Rejected
 from graphcert.graph import dims, dtypes
 from graphcert.graph.dims import Dim
 from graphcert.graph.dtypes import BOOL, FLOAT16, FLOAT32, INT32, INT64, Array, DType
@@ -36,6 +37,7 @@ FAMILIES = [
 _VARIADIC = ("Concat", "Max", "Min", "Sum", "Mean")
 _SCALARS_FROM = {"Clip": 1, "Pad": 2}
 _SPLITS = ("split", "num_outputs")
+_NOT_FLIPPED = ("stash_type", "group", "training_mode")
 _CAST_TARGETS = ("float32", "float16", "float64", "int64", "int32", "int8", "uint8", "bool")
 _WORDS = {"mode": ("constant", "reflect", "edge", "nearest", "linear"), "auto_pad": ("SAME_UPPER", "SAME_LOWER")}
 
@@ -175,9 +177,8 @@ class _Planter:
                 keywords[formal.name], operands[i] = operands[i], None
         scalars = operands[_SCALARS_FROM.get(kind, len(operands)) :][: 2 if kind != "Pad" else 1]
         g.need(not any(x.shape for x in scalars if isinstance(x, Val | np.ndarray)))
-        g.need(
-            kind != "Split" or g.opset < 18 or any(x is not None for x in (*operands[1:], *map(keywords.get, _SPLITS)))
-        )
+        if kind == "Split" and g.opset >= 18:
+            g.need(any(x is not None for x in (*operands[1:], *map(keywords.get, _SPLITS))))
         results = g.ops(kind, len(node.outputs), *operands, **keywords)
         if slip == "shared":
             g.expose(results[0])
@@ -210,12 +211,9 @@ class _Planter:
             return {name: g.choice(*_WORDS[name])}
         if kind == onnx.defs.OpSchema.AttrType.FLOAT:
             return {name: g.choice(0.5, 2, 0.1, (value or 1) * 1.01)}
-        if (
-            kind == onnx.defs.OpSchema.AttrType.INT
-            and value in (0, 1)
-            and name not in ("stash_type", "group", "training_mode")
-        ):
+        if kind == onnx.defs.OpSchema.AttrType.INT and value in (0, 1) and name not in _NOT_FLIPPED:
             return {name: 1 - value}
         if name in ("pads", "strides", "dilations") and dims.at_most(3, rank):
-            return {name: [g.integer(name != "pads", 2) for _ in range((rank - 2) * (1 + (name == "pads")))]}
+            least, count = (0, 2 * (rank - 2)) if name == "pads" else (1, rank - 2)
+            return {name: [g.integer(least, 2) for _ in range(count)]}
         return {}

@@ -1,5 +1,7 @@
 """What must hold of graphcert itself on any graph, besides that its passes are right. Each says what is wrong."""
 
+import math
+
 import numpy as np
 import onnx
 import onnx.printer
@@ -34,15 +36,18 @@ def analysis_problem(facts: Facts, run: Evaluation) -> str | None:
         low, high = dims.bounds(dims.substitute(claim, sizes))
         return low <= found <= high
 
+    def is_element(claim: Dim | float, found: float) -> bool:
+        if isinstance(claim, float):
+            return claim == found or (math.isnan(claim) and math.isnan(found))
+        return fits(claim, int(found))
+
     def holds(claim: TensorType, x: Held) -> bool:
-        if claim.shape is not None and not (
-            len(claim.shape) == x.array.ndim and all(map(fits, claim.shape, x.array.shape))
-        ):
+        shape = x.array.shape
+        if claim.shape is not None and not (len(claim.shape) == len(shape) and all(map(fits, claim.shape, shape))):
             return False
-        elements = zip(claim.elements, x.array.ravel().tolist()) if claim.elements else ()
-        return (claim.dtype is None or claim.dtype == x.dtype) and all(
-            a == b or (a != a and b != b) if isinstance(a, float) else fits(a, int(b)) for a, b in elements
-        )
+        if claim.dtype is not None and claim.dtype != x.dtype:
+            return False
+        return not claim.elements or all(map(is_element, claim.elements, x.array.ravel().tolist()))
 
     for name in (*(port.name for port in run.graph.inputs), *run.graph.producers):
         type_, found = facts.types[name], tensors(run[name])

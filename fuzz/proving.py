@@ -8,10 +8,10 @@ from dataclasses import replace
 
 from graphcert.fuzz.case import Case, Tally
 from graphcert.fuzz.mutation import mutated
-from graphcert.fuzz.own import Witness
+from graphcert.fuzz.own import Recorder
 from graphcert.fuzz.planting import examples_of
 from graphcert.fuzz.probe import Bench, Probe
-from graphcert.fuzz.report import Report, failure, listed, model_of
+from graphcert.fuzz.report import Report, Target, failure, listed, model_of
 from graphcert.graph.domain import Domain, input_symbols, with_sizes
 from graphcert.graph.errors import GraphcertError
 from graphcert.graph.ir import Graph
@@ -30,7 +30,7 @@ PROVER = "prover"
 _WINDOWS, _SLIPS, _EXTRA_TRIALS = 4, 4, 2
 
 
-class Proofs:
+class Proofs(Target):
     """Its tallies count the windows and the whole graphs that it was given, right and mutated, and those it proved."""
 
     rules: Sequence[str] = [f"{how} {what}" for what in ("windows", "graphs") for how in ("right", "mutated")]
@@ -40,14 +40,11 @@ class Proofs:
         self._passes = passes
         self._bench = Bench()
 
-    def order(self, rng: random.Random) -> tuple[str, ...]:
-        return ()
-
     def examine(self, case: Case, thorough: bool, excuse: Callable[[], None]) -> Report:
         source, rng, analyzer = model_of(case), random.Random(case.seed), self._bench.analyzer
-        witness, graph = Witness(None), with_sizes_that_run(pairing.plain(source.graph), Domain(), analyzer)
-        result = PassManager(source.opset, analyzer, witness, lambda step: None).run(graph, self._passes)
-        windows = [window for window, _ in witness.windows if not structure.is_same(window.before, window.after)]
+        recorder, graph = Recorder(None), with_sizes_that_run(pairing.plain(source.graph), Domain(), analyzer)
+        result = PassManager(source.opset, analyzer, recorder, lambda step: None).run(graph, self._passes)
+        windows = [window for window, _ in recorder.windows if not structure.is_same(window.before, window.after)]
         whole = Window("", "", with_sizes(graph, {s.name: (1, s.high) for s in input_symbols(graph)}), result)
         tallies: defaultdict[str, Tally] = defaultdict(Tally)
         for right in (*rng.sample(windows, min(len(windows), _WINDOWS)), whole):

@@ -31,18 +31,32 @@ class Report:
 
 
 class Target(Protocol):
+    """`rules` are the names that its reports tally, and `examples` are planted in the graphs that it is given."""
+
     rules: Sequence[str]
     examples: Mapping[str, Graph]
 
-    def order(self, rng: random.Random) -> tuple[str, ...]: ...
+    def order(self, rng: random.Random) -> tuple[str, ...]:
+        """The `order` of a new case."""
+        return ()
 
-    def examine(self, case: Case, thorough: bool, excuse: Callable[[], None]) -> Report: ...
+    def examine(self, case: Case, thorough: bool, excuse: Callable[[], None]) -> Report:
+        """After it has called `excuse`, a death is the checker's and not the target's."""
 
 
-def failure(case: Case, graph: Graph, kind: str, message: str, cause: str = "", **rest: object) -> Failure:
+def failure(
+    case: Case,
+    graph: Graph,
+    kind: str,
+    message: str,
+    cause: str = "",
+    *,
+    after: bytes | None = None,
+    rules: Sequence[str] = (),
+) -> Failure:
     """Without a `cause`, it is known by the ops of its graph."""
     signature = f"{_FAMILIES.get(kind, kind)} {cause or listed(list(graph.all_nodes()))}"
-    return Failure(case, kind, message, signature, graph.node_count, **rest)  # type: ignore[arg-type]
+    return Failure(case, kind, message, signature, graph.node_count, after, tuple(rules))
 
 
 def listed(nodes: Sequence[Node]) -> str:

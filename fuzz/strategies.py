@@ -103,9 +103,10 @@ def build(recipe: Recipe, steering: Steering, max_nodes: int = _MAX_NODES) -> Mo
     for step in recipe.steps:
         g.rng.seed(step.seed ^ recipe.seed << 32)
         count, ticket = len(g.nodes), step.ticket
+        back = max(1, step.back // 16 - 9)  # Mostly the latest value, and at most the sixth latest.
         for _ in range(_ATTEMPTS if step.back and count < max_nodes else 0):
             with g.attempt():
-                _take(g, ticket, g.values[max(0, len(g.values) - max(1, step.back // 16 - 9))], steering)
+                _take(g, ticket, g.values[-min(back, len(g.values))], steering)
             if len(g.nodes) > count:
                 break
             ticket = g.rng.randrange(_TICKETS)

@@ -159,8 +159,9 @@ def selection(g: Builder, _: str, x: Val) -> Val:
     x, style = fit(g, "Neg", x), g.integer(0, 3)
     y = g.partner(x) if style == 0 else near(g, x, 0, 0.25)
     flags = either_way(g, g.choice("Greater", "Less", "Equal", "GreaterOrEqual", "LessOrEqual"), x, y, 0.15)
-    other = y if style < 2 else g.op("Neg", x) if style == 2 else g.op("Mul", x, near(g, x, g.choice(0.1, 2)))
-    return g.op("Where", flags, *g.shuffled([x, other]))
+    if style >= 2:
+        y = g.op("Neg", x) if style == 2 else g.op("Mul", x, near(g, x, g.choice(0.1, 2)))
+    return g.op("Where", flags, *g.shuffled([x, y]))
 
 
 @move("mask", 5)

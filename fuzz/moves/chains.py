@@ -67,8 +67,15 @@ def twins(g: Builder, _: str, x: Val) -> Val:
     if (a.dtype, a.shape) == (b.dtype, b.shape) and g.chance(0.7):
         return g.op("Xor" if a.dtype == BOOL else g.choice("Add", "Sub", "Mul"), a, b)
     if g.chance(0.6):  # Passes are shy of merging the graph's own outputs.
-        return [g.op("Not" if y.dtype == BOOL else "Identity" if g.chance(0.3) else "Abs", y) for y in (a, b)][-1]
+        _used(g, a)
+        return _used(g, b)
     return b
+
+
+def _used(g: Builder, x: Val) -> Val:
+    if x.dtype == BOOL:
+        return g.op("Not", x)
+    return g.op("Identity" if g.chance(0.3) else "Abs", x)
 
 
 def _variation(g: Builder, node: Node, result: Val) -> dict[str, Any]:
@@ -148,12 +155,8 @@ def restore(g: Builder, _: str, x: Val) -> Val:
     if style == 2:
         y = play(g, "Reshape Flatten", x)
         return reshaped(g, play(g, "Relu Neg Softmax Transpose", y) if g.chance(0.6) else y, x.shape)
-    pairs = ("Squeeze Unsqueeze", "Unsqueeze Squeeze") * 3 + (
-        "Pad Slice",
-        "Concat Slice",
-        "Concat Split",
-        "Concat Gather",
-    )
+    inverses = ("Squeeze Unsqueeze", "Unsqueeze Squeeze") * 3
+    pairs = (*inverses, "Pad Slice", "Concat Slice", "Concat Split", "Concat Gather")
     for op in g.choice(*pairs, "Expand ReduceSum", "Expand Add", "ReduceSum Unsqueeze", "ReduceMax Squeeze").split():
         x = play(g, op, x)
     return x

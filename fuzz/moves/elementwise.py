@@ -152,7 +152,6 @@ def clip(g: Builder, op: str, x: Val) -> Val:
 
 @move("Where", 4)
 def where(g: Builder, op: str, x: Val) -> Val:
-
     flags = condition(g, x) if g.chance(0.5) else g.partner(x, BOOL)
     return g.op(op, flags, *g.shuffled([x, x if g.chance(0.08) else g.partner(x, widen=False)]))
 

@@ -1,6 +1,7 @@
 """Norms, attention and recurrent layers."""
 
-from graphcert.fuzz.builder import SYMBOLS, Builder, Val
+from graphcert.fuzz.builder import Builder, Val
+from graphcert.fuzz.dice import SYMBOLS
 from graphcert.fuzz.moves.operands import accepted, drawn, fit, room, size, sized, weights
 from graphcert.fuzz.moves.table import move
 from graphcert.fuzz.moves.windows import image

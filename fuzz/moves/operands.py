@@ -5,7 +5,8 @@ from functools import cache
 
 import numpy as np
 
-from graphcert.fuzz.builder import MAX_RANK, SYMBOLS, Builder, Rejected, Val
+from graphcert.fuzz.builder import MAX_RANK, Builder, Val
+from graphcert.fuzz.dice import SYMBOLS, Rejected
 from graphcert.graph import dims, dtypes
 from graphcert.graph.dims import Dim
 from graphcert.graph.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, Array, DType
@@ -33,7 +34,8 @@ def fit(g: Builder, op: str, x: Val, least: int = 0, most: int = MAX_RANK, among
     types = accepted(op, g.opset, among)
     if x.dtype in types and least <= x.rank <= most:
         return x
-    dtype = x.dtype if x.dtype in types else g.dtype if g.dtype in types else g.choice(*types[:1], *types[:4])
+    at_hand = [dtype for dtype in (x.dtype, g.dtype) if dtype in types]
+    dtype = at_hand[0] if at_hand else g.choice(*types[:1], *types[:4])
     if least <= x.rank <= most and g.chance(0.5):
         return cast(g, x, dtype)
     shape = g.shape(max(least, min(most, g.choice(1, 2, 2, 3, 3, 4))))

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from graphcert.fuzz.builder import SYMBOLS, Builder, Val
+from graphcert.fuzz.builder import Builder, Val
+from graphcert.fuzz.dice import SYMBOLS
 from graphcert.fuzz.moves.operands import FLOATS, drawn, fit, size, sized, weights
 from graphcert.fuzz.moves.table import move
 from graphcert.graph.dims import Dim
@@ -59,7 +60,8 @@ def einsum(g: Builder, op: str, x: Val) -> Val:
         output = terms[0][:-2] + g.choice(terms[0][-2] + "m", "m" + terms[0][-2])
     else:
         output = "".join(g.shuffled(sorted(set("".join(terms))))[g.integer(0, 2) :])
-    return g.op(op, *operands, equation=",".join(terms) + f"->{output}" * g.chance(0.85))
+    left = ",".join(terms)
+    return g.op(op, *operands, equation=f"{left}->{output}" if g.chance(0.85) else left)
 
 
 def grid(g: Builder, dtype: DType, shape: tuple[int, ...] = ()) -> tuple[Array, Array]:

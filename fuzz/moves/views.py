@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from graphcert.fuzz.builder import MAX_RANK, SYMBOLS, Builder, Val
+from graphcert.fuzz.builder import MAX_RANK, Builder, Val
+from graphcert.fuzz.dice import is_plain
 from graphcert.fuzz.moves.operands import FLOATS, accepted, fit, room, size, some_axes, with_dim
 from graphcert.fuzz.moves.table import move
 from graphcert.graph import dims, dtypes
@@ -89,7 +90,12 @@ def unsqueeze(g: Builder, op: str, x: Val) -> Val:
 
 @move("Expand", 4)
 def expand(g: Builder, op: str, x: Val) -> Val:
-    shape = [g.integer(1, 3) if dim == 1 else dim if isinstance(dim, int) and g.chance(0.6) else 1 for dim in x.shape]
+    def target(dim: Dim) -> int:
+        if dim == 1:
+            return g.integer(1, 3)
+        return dim if isinstance(dim, int) and g.chance(0.6) else 1
+
+    shape = list(map(target, x.shape))
     lead = [g.integer(1, 3)] * (x.rank < 4 and g.chance(0.6))
     return g.op(op, x, lead + shape[0 if lead else g.integer(0, max(x.rank - 1, 0)) :])
 
@@ -105,7 +111,7 @@ def concat(g: Builder, op: str, x: Val) -> Val:
     x = fit(g, op, x, 1)
     axis = g.axis(x.rank)
     shapes = [g.choice(x.shape, with_dim(x.shape, axis, g.dim())) for _ in range(g.choice(1, 1, 1, 1, 2, 2, 3))]
-    plain = all(isinstance(dim, int) or dim in SYMBOLS for dim in x.shape)
+    plain = all(map(is_plain, x.shape))
     others = [g.operand(x.dtype, shape if plain else x.shape, constant=0.35) for shape in shapes]
     empty = dims.static(with_dim(x.shape, axis, 0))
     if empty is not None and g.chance(0.1):

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from graphcert.fuzz.builder import SYMBOLS, Builder, Val
+from graphcert.fuzz.builder import Builder, Val
+from graphcert.fuzz.dice import SYMBOLS
 from graphcert.fuzz.moves.operands import FLOATS, accepted, drawn, fit, room, size, sized, weights
 from graphcert.fuzz.moves.products import BYTES, quantized
 from graphcert.fuzz.moves.table import move
