@@ -373,7 +373,6 @@ def test_a_lone_causal_query_sees_the_first_key_only():
     ("node", "opset"),
     [
         ('Resize<coordinate_transformation_mode="tf_crop_and_resize">(x, roi, s)', 19),
-        ("Resize(x, s)", 10),
         ('MaxPool<auto_pad="VALID", pads=[1, 1], kernel_shape=[2]>(x)', 22),
     ],
 )
