@@ -11,6 +11,12 @@ MAX_ELEMENTS = 1 << 30
 MAX_TRIPS = 100_000
 """Trips of all loops in one run, together."""
 
+REPLANNED_TRIPS = 10
+"""What a trip counts for if it must be planned anew, as when shapes grow. It takes about that much longer."""
+
+MAX_MEMBERS = 20_000
+"""Tensors that insertion may bring a sequence to."""
+
 MAX_NESTING = 24
 """Subgraphs within subgraphs. Protobuf itself stops at about 32."""
 

@@ -7,22 +7,24 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import cast
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from graphcert.graph.dtypes import INT64
 from graphcert.graph.errors import LimitError, ModelError, RunError
 from graphcert.graph.ir import Graph, Node, Port, Weight
-from graphcert.graph.limits import MAX_ELEMENTS, MAX_TRIPS
+from graphcert.graph.limits import MAX_ELEMENTS, MAX_TRIPS, REPLANNED_TRIPS
 from graphcert.interp import strings
 from graphcert.interp.control import Control
 from graphcert.interp.segment import Segment, lower
-from graphcert.interp.tracer import STAND_IN, Stretch, blame, is_traced, signature
+from graphcert.interp.tracer import REARRANGING, STAND_IN, Stretch, blame, is_traced, signature
 from graphcert.interp.values import ABSENT, Held, Mode, Value, from_arrays, hold, hold_weight, tensors, to_arrays
 from graphcert.ops import registry
 from graphcert.ops.standard.creation import constant_node
 from graphcert.ops.standard.random import survivors
-from graphcert.ops.tensor import opaque
+from graphcert.ops.tensor import Tensor, constant, opaque
 
 _MAX_CACHED_SEGMENTS = 256
 _NO_MEMORY = "the run needs more memory than there is"
@@ -50,6 +52,7 @@ class Run:
     rounded: bool = False
     draws: Counter[str] = field(default_factory=Counter)
     subgraph: Callable[[Graph, Mapping[str, Value]], list[Value]] | None = None
+    _lowered_by_last_trip: int = 0
 
     def generator(self, node: Node) -> np.random.Generator:
         stream = node.stream
@@ -58,7 +61,8 @@ class Run:
         return np.random.default_rng([self.seed, key, self.draws[stream]])
 
     def trip(self) -> None:
-        self.trips += 1
+        self.trips += REPLANNED_TRIPS if self.lowered > self._lowered_by_last_trip else 1
+        self._lowered_by_last_trip = self.lowered
         self.expect_trips(0)
 
     def expect_trips(self, count: float) -> None:
@@ -87,7 +91,7 @@ class _Program:
         self, nodes: Sequence[Node], start: int, env: Mapping[str, Value], make: Callable[[Stretch], Segment], run: Run
     ) -> Segment:
         kinds = self._segments.setdefault(start, {})
-        for (inputs, read), cached in kinds.items():
+        for (inputs, read), cached in reversed(kinds.items()):  # An older kind may take in what has since grown.
             found = cached.get(signature(env, inputs, read))
             if found is not None:
                 return found
@@ -175,6 +179,8 @@ class Interpreter:
         _check_types(node, [env[name] if name else None for name in node.inputs])
         if any(x is ABSENT for x in operands):
             raise ModelError("not valid ONNX: it does not take an optional")
+        if node.kind in REARRANGING:
+            return [_rearranged(node, operands)]
         if node.kind != "Dropout":
             return strings.as_numbers(node, operands, lambda numbers: self._step(node, numbers, run))
         (x,), ratio = tensors(operands[0]), tensors(env[node.inputs[1]])[0].declared() if node.inputs[1] else None
@@ -194,6 +200,14 @@ class Interpreter:
         read, written = ([x.size for value in side if value for x in tensors(value)] for side in (inputs, results))
         run.spend(max(written, default=0), sum(read) + sum(written))
         return results
+
+
+def _rearranged(node: Node, operands: Sequence[Value]) -> Value:
+    """These ops never look inside a sequence's members, so their definitions take them as they are held."""
+    position = 2 if node.kind == "SequenceInsert" else 1
+    given = [constant(tensors(x)[0].declared()) if i == position else x for i, x in enumerate(operands)]
+    (found,) = registry.call(registry.definition(node).function, node, given)
+    return hold(np.array(found.scalar(), INT64)) if isinstance(found, Tensor) else cast(Value, found)
 
 
 def _check_types(node: Node, inputs: Sequence[Value | None]) -> None:

@@ -16,6 +16,8 @@ from graphcert.ops import registry
 from graphcert.ops.tensor import Tensor, Traced, ValueNeeded, objects
 
 STAND_IN = "(stand-in)"
+REARRANGING = frozenset({"Identity", "SequenceAt", "SequenceErase", "SequenceInsert", "SequenceLength"})
+_SHORT = 16
 _MAX_READ = 1 << 12
 
 
@@ -50,6 +52,7 @@ def signature(env: Mapping[str, Value], inputs: Sequence[str], read: Collection[
 
 def is_traced(node: Node, env: Mapping[str, Value]) -> bool:
     """Not control flow, a direct op, a Dropout that has yet to draw, or what handles strings or an empty optional.
+    Nor what only picks from or adds to a long sequence, since a trace takes time for each member.
 
     `env` lacks only what earlier nodes of the same trace compute.
     """
@@ -62,6 +65,8 @@ def is_traced(node: Node, env: Mapping[str, Value]) -> bool:
         training = env.get(node.inputs[2])
         if not isinstance(training, Held) or training.array.any():
             return False
+    if node.kind in REARRANGING and isinstance(items := env.get(node.inputs[0]), tuple) and len(items) > _SHORT:
+        return False
     for name in node.inputs:
         value = env.get(name, ())
         if value is ABSENT or (value != () and tensors(value)[0].dtype.hasobject):

@@ -20,6 +20,8 @@ from graphcert.interp.values import ABSENT, Held, Mode, Value, from_arrays, hold
 from graphcert.ops.registry import is_pure
 
 _STORE_BYTES = 384 << 20
+_ENDLESS_RUNS, _FEW_TRIPS = 2, 200
+"""After so many runs that passed the limit on trips, the rest get little more than any run has needed to end."""
 _RECENT = 32
 _NODE_WORK = 70_000
 _WORD_WORK = 4_000
@@ -84,7 +86,8 @@ class Evaluator:
 
     def __init__(self, capacity: int = _STORE_BYTES) -> None:
         self._capacity = capacity
-        self.steps = self.trips = 0
+        self.steps = 0
+        self._endless_runs = self._most_trips = 0
         self._overhead = 0
         self._interpreters = {mode: Interpreter(mode) for mode in Mode}
         self.results: dict[Hashable, list[bytes]] = {}
@@ -108,15 +111,22 @@ class Evaluator:
         return found
 
     def step(self, node: Node, operands: list[Value], mode: Mode, run: Run) -> list[Value]:
-        start, lowered, trips = run.work, run.lowered, run.trips
+        start, lowered = run.work, run.lowered
+        if (
+            self._endless_runs >= _ENDLESS_RUNS and run.max_trips < MAX_TRIPS
+        ):  # Only generated trials have a lower limit.
+            run.max_trips = min(run.max_trips, max(2 * self._most_trips, _FEW_TRIPS))
         try:
-            return self._interpreters[mode].step(node, operands, run)
+            results = self._interpreters[mode].step(node, operands, run)
+            if node.subgraphs:
+                self._most_trips = max(self._most_trips, run.trips)
+            return results
         except GraphcertError as error:
+            self._endless_runs += error.node is None and run.trips > run.max_trips
             error.node = node
             raise
         finally:
             self.steps += run.work - start
-            self.trips += run.trips - trips
             self._overhead += _NODE_WORK + _WORD_WORK * (run.lowered - lowered)
 
     def held(self, weight: Weight) -> Held:

@@ -60,7 +60,6 @@ class Halves:
         self.graph = graph
         self.as_if = as_if
         self.evaluator = Evaluator()
-        self.wasted_trips = 0
         self._narrowed: dict[Weight, Held] = {}
 
     def weight(self, weight: Weight) -> Held:

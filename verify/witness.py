@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -78,13 +79,8 @@ def _spread(halves: Halves, analyzer: Analyzer, domain: Domain, seed: int) -> It
 def _examined(halves: Halves, trials: Iterable[Trial]) -> Iterator[Examination]:
     """Those on which the graph runs."""
     for trial in trials:
-        if halves.wasted_trips >= _LEAST_TRIALS * trial.max_trips:  # An endless Loop makes every run slow.
-            return
-        start = halves.evaluator.trips
-        try:
+        with suppress(RunError):
             yield Examination(halves, trial)
-        except RunError:
-            halves.wasted_trips += halves.evaluator.trips - start
 
 
 def _height(found: Examination) -> float:

@@ -4,13 +4,13 @@ from typing import TypeAlias
 
 from graphcert.graph import dims
 from graphcert.graph.dims import Dim
-from graphcert.graph.errors import UnsupportedError
-from graphcert.graph.limits import MAX_TRIPS
+from graphcert.graph.errors import LimitError, UnsupportedError
+from graphcert.graph.limits import MAX_MEMBERS, MAX_TRIPS
 from graphcert.ops.primitives import concat, reshape
 from graphcert.ops.registry import op
 from graphcert.ops.standard.shapes import listed, split_into
 from graphcert.ops.tensor import Tensor, ValueNeeded, vector
-from graphcert.ops.tracing import require, require_at_most
+from graphcert.ops.tracing import is_symbolic, require, require_at_most
 from graphcert.ops.views import squeeze, unsqueeze
 
 Items: TypeAlias = tuple[Tensor, ...]
@@ -48,7 +48,10 @@ def item_at(items: Items, position: Tensor) -> Tensor:
 @op("SequenceInsert", since=11)
 def insert(items: Items, item: Tensor, position: Tensor | None = None) -> Items:
     at = len(items) if position is None else _position(items, position, extra=1)
-    return construct(*items[:at], item, *items[at:])
+    if len(items) >= MAX_MEMBERS and not is_symbolic():  # Analysis would take it for a failure of the model.
+        raise LimitError(f"a sequence passes the limit of {MAX_MEMBERS:,} tensors")
+    require(not items or items[0].dtype == item.dtype, "a sequence holds tensors of one type")
+    return (*items[:at], item, *items[at:])
 
 
 @op("SequenceErase", since=11)

@@ -147,10 +147,12 @@ def test_a_full_stdout_is_one_line():
     assert (done.returncode, done.stderr) == (2, "error: cannot write to standard output: No space left on device\n")
 
 
-def test_the_fp16_search_gives_up_on_a_loop_that_is_not_seen_to_be_endless(monkeypatch):
+def test_a_search_gives_up_on_a_loop_that_is_not_seen_to_be_endless(monkeypatch):
     trips = []
     monkeypatch.setattr(inputs, "MAX_GENERATED_TRIPS", 50)
+    monkeypatch.setattr("graphcert.verify.evaluation._FEW_TRIPS", 3)
     monkeypatch.setattr(Run, "trip", lambda run, trip=Run.trip: (trips.append(1), trip(run)))
     body = endless("Neg(p)").replace("Identity(k)", "Equal(i, i)")
     found = graphcert.check_fp16(proto(f"(float[1] x) => (float[1] y) {{ {body} y = Add(h, x) }}"))
-    assert (found.exit_code, len(trips)) == (3, 3 * 51)
+    assert found.exit_code == 3
+    assert 2 * 51 < len(trips) < 4 * 51

@@ -139,3 +139,30 @@ def test_a_scan_output_keeps_its_shape():
     assert checked(text, n=1) == [[[]]]
     with pytest.raises(RunError, match="same shape on every trip"):
         run(graph(text), {"n": 2})
+
+
+def test_a_trip_with_new_shapes_counts_for_more():
+    text = """(int64 n, float[1] x) => (float[?] y) { y = Loop(n, "", x) <
+        body = b (int64 i, bool c, float[?] v) => (bool d, float[?] w) { d = Identity(c) w = %s }> }"""
+    feeds = {"n": 15, "x": np.float32([1])}
+    assert run(graph(text % "Neg(v)"), feeds, max_trips=100)[0].tolist() == [-1]
+    with pytest.raises(LimitError, match="100 trips"):
+        run(graph(text % "Concat<axis=0>(v, x)"), feeds, max_trips=100)
+
+
+FIBONACCI = """(int64 n, int64 x) => (int64[?] y, int64 size) <int64 one = {-1}, int64 two = {-2}, int64 zero = {0}> {
+    start = SequenceConstruct(x, x)
+    all = Loop(n, "", start) <body = b (int64 i, bool c, seq(int64) v) => (bool d, seq(int64) w) {
+        d = Identity(c) p = SequenceAt(v, one) q = SequenceAt(v, two) s = Add(p, q) w = SequenceInsert(v, s) }>
+    rest = SequenceErase(all, zero) size = SequenceLength(rest) y = ConcatFromSequence<axis=0, new_axis=1>(rest) }"""
+
+
+def test_a_long_sequence_is_not_planned_again_on_each_trip(monkeypatch):
+    want = [1, 2]
+    while len(want) < 81:
+        want.append(want[-1] + want[-2])
+    y, size = run(graph(FIBONACCI), {"n": 80, "x": 1}, max_trips=300)
+    assert (y.tolist(), size) == (want, 81)
+    monkeypatch.setattr("graphcert.ops.standard.sequences.MAX_MEMBERS", 50)
+    with pytest.raises(LimitError, match="limit of 50 tensors"):
+        run(graph(FIBONACCI), {"n": 80, "x": 1})
