@@ -61,7 +61,13 @@ _HOMES = {
 }
 
 
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
+
+
 def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("graphcert")
     if name in ("backend", "fuzz", "testing"):
         return import_module(f"graphcert.{name}")
     if name not in _HOMES:

@@ -12,7 +12,7 @@ from graphcert.graph.ir import Graph
 from graphcert.graph.types import TensorType, Type
 from graphcert.graph.window import Evidence, Part
 from graphcert.passes.manager import Record, Rejection
-from graphcert.stamp import reported
+from graphcert.reports import as_json
 
 FORMAT = 1
 _SIZES_SHOWN = 8
@@ -88,8 +88,7 @@ class Certificate:
         found = asdict(self, dict_factory=lambda items: {renamed.get(key, key): value for key, value in items})
         del found["whole_graph"]["bounded"], found["whole_graph"]["proved"]
         found["whole_graph"] = {"evidence": found["whole_graph"].pop("kind"), **found["whole_graph"]}
-        found["domain"] = {"dims": found.pop("dims"), "ranges": found.pop("ranges")}
-        return {"format": FORMAT, **reported(found)}
+        return as_json(FORMAT, found)
 
 
 def grouped(found: Mapping[tuple[str, str], Sequence[Evidence]]) -> tuple[Rewrites, ...]:

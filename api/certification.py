@@ -129,9 +129,9 @@ def certify(names: Sequence[str], seconds: float | None, graphs: int | None, set
     listed = list(dict.fromkeys(filter(None, (part.strip() for name in names for part in name.split(",")))))
     foreign = [name for name in listed if ":" in name or name in peers.NAMES]
     own = tuple(name for name in listed if name not in foreign and name != OWN)
-    subjects = [replace(setup.subject(OWN), only=None if OWN in listed else own or None)] * (
-        len(foreign) < max(1, len(listed))
-    )
+    subjects = []
+    if not listed or len(foreign) < len(listed):
+        subjects.append(replace(setup.subject(OWN), only=own if own and OWN not in listed else None))
     subjects += map(setup.subject, foreign)
     cases = list(map(store.load, store.saved(setup.out)))
     outcomes: list[tuple[str, Outcome]] = []

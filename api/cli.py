@@ -43,6 +43,21 @@ app = typer.Typer(
 )
 
 
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        import graphcert
+
+        terminal.say([f"graphcert {graphcert.__version__}"])
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    pass
+
+
 @app.command()
 def optimize(
     source: Annotated[Path, typer.Argument(metavar="IN", help="An .onnx file, or ONNX text in an .onnxtxt file.")],
@@ -108,7 +123,7 @@ def check(
         found = check_certificate(certificate, before, after, inputs=inputs or (), progress=progress)
     flags.write_json(report, found.to_json())
     terminal.say([f"{found.verdict}: {found.message}"])
-    raise typer.Exit({"valid": 0, "invalid": 1, "inconclusive": 3}[found.verdict])
+    raise typer.Exit(found.exit_code)
 
 
 @app.command()
@@ -147,13 +162,14 @@ def verify(
             seed=seed,
             progress=progress,
         )
-    again = ""
+    lines, again = list(terminal.verification_lines(found)), ""
     if found.counterexample is not None:
         again = replay.with_saved(found.counterexample, counterexample, ["run", after, "--output", "out.npz"], seed)
+        lines.append(f"replay: {again}")
     flags.write_json(report, found.to_json())
     flags.write_html(html, lambda: page(found, replay.Invocation.now(again)))
-    terminal.say([*terminal.verification_lines(found), *[f"replay: {again}"] * bool(again)])
-    raise typer.Exit({"equivalent": 0, "different": 1, "inconclusive": 3}[found.verdict])
+    terminal.say(lines)
+    raise typer.Exit(found.exit_code)
 
 
 @app.command()
@@ -191,10 +207,12 @@ def fp16(
         again = replay.with_saved(found.witness, counterexample, ["fp16", model], seed)
         lines.append(f"replay: {again}")
     elif found.witness is not None:
-        again = replay.line("fp16", model, *replay.repeated(inputs=inputs), *["--seed", seed] * bool(seed))
+        again = replay.line("fp16", model, *replay.repeated(inputs=inputs), *replay.seeded(seed))
+    if found.repair and found.repair.accepted:
+        lines.append(f"wrote {fix}")
     flags.write_json(report, found.to_json())
     flags.write_html(html, lambda: page(found, replay.Invocation.now(again)))
-    terminal.say([*lines, *[f"wrote {fix}"] * bool(found.repair and found.repair.accepted)])
+    terminal.say(lines)
     raise typer.Exit(found.exit_code)
 
 
@@ -314,7 +332,7 @@ def show_passes() -> None:
 def main() -> None:
     gc.set_threshold(100_000)  # Graphs are many small objects that live long, and scanning them again is waste.
     try:
-        app()
+        app(prog_name="graphcert")
     except GraphcertError as error:
         terminal.say([f"error: {error}"], error=True)
         sys.exit(2)

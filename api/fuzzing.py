@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from graphcert.arguments import checked_seed
 from graphcert.fuzz import campaign, store
 from graphcert.fuzz.campaign import Group, Outcome
 from graphcert.fuzz.case import Case, Subject
@@ -18,6 +19,7 @@ from graphcert.graph.read import read_model
 from graphcert.graph.write import to_proto
 from graphcert.terminal import columns
 from graphcert.verify.feeds import fitted
+from graphcert.wording import counted
 
 FORMAT = 1
 INTERRUPTED = 130
@@ -35,8 +37,7 @@ class Setup:
     progress: Callable[[str], None]
 
     def __post_init__(self) -> None:
-        if self.seed < 0:
-            raise InputError(f"the seed must be a whole number, 0 or more, not {self.seed}")
+        checked_seed(self.seed)
         if not 0 < self.patience < 1e6:
             raise InputError(f"the timeout must be a positive number of seconds, not {self.patience:g}")
         nearest = next(path for path in (self.out, *self.out.absolute().parents) if os.path.lexists(path))
@@ -48,7 +49,7 @@ class Setup:
 
     def run(self, subject: Subject, *, save: bool = True, **limits: Any) -> Outcome:
         def show(outcome: Outcome) -> None:
-            counts = f"{outcome.coverage.counts['graphs']:,} graphs, {len(outcome.groups)} failures"
+            counts = f"{outcome.coverage.counts['graphs']:,} graphs, {counted(len(outcome.groups), 'failure')}"
             ending = "; finishing what is running, Ctrl-C again to drop it" * outcome.interrupted
             self.progress(f"{subject.target}: {outcome.seconds:.0f} s, {counts}{ending}")
 
@@ -72,19 +73,19 @@ class Findings:
     @property
     def verdict(self) -> str:
         failures = len(self.outcome.groups)
-        said = {0: "nothing found", 1: f"{failures} failure{'s' * (failures != 1)}", INTERRUPTED: "interrupted"}
+        said = {0: "nothing found", 1: counted(failures, "failure"), INTERRUPTED: "interrupted"}
         return said.get(self.exit_code, "inconclusive: no result could be judged")
 
     def to_json(self) -> dict[str, Any]:
         coverage = self.outcome.coverage
-        counted = ("graphs", "nodes", "judged", "thorough", "unchanged", "undecided", "declined", "replayed")
+        kinds = ("graphs", "nodes", "judged", "thorough", "unchanged", "undecided", "declined", "replayed")
         return {
             "format": FORMAT,
             "target": self.target,
             "seed": self.seed,
             "seconds": round(self.outcome.seconds, 2),
             "interrupted": self.outcome.interrupted,
-            **{name: coverage.counts[name] for name in counted},
+            **{name: coverage.counts[name] for name in kinds},
             "rules": {name: tally.fired for name, tally in coverage.rules.items()},
             "ops": dict(sorted(coverage.ops.items())),
             "op_pairs": {" ".join(pair): count for pair, count in sorted(coverage.pairs.items())},
@@ -135,7 +136,7 @@ def failure_json(group: Group) -> dict[str, Any]:
 
 def failure_line(group: Group) -> str:
     found, times = group.failure, f", {group.count} times" * (group.count > 1)
-    return f"{found.kind} ({found.nodes} node{'s' * (found.nodes != 1)}{times}): {found.message}"
+    return f"{found.kind} ({counted(found.nodes, 'node')}{times}): {found.message}"
 
 
 def failure_lines(group: Group, target: str) -> Iterator[str]:

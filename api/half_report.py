@@ -15,11 +15,11 @@ from graphcert.ops.analysis import Analyzer
 from graphcert.pages.fp16 import page
 from graphcert.pages.scenes import Depths, depths
 from graphcert.replay import Invocation
-from graphcert.stamp import reported
+from graphcert.reports import as_json
 from graphcert.verify.overflow import Examination, Halves, Loss
 from graphcert.verify.ranges.analysis import Proof
 from graphcert.verify.structure import all_constants
-from graphcert.wording import sizes_text
+from graphcert.wording import counted, sizes_text
 
 FORMAT = 1
 
@@ -82,12 +82,11 @@ class Fp16Report:
     def to_json(self) -> dict[str, Any]:
         found = asdict(replace(self, witness=None, tensors={}, _scene=Depths({}, {})))
         del found["witness"], found["_scene"]
-        found["domain"] = {"dims": found.pop("dims"), "ranges": found.pop("ranges")}
         found["tensors"] = {
             name: {**vars(x), "proved": list(x.proved), "measured": x.measured and list(x.measured)}
             for name, x in self.tensors.items()
         }
-        return {"format": FORMAT, **reported(found)}
+        return as_json(FORMAT, found)
 
     def to_html(self) -> str:
         """The report for people, as one self-contained page."""
@@ -149,7 +148,8 @@ def report_on(
         )
         return replace(found, verdict="proved_safe", message=message)
     return replace(
-        found, message=f"no overflow reached an output in {trials} trials" if trials else "no input could be run"
+        found,
+        message=f"no overflow reached an output in {counted(trials, 'trial')}" if trials else "no input could be run",
     )
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
+from graphcert.arguments import DimBounds, ValueBounds, checked_seed, stated_domain
 from graphcert.graph import dtypes
 from graphcert.graph.domain import input_symbols, with_sizes
 from graphcert.graph.dtypes import FLOAT16, FLOAT32, FLOAT64
@@ -25,8 +26,6 @@ from graphcert.ops.annotation import annotated
 from graphcert.passes.halving.choice import Care
 from graphcert.passes.halving.repair import repaired
 from graphcert.passes.halving.survey import all_types
-from graphcert.session import checked_seed
-from graphcert.stamp import DimBounds, ValueBounds, stated_domain
 from graphcert.verify import witness
 from graphcert.verify.feeds import Feeds, samples
 from graphcert.verify.overflow import Examination, Halves

@@ -10,6 +10,7 @@ from pathlib import Path
 import onnx
 
 from graphcert import certificate, fingerprints
+from graphcert.arguments import DimBounds, ValueBounds, checked_seed, stated_domain
 from graphcert.certificate import Certificate, Options
 from graphcert.graph.errors import ModelError
 from graphcert.graph.ir import Model
@@ -25,8 +26,7 @@ from graphcert.passes.rule import Pass, Rule
 from graphcert.passes.specialize import checked_cases, specialized
 from graphcert.passes.story import Story
 from graphcert.replay import Invocation
-from graphcert.session import checked_seed
-from graphcert.stamp import DimBounds, ValueBounds, stamped, stated_domain
+from graphcert.stamp import stamped
 from graphcert.verify.checker import Checker
 from graphcert.verify.feeds import Feeds, samples
 

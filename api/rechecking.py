@@ -43,6 +43,10 @@ class CertificateCheck:
     replayed: bool
     message: str
 
+    @property
+    def exit_code(self) -> int:
+        return {"valid": 0, "invalid": 1, "inconclusive": 3}[self.verdict]
+
     def to_json(self) -> dict[str, Any]:
         return {"format": _REPORT_FORMAT, **asdict(self)}
 
@@ -80,7 +84,7 @@ def check_certificate(
     elif not _is_result(again, new):
         obstacle = "they now give another model"
     else:
-        found = json.loads(json.dumps(again.certificate.to_json()))
+        found = again.certificate.to_json()
         differs = next((name for name in _EVIDENCE if found[name] != saved[name]), None)
         if differs is None:
             counts = {

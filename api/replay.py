@@ -31,10 +31,14 @@ def repeated(**flags: Iterable[object] | None) -> list[object]:
     return [word for flag, values in flags.items() for value in values or () for word in (f"--{flag}", value)]
 
 
+def seeded(seed: int) -> list[object]:
+    return ["--seed", seed] if seed else []
+
+
 def with_saved(inputs: Mapping[str, Any], path: Path | None, command: list[object], seed: int) -> str:
     """Write the inputs, without a `path` to a temporary file, and give the command with them."""
     from graphcert.graph.arrays import write_arrays
 
     path = path or Path(tempfile.mkdtemp(prefix="graphcert-")) / "counterexample.npz"
     write_arrays(path, inputs)
-    return line(*command[:2], "--inputs", path, *command[2:], *["--seed", seed] * bool(seed))
+    return line(*command[:2], "--inputs", path, *command[2:], *seeded(seed))

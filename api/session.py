@@ -6,6 +6,7 @@ from numbers import Integral
 from threading import Lock
 from typing import Any
 
+from graphcert.arguments import checked_seed
 from graphcert.graph.errors import InputError
 from graphcert.graph.read import Source, read_model
 from graphcert.interp.interpreter import Interpreter, Run
@@ -73,9 +74,3 @@ def _interpreter(device: str, threads: int) -> Interpreter:
     from graphcert.kernels.simulator import Simulator
 
     return Engine(Gpu() if device == "gpu" else Simulator())
-
-
-def checked_seed(seed: int) -> int:
-    if not isinstance(seed, Integral) or seed < 0:
-        raise InputError(f"the seed must be a whole number, 0 or more, not {seed!r}")
-    return int(seed)

@@ -6,6 +6,8 @@ from graphcert.graph.read import Source
 from graphcert.terminal import verification_lines
 from graphcert.verifier import verify_rewrite
 
+__all__ = ["assert_equivalent"]
+
 
 def assert_equivalent(before: Source, after: Source, **options: Any) -> None:
     """Raise AssertionError unless `after` may replace `before`. An inconclusive verdict fails too.

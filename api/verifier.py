@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
+from graphcert.arguments import DimBounds, ValueBounds, checked_seed, stated_domain
 from graphcert.graph import dims as sizes
 from graphcert.graph import dtypes
 from graphcert.graph.domain import input_symbols, with_sizes
@@ -15,8 +16,8 @@ from graphcert.graph.window import Evidence, Finding, Kind, Part
 from graphcert.pages.scenes import Comparison, comparison
 from graphcert.pages.verify import page
 from graphcert.replay import Invocation
-from graphcert.session import checked_seed
-from graphcert.stamp import DimBounds, ValueBounds, reported, stamped_domain, stated_domain
+from graphcert.reports import as_json
+from graphcert.stamp import stamped_domain
 from graphcert.verify.comparison import Options, Result, compare
 from graphcert.verify.evaluation import Trial
 from graphcert.verify.feeds import Feeds, samples
@@ -53,11 +54,14 @@ class Verification:
     counterexample: Mapping[str, Array] | None = field(repr=False, compare=False)
     _scene: Comparison = field(repr=False, compare=False)
 
+    @property
+    def exit_code(self) -> int:
+        return {"equivalent": 0, "different": 1, "inconclusive": 3}[self.verdict]
+
     def to_json(self) -> dict[str, Any]:
         found = asdict(replace(self, counterexample=None, _scene=Comparison((), False, None)))
         del found["counterexample"], found["_scene"]
-        found["domain"] = {"dims": found.pop("dims"), "ranges": found.pop("ranges")}
-        return {"format": FORMAT, **reported(found)}
+        return as_json(FORMAT, found)
 
     def to_html(self) -> str:
         """The report for people, as one self-contained page."""

@@ -19,17 +19,22 @@ def printable(text: str) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def sizes_text(sizes: Mapping[str, int]) -> str:
     return ", ".join(f"{name}={size}" for name, size in sizes.items())
 
 
 def evidence_detail(found: "Rewrites") -> str:
     """What follows the word `proved` or `tested`."""
-    return (
-        f" ({found.trials}+ trials each)" * bool(found.trials)
-        + f", {' and '.join(found.proved)} proved" * (found.evidence == "tested" and bool(found.proved))
-        + f", {found.fp16_proved} of {found.fp16} in fp16 proved not to overflow" * bool(found.fp16)
-    )
+    detail = f" ({found.trials}+ trials each)" if found.trials else ""
+    if found.evidence == "tested" and found.proved:
+        detail += f", {' and '.join(found.proved)} proved"
+    if found.fp16:
+        detail += f", {found.fp16_proved} of {found.fp16} in fp16 proved not to overflow"
+    return detail
 
 
 def whole_graph(certificate: "Certificate") -> Iterator[str]:
@@ -37,7 +42,7 @@ def whole_graph(certificate: "Certificate") -> Iterator[str]:
     if whole.kind == "tested":
         at = "; ".join(filter(None, map(sizes_text, whole.sizes)))
         part = "the part of the graph that can be run" if certificate.not_run else "whole graph"
-        yield f"{part}: {whole.trials} trials before and after each pass" + (f", at {at}" if at else "")
+        yield f"{part}: {counted(whole.trials, 'trial')} before and after each pass" + (f", at {at}" if at else "")
 
 
 def caveats(certificate: "Certificate", listed: int) -> Iterator[str]:
@@ -47,7 +52,8 @@ def caveats(certificate: "Certificate", listed: int) -> Iterator[str]:
     if len(certificate.not_run) > listed:
         yield f"not run: {len(certificate.not_run) - listed} more nodes"
     for skipped in certificate.declined:
-        yield f"not applied: {skipped.rule} at {skipped.count} nodes, since it could not be checked: {skipped.how}"
+        places = counted(skipped.count, "node")
+        yield f"not applied: {skipped.rule} at {places}, since it could not be checked: {skipped.how}"
     yield from map(rollback, certificate.rejected)
     yield from warnings(certificate.warnings, len(certificate.warnings))
 
@@ -103,6 +109,6 @@ def fp16_repair(repair: "Fp16Repair") -> Iterator[str]:
     made = ", ".join(f"{name}: {count}" for name, count in repair.repairs.items()) or "a plain conversion"
     yield f"{repair.half_products} of {repair.products} matrix products in fp16, on {repair.basis} ranges ({made})"
     error = f"off by {repair.error:.2%} of its size" if repair.error < math.inf else "lost"
-    yield f"tested on {repair.trials} inputs in strict arithmetic: the worst output is {error}"
+    yield f"tested on {counted(repair.trials, 'input')} in strict arithmetic: the worst output is {error}"
     if not repair.accepted:
         yield "no repair passed its check, and nothing was written"

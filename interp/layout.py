@@ -40,7 +40,7 @@ class View(NamedTuple):
 
     @staticmethod
     def whole(buffer: Buffer, storage: Storage, shape: tuple[int, ...], offset: int = 0) -> View:
-        return View(buffer, storage, offset, shape, _row_major(shape))
+        return View(buffer, storage, offset, shape, row_major(shape))
 
     def laid_out(self, shape: Sequence[int], strides: Sequence[int], shift: int = 0) -> View:
         return View(self.buffer, self.storage, self.offset + shift, tuple(shape), tuple(strides))
@@ -112,7 +112,7 @@ class View(NamedTuple):
 
 # The same few shapes come up again and again, and this is much of the time that planning takes.
 @lru_cache(maxsize=1 << 12)
-def _row_major(shape: tuple[int, ...]) -> tuple[int, ...]:
+def row_major(shape: tuple[int, ...]) -> tuple[int, ...]:
     strides = [1] * len(shape)
     for axis in range(len(shape) - 1, 0, -1):
         strides[axis - 1] = strides[axis] * shape[axis]

@@ -13,6 +13,8 @@ from functools import cached_property, reduce
 from operator import or_
 from typing import Any, TypeAlias
 
+from graphcert.interp.layout import row_major
+
 
 class Varying(int):
     """A number that follows from a symbolic dim. It becomes a kernel's argument, where others are written in.
@@ -163,10 +165,6 @@ def joined(position: Sequence[Index], strides: Sequence[int]) -> Index:
             return total
 
 
-def row_major(shape: Sequence[int]) -> list[int]:
-    return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
-
-
 def with_index(position: Position, axis: int, index: Index) -> Position:
     return (*position[:axis], index, *position[axis + 1 :])
 
@@ -185,6 +183,6 @@ def reshaped(position: Position, shape: Sequence[int], old: Sequence[int]) -> Po
         stop = len(found) + 1
         while (have := math.prod(shape[start:end])) != (want := math.prod(old[len(found) : stop])):
             end, stop = (end + 1, stop) if have < want else (end, stop + 1)
-        found += split(joined(position[start:end], row_major(shape[start:end])), old[len(found) : stop])
+        found += split(joined(position[start:end], row_major(tuple(shape[start:end]))), old[len(found) : stop])
         start = end
     return tuple(found)

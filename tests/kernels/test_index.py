@@ -5,7 +5,8 @@ import itertools
 from hypothesis import given
 from hypothesis import strategies as st
 
-from graphcert.kernels.index import Index, Level, Varying, counter, joined, row_major, split
+from graphcert.interp.layout import row_major
+from graphcert.kernels.index import Index, Level, Varying, counter, joined, split
 
 COUNTS = {"a": 6, "b": 4, "c": 3}
 
@@ -41,7 +42,7 @@ def test_quotients_and_remainders(factors, offset, data):
 def test_a_contiguous_tensor_needs_no_division():
     shape, flat = (3, 5, 8), counter("row", 30, Level.ROW) * 4 + counter("lane", 4, Level.LANE)
     position = split(flat, shape)
-    assert joined(position, row_major(shape)) == flat
+    assert joined(position, row_major(tuple(shape))) == flat
     assert [index.level for index in position] == [Level.ROW, Level.ROW, Level.LANE]
 
 
