@@ -90,15 +90,21 @@ def new_case(n: int) -> tuple[onnx.ModelProto, dict]:
 
 
 def new_graphs(threads: int) -> None:
-    """From a proto to the result. They take turns of twenty graphs."""
-    ours, theirs = [], []
+    """They take turns of twenty graphs."""
+    whole, planned, theirs = [], [], []
     for first in range(8, 18):
         cases = [new_case(n) for n in range(first, 208, 10)]
-        ours += [once(lambda m, f: graphcert.Session(m, threads=threads).run(None, f), *case) for case in cases]
+        for model, feed in cases:
+            start = time.perf_counter()
+            planned.append(once(graphcert.Session(model, threads=threads).run, None, feed))
+            whole.append(time.perf_counter() - start)
         theirs += [once(lambda m, f: peer(m.SerializeToString(), threads).run(None, f), *case) for case in cases]
-    median = statistics.median(ours)
-    ratio = median / statistics.median(theirs)
-    print(f"a new graph, {threads} thread(s): {median * 1e3:.2f} ms, {ratio:.2f} of onnxruntime's time")
+    for name, times in (("planned and run", planned), ("read, planned and run", whole)):
+        median = statistics.median(times)
+        ratio = median / statistics.median(theirs)
+        print(
+            f"a new graph {name}, {threads} thread(s): {median * 1e3:.2f} ms, {ratio:.2f} of onnxruntime's load and run"
+        )
 
 
 def small_command(folder: Path) -> list[object]:

@@ -196,9 +196,8 @@ class Assembler:
         height, breadth = -(-m // (stacked * TILE_ROWS)) * TILE_ROWS, -(-n // (across * tile)) * tile
         blocks = batch * -(-m // height) * -(-n // breadth)
         operands = map(self._describe, (*a, *b, out))
-        self._emit(
-            Instruction.GEMM, blocks, 1, batch * m * n * k // _PRODUCTS_PER_STEP, m, n, k, height, breadth, *operands
-        )
+        work = batch * m * n * k // _PRODUCTS_PER_STEP
+        self._emit(Instruction.GEMM, blocks, 1, work, m, n, k, height, breadth, *operands, moved=batch * k * n)
 
     def sort(self, keys: View, out: View) -> None:
         *rows, size = keys.shape
@@ -218,11 +217,12 @@ class Assembler:
         helpers = self._threads - 1 if self._shared_work >= _THREADED_WORK else 0
         return Tape(code, table, scratch_size, arena_size, helpers, labels, self._work)
 
-    def _emit(self, kind: Instruction, count: int, unit: int, work: int, *words: int) -> None:
-        """A part is a multiple of `unit`."""
-        grain = -(-count // (max(work // _PART_WORK, 1) * unit)) * unit
+    def _emit(self, kind: Instruction, count: int, unit: int, work: int, *words: int, moved: int = 0) -> None:
+        """A part is a multiple of `unit`. Elements that are only `moved` take time too, about half a step each."""
+        effort = work + moved // 2
+        grain = -(-count // (max(effort // _PART_WORK, 1) * unit)) * unit
         self._work += work
-        self._shared_work += work if grain < count else 0
+        self._shared_work += effort if grain < count else 0
         self._code += (kind, HEADER + len(words), count, grain, *words)
 
     def _describe(self, view: View, spread: tuple[int, ...] | None = None) -> int:

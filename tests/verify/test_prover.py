@@ -424,5 +424,5 @@ def test_the_certificate_says_which_parts_are_proved():
 
     result = optimized(XYZ + "{ s = Add(a, b) y = Add(s, c) }", passes=[], rules=[reassociate])
     (found,) = result.certificate.to_json()["rewrites"]
-    assert (found["evidence"], found["proved"]) == ("tested", ("interface", "meaning"))
+    assert (found["evidence"], found["proved"]) == ("tested", ["interface", "meaning"])
     assert found["trials"] >= 3
