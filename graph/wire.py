@@ -4,11 +4,14 @@ Protobuf copies whatever it parses, and copies it again when it is asked for, wh
 So the outer three messages are walked here, and all but those weights' bytes is handed to protobuf.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from io import BufferedReader
+from typing import TypeAlias
 
 import onnx
 from google.protobuf.message import DecodeError
+
+Piece: TypeAlias = bytes | memoryview
 
 _LARGE = 1 << 16
 _MAX_FIELD = (1 << 31) - 1
@@ -29,9 +32,9 @@ def parse_model(file: BufferedReader) -> tuple[onnx.ModelProto, dict[int, bytes]
     return model, apart
 
 
-def join_model(shell: bytes, graph: list[bytes]) -> list[bytes]:
-    """The pieces of a file, from a model without its graph, and the pieces of that graph."""
-    return [shell, _varint_bytes(_GRAPH << 3 | _SIZED) + _varint_bytes(sum(map(len, graph))), *graph]
+def field(number: int, content: Sequence[Piece]) -> list[Piece]:
+    """The pieces of a field that holds a message or bytes, from those of its content."""
+    return [_varint_bytes(number << 3 | _SIZED) + _varint_bytes(sum(map(len, content))), *content]
 
 
 def _varint_bytes(value: int) -> bytes:

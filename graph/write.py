@@ -66,7 +66,7 @@ def write_model(model: Model, path: Path) -> tuple[str, list[Path]]:
         raise
 
 
-def _write(path: Path, parts: list[bytes], follow: bool = True) -> str:
+def _write(path: Path, parts: list[wire.Piece], follow: bool = True) -> str:
     digest = hashlib.sha256()
     with replacing(path, follow=follow) as file:
         for part in parts:
@@ -106,15 +106,25 @@ def _text(model: Model, path: Path) -> bytes:
     raise InputError(f"cannot write {path}: ONNX text cannot hold all of this model; use the suffix .onnx")
 
 
-def _serialized(model: Model) -> list[bytes]:
+def _serialized(model: Model) -> list[wire.Piece]:
     """The file in pieces. Protobuf needs three times the weights in memory to serialize them as one message."""
-    graph = model.graph
-    parts = [to_proto(replace(model, graph=replace(graph, constants={}))).graph.SerializeToString(deterministic=True)]
-    for name, weight in graph.constants.items():  # A message that follows another adds to its lists.
-        parts.append(
-            onnx.GraphProto(initializer=[onnx.numpy_helper.from_array(weight.array, name)]).SerializeToString()
-        )
-    return wire.join_model(model.source, parts)
+    rest = to_proto(replace(model, graph=replace(model.graph, constants={}))).graph
+    graph: list[wire.Piece] = [rest.SerializeToString(deterministic=True)]
+    for name, weight in model.graph.constants.items():
+        graph += wire.field(onnx.GraphProto.INITIALIZER_FIELD_NUMBER, _serialized_weight(name, weight))
+    return [model.source, *wire.field(onnx.ModelProto.GRAPH_FIELD_NUMBER, graph)]
+
+
+def _serialized_weight(name: str, weight: Weight) -> list[wire.Piece]:
+    if not _is_movable(weight):
+        return [onnx.numpy_helper.from_array(weight.array, name).SerializeToString()]
+    head = onnx.TensorProto(dims=weight.array.shape, data_type=dtypes.to_onnx(weight.array.dtype), name=name)
+    return [head.SerializeToString(), *wire.field(head.RAW_DATA_FIELD_NUMBER, [_raw_data(weight)])]
+
+
+def _raw_data(weight: Weight) -> wire.Piece:
+    array = weight.array
+    return _inline(weight).raw_data if dtypes.is_packed(array.dtype) else array.reshape(-1).view(np.uint8).data
 
 
 def _write_weights(weights: list[Weight], path: Path, beside: Path) -> Store:
@@ -122,8 +132,7 @@ def _write_weights(weights: list[Weight], path: Path, beside: Path) -> Store:
     places: dict[Weight, list[tuple[str, object]]] = {}
     with replacing(path, like=beside, follow=False) as file:
         for weight in weights:
-            array = weight.array
-            data = _inline(weight).raw_data if dtypes.is_packed(array.dtype) else array.reshape(-1).view(np.uint8).data
+            data = _raw_data(weight)
             file.write(bytes(-file.tell() % _ALIGNMENT))
             places[weight] = [("location", path.name), ("offset", file.tell()), ("length", len(data))]
             file.write(data)

@@ -32,7 +32,7 @@ from graphcert.interp.workers import enlist, workspace
 
 _PRODUCTS_PER_STEP = 32  # About how many multiply-adds take the time of one step on one element.
 _PART_WORK = 1 << 15  # In such steps: about 10 microseconds, which is worth handing to another thread.
-_THREADED_WORK = 1 << 20  # What it takes to be worth waking one.
+_THREADED_WORK = 1 << 19  # What it takes to be worth waking one.
 ROUNDING_STEPS = frozenset({Step.F_ADD, Step.F_SUB, Step.F_MUL, Step.F_DIV})
 """They round to float32 themselves, if they are given an `extra`."""
 

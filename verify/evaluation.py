@@ -17,6 +17,7 @@ from graphcert.graph.ir import Graph, Node, Port, Weight, content_digest
 from graphcert.graph.limits import MAX_ELEMENTS, MAX_TRIPS
 from graphcert.interp.interpreter import Interpreter, Run
 from graphcert.interp.values import ABSENT, Held, Mode, Value, from_arrays, hold, hold_weight, tensors
+from graphcert.interp.workers import default_threads
 from graphcert.ops.registry import is_pure
 
 _STORE_BYTES = 384 << 20
@@ -89,7 +90,7 @@ class Evaluator:
         self.steps = 0
         self._endless_runs = self._most_trips = 0
         self._overhead = 0
-        self._interpreters = {mode: Interpreter(mode) for mode in Mode}
+        self._interpreters = {mode: Interpreter(mode, default_threads()) for mode in Mode}
         self.results: dict[Hashable, list[bytes]] = {}
         self._store: OrderedDict[bytes, Value] = OrderedDict()
         self._stored_bytes = 0
