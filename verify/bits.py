@@ -17,7 +17,7 @@ def unread(graph: Graph, types: Mapping[str, Type]) -> set[str]:
     shown: set[str] = set()
     for node in reversed(graph.nodes):
         if _reads_bits(node) or any(map(reads_bits, node.subgraphs)) or not shown.isdisjoint(node.outputs):
-            shown.update(name for name in node.reads if _may_be_float(types[name]))
+            shown.update(name for name in node.reads if may_be_float(types[name]))
             shown.update(name for body in node.subgraphs for inner in body.graphs() for name in inner.defined)
     return {name for inner in graph.graphs() for name in inner.defined} - shown
 
@@ -26,6 +26,6 @@ def _reads_bits(node: Node) -> bool:
     return node.kind == "BitCast" or (node.kind == "Cast" and node.attr("to") == dtypes.to_onnx(dtypes.STRING))
 
 
-def _may_be_float(type_: Type) -> bool:
+def may_be_float(type_: Type) -> bool:
     dtype = tensor_type(type_).dtype
     return dtype is None or dtypes.is_float(dtype)

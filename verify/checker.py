@@ -17,6 +17,7 @@ from graphcert.verify.evaluation import Evaluator, Trial
 from graphcert.verify.inputs import Inputs
 from graphcert.verify.judge import PastMargin, Terms, Void, judge
 from graphcert.verify.pairing import blocked, why_not_run
+from graphcert.verify.poles import Poles
 from graphcert.verify.sizes import Sizes, distinct
 from graphcert.verify.validity import broken_wiring, mistyped
 from graphcert.verify.windows import WindowChecker
@@ -60,12 +61,18 @@ class Checker:
         self._part = lru_cache(2)(Graph.computing)
         self._void: set[Trial] = set()
         self._unread = self._unread_in(original)
+        self._poles = Poles(original, analyzer)
 
     def window(self, window: Window) -> Evidence | Finding:
         self._assumed.update(window.magnitudes)
         found = self._windows.check(window)
-        if isinstance(found, Evidence) and self._shows_bits(window) and not self._windows.keeps_bits(window):
+        if isinstance(found, Finding) or found.kind == "unchecked":
+            return found
+        if self._shows_bits(window) and not self._windows.keeps_bits(window):
             return Evidence("unchecked", "it may change the bits of a float that reaches a BitCast or becomes a string")
+        if self._poles.exposes(window) and not self._windows.keeps_bits(window):
+            return Evidence("unchecked", "it may change the sign of a zero that reaches a divisor")
+        self._poles.admit(window)
         return found
 
     def graphs(self, before: Graph, after: Graph) -> Finding | None:
@@ -73,7 +80,7 @@ class Checker:
         problem = broken_wiring(after) or mistyped(after, before)
         if problem:
             return Finding("failure", problem)
-        unread = self._unread_in(after)
+        whole = after
         trials, theirs = self._trials, set(self._reachable(after))
         names = [name for name in self._reachable(before) if name in theirs]
         before, after = self._part(before, tuple(names)), self._part(after, tuple(names))
@@ -88,7 +95,8 @@ class Checker:
             elif isinstance(outcome, Void):
                 self._void.add(trial)
                 self._reason = outcome.reason
-        self._unread = unread
+        self._unread = self._unread_in(whole)
+        self._poles.start(whole)
         return None
 
     @property

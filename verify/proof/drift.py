@@ -1,6 +1,6 @@
 """What becomes of a value that two models compute almost alike, in the nodes that come after it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from graphcert.graph import dtypes
 from graphcert.graph.errors import GraphcertError
@@ -13,6 +13,14 @@ from graphcert.ops.tracing import symbolic
 from graphcert.verify.proof.attempt import Level
 from graphcert.verify.proof.floats import BLIND_TO_SIGN, JUMPING, POLES
 
+_PAST_ZERO: dict[str, Callable[[float], bool]] = {
+    "add": lambda value: value != 0,
+    "sub": lambda value: value != 0,
+    "max": lambda value: value > 0,
+    "min": lambda value: value < 0,
+}
+"""The constants beside which the sign of the other operand's zero is lost."""
+
 
 def carried(node: Node, types: Mapping[str, Type], levels: Mapping[str, Level]) -> Level:
     """How alike the node's results are, when its operands are as alike as `levels` says, or else identical.
@@ -21,10 +29,11 @@ def carried(node: Node, types: Mapping[str, Type], levels: Mapping[str, Level]) 
     """
     if all(levels.get(name, Level.IDENTICAL) is Level.IDENTICAL for name in node.reads):
         return Level.IDENTICAL
-    operands = [as_traced(types[name]) if name else None for name in node.inputs]
-    found = {x: levels.get(name, Level.IDENTICAL) for name, x in zip(node.inputs, operands) if isinstance(x, Tensor)}
+    traced = {name: as_traced(types[name]) for name in node.inputs if name}
+    operands = [traced.get(name) for name in node.inputs]
+    found = {x: levels.get(name, Level.IDENTICAL) for name, x in traced.items() if isinstance(x, Tensor)}
     decides_a_shape = any(x.known is not None and level < Level.UNSIGNED for x, level in found.items())
-    if len(found) < len(node.reads) or decides_a_shape or node.subgraphs or not registry.is_implemented(node):
+    if len(found) < len(traced) or decides_a_shape or node.subgraphs or not registry.is_implemented(node):
         return Level.NOTHING
     try:
         with symbolic(node.outputs[0]):
@@ -44,11 +53,23 @@ def carried(node: Node, types: Mapping[str, Type], levels: Mapping[str, Level]) 
 def _through(x: Tensor, args: list[Level]) -> Level:
     least = min(args, default=Level.IDENTICAL)
     function = x.params if x.prim == "map" else ""
-    if function in POLES and args[POLES[function]] is Level.UNSIGNED:
+    blind = function in BLIND_TO_SIGN or _hides_sign(function, x.args)
+    rises = function == "pow" and _always(x.args[1], lambda exponent: exponent >= 0)
+    if function in POLES and args[POLES[function]] is Level.UNSIGNED and not (blind or rises):
         return Level.NOTHING
     if least < Level.UNSIGNED:
         return least if dtypes.is_float(x.dtype) and function not in JUMPING else Level.NOTHING
-    shifts = function in ("add", "sub") and any(
-        arg.known is not None and all(v != 0 for v in arg.values()) for arg in x.args
-    )
-    return Level.IDENTICAL if shifts or function in BLIND_TO_SIGN or not dtypes.is_float(x.dtype) else least
+    return Level.IDENTICAL if blind or not dtypes.is_float(x.dtype) else least
+
+
+def _hides_sign(function: str, args: Sequence[Tensor]) -> bool:
+    """Whether the operands are such that both zeros give the same result."""
+    if function == "mul":
+        return args[0] is args[1]
+    if function == "pow":
+        return _always(args[1], lambda exponent: exponent % 2 == 0)
+    return function in _PAST_ZERO and any(_always(arg, _PAST_ZERO[function]) for arg in args)
+
+
+def _always(x: Tensor, holds: Callable[[float], bool]) -> bool:
+    return x.known is not None and all(isinstance(v, int | float) and holds(v) for v in x.known.flat)

@@ -1,0 +1,91 @@
+"""Dividing by a zero gives an infinity of its sign, and so `optimize` keeps that sign."""
+
+import numpy as np
+import pytest
+from graphs import ops, proto, run
+
+import graphcert
+from graphcert.graph.read import read_model
+
+CONSTANTS = "float zero = {0}, float one = {1}, float two = {2}, float minus = {-1}, float three = {3}, int64 n = {2}"
+FEED = {"x": np.array([-0.0, 0, 1], np.float32), "w": np.array([-0.0, 0, 1], np.float32), "c": np.array(True)}
+
+
+def model(body):
+    return proto(f"(float[N] x, float[N] w, bool c) => (float[N] y) <{CONSTANTS}> {{ {body} y = Atan(q) }}")
+
+
+def branches(then, otherwise="e = Sin(x)"):
+    return (
+        f"If(c) <then_branch = p () => (float[N] t) {{ {then} }}, else_branch = o () => (float[N] e) {{ {otherwise} }}>"
+    )
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "a = Add(x, zero) q = Div(one, a)",
+        "a = Add(x, zero) q = Reciprocal(a)",
+        "a = Add(x, zero) q = Pow(a, minus)",
+        "a = Add(x, zero) cube = Pow(a, three) q = Reciprocal(cube)",
+        "a = Add(x, zero) s = Sin(a) m = Mul(s, two) q = Div(one, m)",
+        "a = Add(x, zero) r = Sqrt(a) i = Reciprocal(r) q = Mul(three, i)",
+        "a = Add(x, zero) i = Identity(a) j = Identity(i) q = Reciprocal(j)",
+        "other = Add(x, zero) a = Add(x, zero) r = Reciprocal(a) q = Add(r, other)",
+        "a = Add(x, zero) s = SequenceConstruct(w, w, a) b = SequenceAt(s, n) q = Reciprocal(b)",
+        f"a = Add(x, zero) q = {branches('t = Reciprocal(a)')}",
+        f"a = {branches('s = Sin(x) t = Add(s, zero)')} q = Reciprocal(a)",
+        """last, q = Loop(n, c, w, w) <body = trip (int64 i, bool go, float[N] state, float[N] unused)
+            => (bool again, float[N] next, float[N] r) {
+            again = Identity(go) r = Reciprocal(state) s = Sin(state) next = Add(s, zero) }>""",
+    ],
+)
+def test_a_divisor_keeps_the_sign_of_its_zero(body):
+    result = graphcert.optimize(model(body))
+    before, after = (run(read_model(m).graph, FEED)[0] for m in (model(body), result.model))
+    assert np.isfinite(before).all()
+    np.testing.assert_allclose(after, before, rtol=1e-6)
+    assert result.certificate.declined
+    assert not result.certificate.rejected
+
+
+@pytest.mark.parametrize(
+    ("body", "left"),
+    [
+        ("a = Add(x, zero) q = Div(a, w)", ["Div"]),
+        ("a = Mul(x, one) q = Div(w, a)", ["Div"]),
+        ("a = Add(x, zero) q = Pow(a, three)", ["Pow"]),
+        ("a = Add(x, zero) d = Exp(a) q = Div(w, d)", ["Exp", "Div"]),
+        ("a = Add(x, zero) d = Mul(a, a) q = Div(w, d)", ["Mul", "Div"]),
+        ("a = Add(x, zero) d = Max(a, one) q = Div(w, d)", ["Max", "Div"]),
+        ("a = Add(x, zero) s = Sin(a) d = Add(s, two) q = Div(w, d)", ["Sin", "Add", "Div"]),
+        ("d = Exp(three) q = Div(w, d)", ["Div"]),
+    ],
+)
+def test_a_sign_that_no_divisor_sees_may_change(body, left):
+    result = graphcert.optimize(model(body))
+    assert ops(result.model) == [*left, "Atan"]
+    assert not result.certificate.declined
+
+
+def test_a_division_in_a_branch_holds_back_nothing_else_there():
+    result = graphcert.optimize(model(f"q = {branches('a = Add(x, zero) t = Div(a, w)')}"))
+    assert "Add" not in read_model(result.model).graph.kinds
+
+
+@pytest.mark.parametrize(
+    ("hiding", "evidence"),
+    [
+        ("Mul(s, s)", "proved"),
+        ("Pow(s, two)", "proved"),
+        ("Max(s, one)", "proved"),
+        ("Pow(s, three)", "tested"),
+        ("Max(s, zero)", "tested"),
+        ("Min(s, one)", "tested"),
+        ("Mul(s, w)", "tested"),
+    ],
+)
+def test_verify_proves_only_past_what_hides_the_sign(hiding, evidence):
+    rest = f"s = Sin(a) d = {hiding} q = Div(w, d)"
+    found = graphcert.verify_rewrite(model(f"a = Add(x, zero) {rest}"), model(f"a = Identity(x) {rest}"))
+    assert (found.verdict, found.evidence) == ("equivalent", evidence)
