@@ -57,22 +57,25 @@ def latency(source: Path, result: Path, feeds: list[dict]) -> str:
     return f"{statistics.median(ratios):.2f}x"
 
 
-def compare(source: Path, names: list[str], folder: Path) -> None:
+def compare(source: Path, names: list[str], rounds: int, folder: Path) -> None:
     paths = sorted(source.parent.glob(f"{source.stem}.*.npz"))
-    feeds, target = [dict(np.load(path)) for path in paths], folder / "out.onnx"
-    commands = {"graphcert": [*GRAPHCERT, "optimize", source, target, *(["--inputs", paths[0]] if paths else [])]}
-    commands |= {name: [*PEER, name, source, target] for name in names}
+    feeds, sample = [dict(np.load(path)) for path in paths], ["--inputs", paths[0]] if paths else []
+    targets = {name: folder / f"{name}.onnx" for name in ("graphcert", *names)}
+    commands = {"graphcert": [*GRAPHCERT, "optimize", source, targets["graphcert"], *sample]}
+    commands |= {name: [*PEER, name, source, targets[name]] for name in names}
     print(f"{source.stem}: {count(onnx.load(source).graph)} nodes, {source.stat().st_size / 1e6:.0f} MB")
-    ours = None
-    for name, command in commands.items():
-        cost = measure(*command)
-        ours = ours or cost
-        if cost.exit_code:
+    costs = {name: [] for name in commands}
+    for turn in range(rounds):  # The first to run pays for cold memory, so the order changes.
+        for name in list(commands)[:: -1 if turn % 2 else 1]:
+            costs[name].append(measure(*commands[name]))
+    seconds = {name: statistics.median(cost.seconds for cost in found) for name, found in costs.items()}
+    for name, target in targets.items():
+        if any(cost.exit_code for cost in costs[name]):
             print(f"  {name:14} failed")
             continue
         print(
-            f"  {name:14} {count(onnx.load(target).graph):5} nodes {cost.seconds:6.1f} s "
-            f"({cost.seconds / ours.seconds:.2f}x ours) {cost.megabytes:6.0f} MB "
+            f"  {name:14} {count(onnx.load(target).graph):5} nodes {seconds[name]:6.1f} s "
+            f"({seconds[name] / seconds['graphcert']:.2f}x ours) {max(c.megabytes for c in costs[name]):6.0f} MB "
             f"latency {latency(source, target, feeds) if feeds else 'not measured'}",
             flush=True,
         )
@@ -112,12 +115,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("models", nargs="*", type=Path)
     parser.add_argument("--peers", nargs="*", default=peers.NAMES, choices=peers.NAMES)
+    parser.add_argument("--rounds", type=int, default=1, help="times are medians over this many")
     parser.add_argument("--scaling", action="store_true")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         measure(*GRAPHCERT, "optimize", EXAMPLE, Path(folder) / "warm.onnx")  # Fills the JIT cache.
         for source in args.models:
-            compare(source, args.peers, Path(folder))
+            compare(source, args.peers, args.rounds, Path(folder))
     if args.scaling:
         scaling()
 
