@@ -60,6 +60,7 @@ class Hunter:
             found = report.failure
             harvest.coverage.counts.update(replayed=1, passing=int(not found and report.outcome in _DECIDED))
             if found:
+                harvest.coverage.add(Coverage(rules=dict(report.rules)))
                 harvest.failures.append(self._polished(found) if self._subject.reduces else found)
         if batch.graphs:
             with suppress(_Done):

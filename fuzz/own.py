@@ -79,7 +79,7 @@ class OwnPasses(Target):
             witness = replace(case, inputs=trial.saved) if trial else case
             written = to_proto(result).SerializeToString()
             found = failure(witness, before, kind, message, " ".join(rules), after=written, rules=rules)
-            return Report("judged", found)
+            return Report("judged", found, {name: Tally(1) for name in rules if name != SPECIALIZE})
 
         for rejection in manager.record.rejected:
             names = " ".join(rejection.rules)

@@ -34,9 +34,11 @@ def test_what_was_once_found_stays_fixed(folder):
 
 
 def test_a_rollback_is_a_finding():
-    (failure,) = hunt(
+    harvest = hunt(
         "faulty_passes:wrong_rule", cases=[case("(float[N] x) => (float[N] y) { t = Tanh(x) a = Abs(t) y = Neg(a) }")]
-    ).failures
+    )
+    (failure,) = harvest.failures
+    assert harvest.coverage.rules["wrong_rule"].fired == 1
     assert (failure.kind, failure.nodes, failure.rules) == ("rollback", 2, ("wrong_rule",))
 
 
