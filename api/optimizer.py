@@ -24,6 +24,7 @@ from graphcert.passes import catalog
 from graphcert.passes.manager import PassManager
 from graphcert.passes.rule import Pass, Rule
 from graphcert.passes.specialize import checked_cases, specialized
+from graphcert.passes.statistics import with_own_statistics
 from graphcert.passes.story import Story
 from graphcert.replay import Invocation
 from graphcert.stamp import stamped
@@ -88,6 +89,7 @@ def optimize(
     graph = manager.run(original, chosen)
     if cases:
         graph = manager.run(manager.replace("specialize", graph, specialized(graph, cases, source.opset)), chosen)
+    graph = manager.replace("own_statistics", graph, with_own_statistics(graph))
     whole_graph = checker.evidence
     checker.forget()
     record = manager.record

@@ -1,6 +1,7 @@
 """Remove what is unused, and what is there twice."""
 
 from graphcert.passes.rule import Replacement, rule
+from graphcert.passes.statistics import overwritten
 from graphcert.passes.value import Value
 
 
@@ -29,9 +30,9 @@ def identity(x: Value) -> Replacement:
 def duplicate_weight(root: Value) -> Replacement:
     """Equal constants are stored once."""
     scope, node = root.scope, root.node
+    kept = {name for i, name in enumerate(node.inputs) if name not in scope.constants or i in overwritten(node)}
     names = tuple(
-        scope.first_with_content(scope.constants[name]) or name if name in scope.constants else name
-        for name in node.inputs
+        name if name in kept else scope.first_with_content(scope.constants[name]) or name for name in node.inputs
     )
     if names == node.inputs or root.op != node.op or node.subgraphs or not all(node.outputs):
         return None

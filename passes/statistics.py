@@ -1,0 +1,41 @@
+"""onnxruntime writes a training BatchNormalization's new statistics over the old, so no other node may share those."""
+
+from collections import Counter
+from collections.abc import Container
+from dataclasses import replace
+
+from graphcert.graph.ir import Graph, Names, Node, Weight
+
+
+def overwritten(node: Node) -> Container[int]:
+    """The positions of the operands that a runtime may write to."""
+    return (3, 4) if node.kind == "BatchNormalization" and len(node.outputs) > 1 else ()
+
+
+def with_own_statistics(graph: Graph) -> Graph:
+    """With a copy of each such constant that has another use. The same object if there is none."""
+    uses = Counter(name for node in graph.all_nodes() for name in node.inputs)
+    uses.update(port.name for inner in graph.graphs() for port in inner.outputs)
+    shared = {name: weight for inner in graph.graphs() for name, weight in inner.constants.items() if uses[name] > 1}
+    if not any(name in shared and i in overwritten(n) for n in graph.all_nodes() for i, name in enumerate(n.inputs)):
+        return graph
+    names = Names.of(graph)
+
+    def unshared(inner: Graph) -> Graph:
+        copies: dict[str, Weight] = {}
+
+        def own(name: str) -> str:
+            if name not in shared or uses[name] == 1:
+                return name
+            uses[name] -= 1
+            copy = names.fresh(name)
+            copies[copy] = shared[name]
+            return copy
+
+        nodes = [node.map_subgraphs(unshared) for node in inner.nodes]
+        for at, node in enumerate(nodes):
+            if slots := overwritten(node):
+                nodes[at] = replace(node, inputs=tuple(own(x) if i in slots else x for i, x in enumerate(node.inputs)))
+        return replace(inner, nodes=tuple(nodes), constants={**inner.constants, **copies})
+
+    return unshared(graph)
