@@ -46,6 +46,8 @@ def fold_constants(root: Value) -> Replacement:
     except (RunError, UnsupportedError):
         return None
     arrays = [x.declared() for x in strict]
+    if node.kind == "Clip" and np.isinf(arrays[0]).any():  # Runtimes differ on whether a missing bound clamps it.
+        return None
     return arrays if sum(array.nbytes for array in arrays) <= room else None
 
 

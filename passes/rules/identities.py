@@ -142,8 +142,8 @@ def zero_operand(root: Value) -> Replacement:
     example="(float[N] x) => (float[N] y) { s = Sum(x) y = Abs(s) }",
 )
 def single_operand(root: Value, x: Value) -> Replacement:
-    """Max, Min, Sum and Mean of one operand, and Clip without bounds -> the operand."""
-    return None if root.op == "Clip" and root.scope.opset < 11 else x  # There the bounds are attributes, with defaults.
+    """Max, Min, Sum and Mean of one operand, and Clip of integers without bounds -> the operand."""
+    return None if root.op == "Clip" and dtypes.is_float(x.dtype) else x  # A missing bound may clamp an infinity.
 
 
 @rule(

@@ -28,7 +28,6 @@ def of_floats(body, output="float[N,4]"):
         "d = Cast<to=11>(x) a = Cast<to=1>(d)",
         "a = Dropout(x, tiny, no)",
         "a = Max(x)",
-        "a = Clip(x)",
     ],
 )
 def test_what_changes_nothing_is_gone(body):
@@ -56,6 +55,12 @@ def test_what_changes_nothing_is_gone(body):
 )
 def test_what_only_seems_to_change_nothing_stays(body):
     stays(of_floats(body))
+
+
+def test_a_clip_without_bounds_goes_only_where_there_is_no_infinity():
+    becomes("(int32[N] x) => (int32[N] y) { a = Clip(x) y = Abs(a) }", "Abs")
+    zero = {"x": np.zeros(1, np.float32)}
+    becomes("(float[N] x) => (float[N] y) { a = Log(x) y = Clip(a) }", "Log Clip", feeds=[zero])
 
 
 @pytest.mark.parametrize(
