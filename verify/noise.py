@@ -97,13 +97,15 @@ class Shaker:
         return flat(map(read, (port.name for port in graph.outputs), values))
 
     def folded(self, graph: Graph, region: Container[Node]) -> list[Held] | None:
-        """Exact, but with the region's nodes of constants computed as a fold computes them. None if it has none.
+        """Exact, but with the region's nodes of constants and shapes computed as a fold does. None if it has none.
 
         Jitter moves a node's result by its own ulp, which misses what cancels inside the node.
         """
         constants, folds = set(graph.constants), set()
         for node in graph.nodes:
-            if constants.issuperset(node.reads):
+            if node.kind in ("Shape", "Size"):
+                constants.update(node.outputs)
+            elif constants.issuperset(node.reads):
                 constants.update(node.outputs)
                 if node in region and node.reads:
                     folds.add(node)

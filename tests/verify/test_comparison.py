@@ -397,3 +397,12 @@ def test_a_fold_may_round_inside_a_node_that_cancels(off_by, verdict):
     head = "(float[N,2] x) => (float[N,2] y, float[1,2] b)"
     after = with_table(head + "{ b = Identity(table) y = Mul(x, b) }", result + np.float32([[off_by, 0]]))
     assert verify_rewrite(proto(text), after).verdict == verdict
+
+
+@pytest.mark.parametrize(("off_by", "verdict"), [(0, "equivalent"), (1e-6, "different")])
+def test_so_may_a_fold_of_a_shape(off_by, verdict):
+    head = "(float[5,N] x) => (float[1] y)"
+    before = proto(head + "{ s = Shape<end=1>(x) n = Neg(s) f = Cast<to=1>(n) y = Gelu(f) }", 20)
+    (result,) = graphcert.Session(before).run(None, {"x": np.ones((5, 1))})
+    after = with_table(head + "{ y = Identity(table) }", result + np.float32(off_by))
+    assert verify_rewrite(before, after).verdict == verdict
