@@ -21,6 +21,7 @@ from graphcert.passes.rule import Pass
 from graphcert.passes.specialize import specialized
 from graphcert.verify.checker import Checker
 from graphcert.verify.evaluation import Trial
+from graphcert.verify.poles import DIVIDING
 from graphcert.verify.validity import broken_wiring
 
 SPECIALIZE = "specialize"
@@ -91,6 +92,11 @@ class OwnPasses(Target):
             if thorough and (problem := range_problem(before, analyzer, trial, run, narrow=case.seed % 4 > 0)):
                 return failed("range", problem, (), trial)
         trials, difference = probe.difference(after) if after is not before else (0, None)
+        if difference and not thorough and DIVIDING & before.kinds:
+            # Unlike the recorder, `optimize` declines what may change the sign of a divisor's zero.
+            checked = self.examine(case, True, excuse)
+            if not checked.failure:
+                return checked
         # A rewrite that states a range of magnitudes claims no accuracy outside it.
         if difference and not (difference[0].kind == "accuracy" and any(w.magnitudes for w, _ in check.windows)):
             return failed(difference[0].kind, difference[0].message, fired, difference[1])

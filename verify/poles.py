@@ -10,7 +10,7 @@ from graphcert.verify.bits import may_be_float
 from graphcert.verify.proof.attempt import Level
 from graphcert.verify.proof.drift import carried
 
-_DIVIDING = frozenset({"Div", "Reciprocal", "Pow"})
+DIVIDING = frozenset({"Div", "Reciprocal", "Pow"})
 
 
 class Poles:
@@ -49,7 +49,7 @@ class Poles:
 
     def _walk(self, graph: Graph, given: Mapping[str, Type] | None, ends: Sequence[str], shown: set[str]) -> set[str]:
         """Add to `shown` what reaches a divisor in the graph, or one of its `ends`."""
-        if not ends and _DIVIDING.isdisjoint(graph.kinds):
+        if not ends and DIVIDING.isdisjoint(graph.kinds):
             return shown
         types = self._analyzer.analyze(graph, given).types
         shown.update(name for name in ends if may_be_float(types[name]))
@@ -57,7 +57,7 @@ class Poles:
             reached = not shown.isdisjoint(node.outputs)
             if node.subgraphs:
                 self._walk_bodies(node, types, reached, shown)
-            elif reached or node.kind in _DIVIDING:
+            elif reached or node.kind in DIVIDING:
                 harmless = Level.IDENTICAL if reached else Level.UNSIGNED
                 floats = (name for name in node.reads if may_be_float(types[name]))
                 shown.update(name for name in floats if self._level(node, types, name) < harmless)

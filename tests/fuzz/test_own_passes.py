@@ -3,10 +3,12 @@
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 from graphs import proto
 from hunting import hunt
 
+import graphcert
 from graphcert.fuzz import own, properties, store
 from graphcert.fuzz.case import Case
 from graphcert.graph.types import TensorType
@@ -46,6 +48,15 @@ def test_a_wrong_rule_is_found_where_windows_are_not_checked(monkeypatch):
     monkeypatch.setattr(own, "Checker", lambda *_: None)
     (failure, *_) = hunt("faulty_passes:wrong_rule", graphs=150).failures
     assert (failure.kind, failure.nodes) == ("value", 2)
+
+
+def test_a_rewrite_that_optimize_declines_is_no_finding(monkeypatch):
+    text = "(float[N] x) => (float[N] y) <float zero = {0}> { a = Add(x, zero) y = Reciprocal(a) }"
+    tried = replace(case(text), inputs={"x": np.array([-0.0, 1], np.float32)})
+    target = own.OwnPasses(graphcert.list_passes(), specializes=False)
+    assert target.examine(tried, False, lambda: None).failure is None
+    monkeypatch.setattr(own, "Checker", lambda *_: None)
+    assert target.examine(tried, False, lambda: None).failure.kind == "value"
 
 
 def test_a_slip_in_shape_analysis_is_a_finding(monkeypatch):
