@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from graphcert.fuzz.case import Case, Tally
@@ -10,6 +11,7 @@ from graphcert.fuzz.probe import Bench, Probe
 from graphcert.fuzz.properties import analysis_problem, range_problem, round_trip_problem, validity_problem
 from graphcert.fuzz.report import Report, Target, failure, model_of, touches_fp16
 from graphcert.graph.domain import Domain, input_symbols
+from graphcert.graph.errors import InputError
 from graphcert.graph.ir import Graph
 from graphcert.graph.types import Type
 from graphcert.graph.window import Evidence, Finding, Window
@@ -115,7 +117,8 @@ class OwnPasses(Target):
         for name in case.order:
             if name == SPECIALIZE:
                 cases = {s.name: [1, 3] for s in input_symbols(graph)[:1]}
-                graph = manager.replace(name, graph, specialized(graph, cases, opset))
+                with suppress(InputError):  # An If of this opset cannot give some output.
+                    graph = manager.replace(name, graph, specialized(graph, cases, opset))
             elif name in self._passes:
                 graph = manager.once(graph, self._passes[name])
         return graph

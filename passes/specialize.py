@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
+import onnx
 
 from graphcert.graph import dims
 from graphcert.graph.dims import Dim, Symbol
@@ -55,6 +56,12 @@ def specialized(graph: Graph, cases: Cases, opset: int) -> Graph:
     outputs = list(dict.fromkeys(port.name for port in graph.outputs if port.name not in passed_on))
     if not outputs:
         return graph
+    allowed = onnx.defs.get_schema("If", opset).outputs[0].types
+    for port in graph.outputs:
+        if port.name in outputs and (type_ := _spelled(port.stated)) and type_ not in allowed:
+            raise InputError(
+                f"cannot specialize: an If of opset {opset} cannot give the output {port.name!r}, a {type_}"
+            )
     fresh = Names.of(graph).fresh
     constants, prelude, measured = dict(graph.constants), [], {}
 
@@ -92,6 +99,16 @@ def specialized(graph: Graph, cases: Cases, opset: int) -> Graph:
     top = body(list(wanted.items()), "")
     top = top.renamed({port.name: name for port, name in zip(top.outputs, outputs)})
     return replace(graph, nodes=(*prelude, *top.nodes), constants=constants)
+
+
+def _spelled(type_: onnx.TypeProto) -> str | None:
+    """As schemas spell it. None if the file does not say."""
+    for field, word in (("sequence_type", "seq"), ("optional_type", "optional")):
+        if type_.WhichOneof("value") == field:
+            inner = _spelled(getattr(type_, field).elem_type)
+            return inner and f"{word}({inner})"
+    element = type_.tensor_type.elem_type
+    return f"tensor({onnx.TensorProto.DataType.Name(element).lower()})" if element else None
 
 
 def _where_is(graph: Graph, name: str) -> tuple[str, int]:

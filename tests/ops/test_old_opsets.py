@@ -144,3 +144,16 @@ def test_the_fp16_repair_writes_a_valid_old_model(opset):
     onnx.checker.check_model(fixed, full_check=True)
     got, want = (graphcert.Session(subject).run(None, given)[0] for subject in (fixed, proto(model, opset)))
     np.testing.assert_allclose(got, want, rtol=5e-3)
+
+
+@pytest.mark.parametrize(
+    ("output", "body", "old", "new"),
+    [("bfloat16[N]", "Cast<to=16>(x)", 15, 16), ("seq(float[N])", "SequenceConstruct(x, x)", 12, 13)],
+)
+def test_an_output_that_if_cannot_give_is_refused(output, body, old, new):
+    text = f"(float[N] x) => ({output} y) {{ y = {body} }}"
+    with pytest.raises(graphcert.GraphcertError, match=f"an If of opset {old} cannot give the output 'y'"):
+        optimized(text, old, specialize={"N": [2]})
+    result = optimized(text, new, specialize={"N": [2]}).model
+    onnx.checker.check_model(result, full_check=True)
+    assert result.graph.node[-1].op_type == "If"
