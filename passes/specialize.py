@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 import onnx
 
-from graphcert.graph import dims
+from graphcert.graph import dims, dtypes
 from graphcert.graph.dims import Dim, Symbol
 from graphcert.graph.domain import Domain, input_symbols
 from graphcert.graph.dtypes import INT64
@@ -19,6 +19,7 @@ from graphcert.graph.ir import CLONE_MARK, Graph, Names, Node, Port, Weight
 from graphcert.graph.limits import MAX_NESTING
 from graphcert.graph.types import tensor_type
 from graphcert.ops.dispatch import Choice, Dispatch, dispatch
+from graphcert.ops.registry import schema_type
 
 MAX_CLONES = 64
 MAX_SIZES = MAX_NESTING - 4
@@ -108,7 +109,7 @@ def _spelled(type_: onnx.TypeProto) -> str | None:
             inner = _spelled(getattr(type_, field).elem_type)
             return inner and f"{word}({inner})"
     element = type_.tensor_type.elem_type
-    return f"tensor({onnx.TensorProto.DataType.Name(element).lower()})" if element else None
+    return schema_type(dtypes.from_onnx(element)) if element else None
 
 
 def _where_is(graph: Graph, name: str) -> tuple[str, int]:

@@ -80,14 +80,13 @@ class Checker:
         problem = broken_wiring(after) or mistyped(after, before)
         if problem:
             return Finding("failure", problem)
-        whole = after
         trials, theirs = self._trials, set(self._reachable(after))
         names = [name for name in self._reachable(before) if name in theirs]
-        before, after = self._part(before, tuple(names)), self._part(after, tuple(names))
+        old, new = self._part(before, tuple(names)), self._part(after, tuple(names))
         for trial in trials:
-            outcome = judge(self._evaluator, before, after, trial, self._terms)
+            outcome = judge(self._evaluator, old, new, trial, self._terms)
             if isinstance(outcome, Finding):
-                if outcome.kind != "accuracy" or trial.sample or not self._breaks_assumption(before, trial, assumed):
+                if outcome.kind != "accuracy" or trial.sample or not self._breaks_assumption(old, trial, assumed):
                     return outcome
                 self.warnings.append(f"outside the range that a rewrite assumes, {outcome.message}")
             elif isinstance(outcome, PastMargin):
@@ -95,8 +94,8 @@ class Checker:
             elif isinstance(outcome, Void):
                 self._void.add(trial)
                 self._reason = outcome.reason
-        self._unread = self._unread_in(whole)
-        self._poles.start(whole)
+        self._unread = self._unread_in(after)
+        self._poles.start(after)
         return None
 
     @property
