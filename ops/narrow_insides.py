@@ -1,4 +1,4 @@
-"""The tensors within a fused op that are kept in fp16, such as Attention's scores.
+"""The tensors within a fused op that are kept in 16 bits, such as Attention's scores.
 
 An op's definition marks each with `inside`. Reports and ranges treat all of one node's as a single value, called by
 `inside_name`. A node that cannot be traced shows none.
@@ -12,7 +12,7 @@ from graphcert.graph.ir import Node
 from graphcert.graph.types import TensorType, Type
 from graphcert.ops import prim
 from graphcert.ops.insides import insides
-from graphcert.ops.tensor import Tensor, between, is_inside
+from graphcert.ops.tensor import Tensor, between, is_half, is_inside
 
 
 class Opened(Node):
@@ -54,4 +54,4 @@ def halved(names: Sequence[str], types: Mapping[str, Type]) -> dict[str, Type]:
 
 
 def _halves(primitives: Iterable[Tensor]) -> list[Tensor]:
-    return [x for x in primitives if is_inside(x) and x.dtype == FLOAT16]
+    return [x for x in primitives if is_inside(x) and is_half(x.dtype)]

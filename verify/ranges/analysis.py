@@ -16,7 +16,7 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from graphcert.graph import dtypes
-from graphcert.graph.dtypes import FLOAT16, FLOAT32, DType
+from graphcert.graph.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
 from graphcert.graph.errors import RunError, UnsupportedError
 from graphcert.graph.ir import Graph, Node, Weight
 from graphcert.graph.ranges import HALF_MAX, Range
@@ -40,8 +40,8 @@ from graphcert.verify.ranges.bounds import (
 )
 from graphcert.verify.ranges.primitives import bounded, of_modest_size, round_to
 
-Narrowed: TypeAlias = Literal["declared", "all", "none"]
-"""Which values are fp16: those declared so, every float32 one as well, or none."""
+Narrowed: TypeAlias = Literal["declared", "either", "all", "none"]
+"""Which values count as fp16: those declared so, those of `either` 16-bit float, every float32 one as well, or none."""
 
 
 @dataclass(frozen=True)
@@ -49,11 +49,13 @@ class ProvedRange:
     """What holds of one value. It is `half` if it is, or would be, stored in fp16.
 
     It is `exposed` if it is such a value or a float that follows from one, which an underflow could make infinite.
+    `limit` is the greatest number that its 16 bits hold.
     """
 
     bounds: Bounds
     half: bool
     exposed: bool
+    limit: float = HALF_MAX
 
     @property
     def range(self) -> Range:
@@ -62,7 +64,7 @@ class ProvedRange:
     @property
     def is_safe(self) -> bool:
         """Whether fp16 cannot make it overflow."""
-        return not self.exposed or (self.bounds.is_finite and not (self.half and self.range.peak > HALF_MAX))
+        return not self.exposed or (self.bounds.is_finite and not (self.half and self.range.peak > self.limit))
 
 
 class _Results(NamedTuple):
@@ -103,6 +105,8 @@ class _Walk:
         self.proofs: dict[str, ProvedRange] = {}
         self._analyzer = analyzer
         self._halves = halves
+        self._half_types = (FLOAT16, BFLOAT16) if halves == "either" else (FLOAT16,)
+        self._limit = dtypes.float_format(self._half_types[-1])[2]
         self._after_halves: set[str] = set()
         self._constants: dict[bytes, Bounds] = {}
         self._results: dict[tuple[object, ...], _Results] = {}
@@ -143,7 +147,8 @@ class _Walk:
         for node in graph.nodes:
             results, insides = self._node(node, types, env)
             if insides is not None:
-                self.proofs[inside_name(node)] = ProvedRange(insides, self._halves != "none", self._halves != "none")
+                is_half = self._halves != "none"
+                self.proofs[inside_name(node)] = ProvedRange(insides, is_half, is_half, self._limit)
                 self._after_halves.update(node.outputs)
             inner = (name for body in node.subgraphs for name in body.defined)
             if not kinds.only_measures(node) and not self._after_halves.isdisjoint((*node.reads, *inner)):
@@ -158,11 +163,11 @@ class _Walk:
 
     def _note(self, name: str, type_: Type, bounds: Bounds) -> None:
         dtype = tensor_type(type_).dtype
-        half = dtype is None or self.stored_as(dtype) == FLOAT16
+        half = dtype is None or self.stored_as(dtype) in self._half_types
         if half:
             self._after_halves.add(name)
         exposed = name in self._after_halves and (dtype is None or dtypes.is_float(dtype))
-        self.proofs[name] = ProvedRange(bounds, half, exposed)
+        self.proofs[name] = ProvedRange(bounds, half, exposed, self._limit if dtype == BFLOAT16 else HALF_MAX)
 
     def _node(self, node: Node, types: Mapping[str, Type], env: Mapping[str, Bounds]) -> _Results:
         if stated := stated_constant(node):
@@ -200,7 +205,8 @@ class _Walk:
     def _traced(self, node: Node, types: Mapping[str, Type], env: Mapping[str, Bounds]) -> _Results:
         """The bounds of a node's results, through its primitives. There are none if it has no such definition."""
         known: dict[Tensor, Bounds] = {}
-        if self._halves != "declared" and roles(node, converted := halved(node.reads, types)):
+        is_pretended = self._halves in ("all", "none")
+        if is_pretended and roles(node, converted := halved(node.reads, types)):
             types = converted
         operands = [as_traced(types[name]) if name else None for name in node.inputs]
         for name, x in zip(node.inputs, operands):
@@ -209,7 +215,7 @@ class _Walk:
             if isinstance(x, Tensor):
                 known[x] = env[name]
                 rounded_otherwise = dtypes.is_float(x.dtype) or name in self._after_halves
-                if self._halves != "declared" and rounded_otherwise and x.size != 0 and not kinds.takes_scales(node):
+                if is_pretended and rounded_otherwise and x.size != 0 and not kinds.takes_scales(node):
                     x.known = None  # Those are the values in the declared types.
         definition = registry.definition(node)
         if definition.direct:
@@ -221,7 +227,9 @@ class _Walk:
         exact = set(known)
         for x in tensor.between(known, results):
             known[x] = self._primitive(x, [known[arg] for arg in x.args], exact)
-        insides = [between(*known[x].range, known[x].nan) for x in marked(operands, results)]
+        insides = [
+            between(*known[x].range, known[x].nan) for x in marked(operands, results) if x.dtype in self._half_types
+        ]
         outputs = [self._result(x, known[x], x in exact) for x in results]
         if fails_when_flat(node) and self._halves != "none":
             outputs = [replace(bounds, nan=True) for bounds in outputs]
