@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
@@ -31,6 +31,13 @@ def checked_seed(seed: int) -> int:
     if not isinstance(seed, Integral) or seed < 0:
         raise InputError(f"the seed must be a whole number, 0 or more, not {seed!r}")
     return int(seed)
+
+
+def checked_error(max_error: float) -> float:
+    """The budget as a `float`. Raises `InputError` unless it is a share, and not a percentage."""
+    if not isinstance(max_error, Real) or not 0 < max_error < 1:
+        raise InputError(f"--max-error is a share between 0 and 1, such as 0.02 for 2%, not {max_error!r}")
+    return float(max_error)
 
 
 def by_dim(graph: Graph, given: Mapping[str, T] | None) -> dict[str, T]:

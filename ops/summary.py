@@ -111,6 +111,19 @@ class Summary:
     def is_product(self) -> bool:
         return bool(self.factors)
 
+    @cached_property
+    def multiplies_matrices(self) -> bool:
+        """Whether two of its operands meet in a product of matrices, whatever else it does, as in a fused attention."""
+        products = (x for x in self._inner.primitives if isinstance(x.prim, prim.MatMul))
+        return any(all(self._operands_among(reached([arg], lambda x: x.args)) for arg in x.args) for x in products)
+
+    @cached_property
+    def coordinates(self) -> list[str]:
+        """The float operands that say where it reads another, as a sampling grid or a box does."""
+        indices = (i for x in self._inner.primitives if isinstance(x.prim, prim.Gather) for i in x.args[1:])
+        deciding = reached(indices, lambda x: () if isinstance(x.prim, prim.Argsort) or x.traits.compares else x.args)
+        return self._operands_among(filter(_is_float, deciding))
+
     @property
     def mixes(self) -> bool:
         """Whether it is a product that sums several terms for each result, as an outer product does not."""

@@ -134,6 +134,11 @@ class Evaluator:
             del self._recent[next(iter(self._recent))]
         return evaluation
 
+    def outputs(self, graph: Graph, trial: Trial, mode: Mode) -> list[RunValue]:
+        """Run the graph for its outputs alone. Nothing is hashed or kept."""
+        run = trial.run()
+        return walk(graph, self.start(graph, trial), lambda node, operands: self.step(node, operands, mode, run))
+
     def step(self, node: Node, operands: list[RunValue], mode: Mode, run: Run) -> list[RunValue]:
         """Run one node, and count its work."""
         start, lowered, trips = run.work, run.lowered, run.trips

@@ -25,6 +25,11 @@ class Pairing:
     unrun: tuple[str, ...]
     obstacle: str | None
 
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        said = f"not run, and taken to be the same function in both: {', '.join(self.unrun)}"
+        return (said,) if self.unrun and not self.obstacle else ()
+
 
 def plain(graph: Graph) -> Graph:
     """With Constant nodes as constants."""

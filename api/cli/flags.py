@@ -33,6 +33,10 @@ Samples = Annotated[
     list[Path] | None,
     typer.Option("--inputs", metavar="FILE.npz|DIR", help="Sample inputs, besides the generated ones."),
 ]
+MaxError = Annotated[
+    float | None,
+    typer.Option(metavar="E", help="The error to accept, as a share: by default 0.1 for --lossy, and 0.02 for --fix."),
+]
 Seed = Annotated[int, typer.Option(help="The same seed gives the same result.")]
 Json = Annotated[Path | None, typer.Option("--json", metavar="FILE", help="Write the report for programs.")]
 Html = Annotated[Path | None, typer.Option("--html", metavar="FILE", help="Write the report for people.")]

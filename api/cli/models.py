@@ -16,12 +16,14 @@ from graphcert.cli.flags import (
     Html,
     Json,
     Masks,
+    MaxError,
     Outputs,
     Ranges,
     RepeatedFlag,
     Samples,
     Seed,
 )
+from graphcert.graph.errors import InputError
 from graphcert.results.wording import columns
 
 
@@ -110,6 +112,7 @@ def verify(
     lossy: Annotated[
         bool, typer.Option("--lossy", help="AFTER is an fp16 or quantized conversion: report its error.")
     ] = False,
+    max_error: MaxError = None,
     dim: DimFlags = None,
     value_range: Ranges = None,
     mask: Masks = None,
@@ -139,6 +142,7 @@ def verify(
             outputs=None if kept is None else flags.names(kept),
             nonfinite=nonfinite,
             lossy=lossy,
+            max_error=max_error,
             seed=seed,
             progress=progress,
         )
@@ -158,6 +162,14 @@ def fp16(
         Path, typer.Argument(metavar="MODEL", help="In fp16, or in float32 to be judged as if converted.")
     ],
     fix: Annotated[Path | None, typer.Option(metavar="OUT", help="Write a safe fp16 model here.")] = None,
+    max_error: MaxError = None,
+    keep: Annotated[
+        RepeatedFlag, typer.Option(metavar="GLOB", help="With --fix: nodes, or ops, that stay float32.")
+    ] = None,
+    half_io: Annotated[bool, typer.Option("--half-io", help="With --fix: narrow the inputs and outputs too.")] = False,
+    dtype: Annotated[
+        str | None, typer.Option(metavar="float16|bfloat16", help="With --fix: the type to convert to.")
+    ] = None,
     counterexample: Counterexample = None,
     dim: DimFlags = None,
     value_range: Ranges = None,
@@ -173,6 +185,10 @@ def fp16(
     dims = flags.bounds("--dim", dim, int)
     ranges = flags.bounds("--range", value_range, float)
     masks = flags.masks(mask)
+    given = {"max_error": max_error, "keep": keep and flags.names(keep), "half_io": half_io or None, "dtype": dtype}
+    repair: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+    if repair and not fix:
+        raise InputError(f"--{next(iter(repair)).replace('_', '-')} is about the repair, so it needs --fix OUT")
     files = outputs.reserved(inputs or [], model=fix, original=model, arrays=counterexample, report=report, html=html)
     with files, terminal.progress() as progress:
         from graphcert.commands.fp16 import check_fp16, fix_fp16
@@ -180,7 +196,7 @@ def fp16(
         from graphcert.results.fp16 import summary
 
         options: dict[str, Any] = {"dims": dims, "ranges": ranges, "mask": masks, "inputs": inputs or (), "seed": seed}
-        fixed = fix_fp16(model, fix, progress=progress, **options) if fix else None
+        fixed = fix_fp16(model, fix, progress=progress, **options, **repair) if fix else None
         result = fixed.report if fixed else check_fp16(model, progress=progress, **options)
     lines = list(summary(result))
     again = ""

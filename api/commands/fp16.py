@@ -1,48 +1,50 @@
 """`check_fp16` and `fix_fp16`: the search for an overflow, the proof that there is none, and the repair."""
 
-import math
 import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
+from typing import TypeVar
 
 import onnx
 
-from graphcert.arguments import DimBounds, Masks, ValueBounds, checked_seed, stated_domain, with_own_dims
-from graphcert.graph.domain import with_sizes
+from graphcert.arguments import DimBounds, Masks, ValueBounds, checked_error, matching
+from graphcert.commands.fp16_basis import Footing, Footings
+from graphcert.commands.fp16_job import Job, Options
+from graphcert.commands.fp16_widening import Attempt, Widening
 from graphcert.graph.domain_metadata import stamped_domain
-from graphcert.graph.dtypes import FLOAT16, FLOAT32
-from graphcert.graph.errors import InputError, ModelError, RunError
-from graphcert.graph.ir import Graph, Model
-from graphcert.graph.ranges import Range
+from graphcert.graph.dtypes import BFLOAT16, FLOAT16, FLOAT32
+from graphcert.graph.errors import InputError, ModelError, UnsupportedError
+from graphcert.graph.ir import Graph, Model, Node
 from graphcert.graph.read import Source, read_model
+from graphcert.graph.types import tensor_type
 from graphcert.graph.write import Written, model_output, to_proto, write_model
-from graphcert.ops import own
-from graphcert.ops.analysis import Analyzer
 from graphcert.ops.annotation import annotated
-from graphcert.ops.flow import flow_of
-from graphcert.ops.fp16_support import fails_when_flat
-from graphcert.ops.insides import all_types
 from graphcert.pages.fp16 import page
-from graphcert.passes.fp16.choice import Care
-from graphcert.passes.fp16.repair import repaired
-from graphcert.passes.fp16.survey import Basis
-from graphcert.results.fp16 import Fp16Repair, Fp16ReportData, report_on
+from graphcert.passes.fp16.repair import Request
+from graphcert.results.fp16 import Fp16ReportData
+from graphcert.results.fp16_repair import Fp16Repair
 from graphcert.results.invocation import Invocation
+from graphcert.verify.evaluation import Trial
 from graphcert.verify.files.replacement import as_replacement
-from graphcert.verify.fp16 import extents, witness
+from graphcert.verify.fp16 import witness
+from graphcert.verify.fp16.accuracy import Accuracy
 from graphcert.verify.fp16.overflow import Examination
-from graphcert.verify.fp16.references import References, references
-from graphcert.verify.fp16.runner import Fp16Runner
-from graphcert.verify.inputs.feeds import Feeds, read_samples, samples
-from graphcert.verify.ranges.analysis import ProvedRange, prove_ranges
-from graphcert.verify.reliance.masks import added_to_scores
-from graphcert.verify.reliance.steps import steps_of
+from graphcert.verify.fp16.references import References
+from graphcert.verify.fp16.trying import Trying
+from graphcert.verify.inputs.feeds import Feeds
+from graphcert.verify.judge import budget, error_sources
+from graphcert.verify.judge.lossy import converted
 
-GOOD_ERROR, WORST_ERROR = 0.01, 0.02
-"""No repair with more than the second error is taken. One with the first, edge inputs aside, is taken at once."""
+T = TypeVar("T")
+
+_HALVES = {"float16": FLOAT16, "bfloat16": BFLOAT16}
+_FIRST_OPSET_WITH_BFLOAT16 = 13
+
+_WITNESSES = 3
+"""So often a repair is made again for an input on which it overflowed. After that it rests on the proof."""
 
 
 @dataclass(frozen=True)
@@ -67,80 +69,6 @@ class Fixed:
         return to_proto(self._result) if self._result else None
 
 
-class _Fp16Job:
-    def __init__(
-        self,
-        model: Source,
-        dims: DimBounds | None,
-        ranges: ValueBounds | None,
-        mask: Masks | None,
-        inputs: Sequence[Feeds] | Feeds,
-        seed: int,
-        progress: Callable[[str], None],
-    ) -> None:
-        progress("reading the model")
-        read = read_model(model)
-        feeds = read_samples(read.graph, inputs)
-        self.source = with_own_dims(read, feeds)
-        self.domain = stated_domain(self.source, dims, ranges, mask)
-        self.seed = checked_seed(seed)
-        self.samples = samples(self.source.graph, feeds, self.domain, self.seed)
-        self.analyzer = Analyzer()
-        self.progress = progress
-        self.graph = with_sizes(self.source.graph, self.domain.sizes_in(self.source.graph))
-        types = {name: getattr(type_, "dtype", None) for name, type_ in all_types(self.graph, self.analyzer).items()}
-        self.floats = {
-            name: dtype for name, dtype in types.items() if dtype is not None and dtype in (FLOAT16, FLOAT32)
-        }
-        if not self.floats:
-            known = " whose type is known" * any(dtype is None for dtype in types.values())
-            raise InputError(f"the model has no float16 or float32 values{known}, so there is nothing to judge as fp16")
-        self.halves = Fp16Runner(self.graph, as_if=FLOAT16 not in self.floats.values())
-
-    def proofs(self, halves: Fp16Runner) -> dict[str, ProvedRange]:
-        self.progress("proving ranges")
-        return prove_ranges(
-            halves.graph, self.analyzer, self.domain.value_bounds, "all" if halves.as_if else "declared"
-        )
-
-    def on_samples(self, halves: Fp16Runner) -> Iterable[Examination]:
-        for i, trial in enumerate(self.samples):
-            self.progress(f"running sample {i + 1}")
-            try:
-                yield Examination(halves, trial)
-            except RunError as error:
-                raise RunError(f"the model does not run on the sample inputs: {error}") from None
-
-    def references(self) -> References:
-        runs = self.on_samples(self.halves) if self.samples else None
-        return references(self.halves, self.analyzer, self.domain, self.seed, runs, self.progress)
-
-    def basis(self, held_to: References) -> Basis:
-        """What the samples do not show, such as a branch that none of them takes, rests on the proof."""
-        ranges = extents.with_headroom(self.graph, self.analyzer, held_to.ranges) if self.samples else {}
-        results = (name for node in self.graph.all_nodes() for name in node.outputs)
-        if any(name in self.floats and name not in ranges for name in results):
-            ranges = extents.proved(self.graph, self.analyzer, self.domain.value_bounds) | ranges
-        masks = added_to_scores(flow_of(self.graph, self.analyzer))
-        depths = {name: Range(*self.domain.value_bounds.get(name, (-math.inf, math.inf))).peak for name in masks}
-        return Basis(ranges, steps_of(self.graph, self.analyzer).kept, depths, held_to.untested)
-
-    def report(self, halves: Fp16Runner, examined: Sequence[Examination] | None = None) -> Fp16Report:
-        """Without samples it searches, unless the proof makes that needless."""
-        proofs = self.proofs(halves)
-        runs = self.on_samples(halves) if examined is None else examined
-        if not self.samples and not all(proof.is_safe for proof in proofs.values()):
-            self.progress("searching for an overflow")
-            runs = witness.search(halves, self.analyzer, self.domain, self.seed)
-        report = report_on(halves, self.analyzer, proofs, runs, self.domain, self.seed)
-        flat = [
-            f"onnxruntime may give NaN for {node.kind} {node.label!r} on a flat input"
-            for node in halves.graph.all_nodes()
-            if fails_when_flat(node)
-        ]
-        return Fp16Report(**vars(replace(report, warnings=(*report.warnings, *flat, *own.reliance(halves.graph)))))
-
-
 def check_fp16(
     model: Source,
     *,
@@ -155,8 +83,10 @@ def check_fp16(
 
     A model with no fp16 in it is judged as if its float32 were converted. `inputs` replace the search for a witness.
     """
-    subject = _Fp16Job(model, dims, ranges, mask, inputs, seed, progress)
-    return subject.report(subject.halves)
+    progress("reading the model")
+    return _around_refusals(
+        _checked, read_model(model), Options(dims, ranges, mask, inputs, seed, progress), guess=False
+    )
 
 
 def fix_fp16(
@@ -167,62 +97,157 @@ def fix_fp16(
     ranges: ValueBounds | None = None,
     mask: Masks | None = None,
     inputs: Sequence[Feeds] | Feeds = (),
+    max_error: float = 0.02,
+    keep: Sequence[str] = (),
+    half_io: bool = False,
+    dtype: str = "float16",
     seed: int = 0,
     progress: Callable[[str], None] = lambda step: None,
 ) -> Fixed:
-    """An fp16 model with the same interface, from a float32 or an overflowing one. With `output`, also write it there.
+    """An fp16 model within `max_error`, from a float32 or an overflowing one. With `output`, also write it there.
 
-    It rests on the ranges that `inputs` show, with headroom, or without any on those that can be proved.
+    It rests on the ranges that `inputs` show, with headroom. Without any it rests on those that can be proved, or else
+    on those of generated inputs. The nodes and ops that `keep` names stay in float32. The interface stays as it is,
+    unless `half_io` narrows it. `dtype` may be "bfloat16".
     """
+    most = checked_error(max_error)
+    if dtype not in _HALVES:
+        raise InputError(f"--dtype is float16 or bfloat16, not {dtype!r}")
+    progress("reading the model")
     with model_output(output):
-        subject = _Fp16Job(model, dims, ranges, mask, inputs, seed, progress)
-    held_to = subject.references()
-    basis, attempts = subject.basis(held_to), list[_RepairAttempt]()
-    for care in Care:
-        progress(f"repairing, attempt {care + 1}")
-        attempts.append(_attempt(subject, held_to, basis, care))
-        is_last = attempts[-1].is_last
-        attempts = [min(attempts, key=lambda attempt: attempt.score)]  # Each holds a copy of the weights.
-        if is_last:
-            break
-    ((score, report, graph, _),) = attempts
-    if score > WORST_ERROR:
-        return Fixed(report, None)
-    result = _as_file(subject, graph)
+        whole = read_model(model)
+    if dtype == "bfloat16" and whole.opset < _FIRST_OPSET_WITH_BFLOAT16:
+        raise InputError(f"bfloat16 needs opset {_FIRST_OPSET_WITH_BFLOAT16} or later, and the model has {whole.opset}")
+    kept = _kept_values(whole.graph, keep)
+
+    def fixed(job: Job) -> tuple[Fp16Report, Model | None]:
+        return _fixed(job, Request(_HALVES[dtype], kept, _float32_ports(job) if half_io else ()), most)
+
+    report, result = _around_refusals(fixed, whole, Options(dims, ranges, mask, inputs, seed, progress), guess=True)
+    if result is None or output is None:
+        return Fixed(report, result)
     progress("writing the model")
-    return Fixed(report, result, None if output is None else write_model(result, Path(output)))
+    return Fixed(report, result, write_model(result, Path(output)))
 
 
-def _as_file(subject: _Fp16Job, graph: Graph) -> Model:
+def _around_refusals(work: Callable[[Job], T], whole: Model, options: Options, *, guess: bool) -> T:
+    """Some forms of an op turn out not to be implemented only when they are run. The job is then done without them."""
+    refused: set[Node] = set()
+    while True:
+        try:
+            return work(Job(whole, options, refused, guess=guess))
+        except UnsupportedError as error:
+            if error.node not in whole.graph.nodes or error.node is None or error.node in refused:
+                raise
+            refused.add(error.node)
+
+
+def _checked(job: Job) -> Fp16Report:
+    """Without samples it searches, unless the proof makes that needless."""
+    halves, proofs = job.halves, job.proofs(job.halves)
+    runs: Iterable[Examination] = Trying(halves, Examination).given(job.samples, job.progress)
+    if not job.samples and not all(proof.is_safe for proof in proofs.values()):
+        job.progress("searching for an overflow")
+        runs = witness.search(halves, job.analyzer, job.domain, job.seed)
+    return Fp16Report(**vars(job.report(halves, proofs, witness.with_next_steps(halves, job.decoder, runs))))
+
+
+def _kept_values(graph: Graph, keep: Sequence[str]) -> set[str]:
+    """The results of the nodes that are meant. A glob means nodes if it matches any, and else ops."""
+    if isinstance(keep, str):
+        raise InputError(f"keep takes a list of names or globs, not {keep!r}")
+    nodes, kept = list(graph.all_nodes()), set[str]()
+    labels, ops = {node.label for node in nodes}, {node.op for node in nodes}
+    for key in map(str, keep):
+        named = {key} if key in labels else set(matching(labels, key))
+        meant = [node for node in nodes if node.label in named] or [x for x in nodes if x.op in matching(ops, key)]
+        if not meant:
+            raise InputError(f"--keep {key!r} matches no node and no op of the model")
+        kept.update(name for node in meant for name in node.outputs if name)
+    return kept
+
+
+def _float32_ports(job: Job) -> list[tuple[str, ...]]:
+    """Those of the model's own interface, each past with its present. What an unrun node touches keeps its type."""
+    whole, touched = job.whole.graph, {name for node in job.cut.left_out for name in (*node.reads, *node.outputs)}
+    names = dict.fromkeys(port.name for port in (*whole.inputs, *whole.outputs))
+    free = [name for name in names if job.floats.get(name) == FLOAT32 and name not in touched]
+    pairs = job.decoder.caches
+    alone = [(name,) for name in free if name not in pairs and name not in pairs.values()]
+    return [*alone, *(pair for pair in pairs.items() if all(name in free for name in pair))]
+
+
+def _fixed(job: Job, request: Request, most: float) -> tuple[Fp16Report, Model | None]:
+    references = References(job.halves, job.inputs, job.analyzer, job.decoder, job.samples, job.progress)
+    footings = Footings(job, references, request)
+    footing = footings.best()
+    for count in range(_WITNESSES + 1):
+        report, attempt, overflow = _repaired(job, footing, request, most)
+        if overflow is None or job.samples or footing.kind == "proved" or count == _WITNESSES:
+            break
+        more = references.corner_at(converted(job.graph, overflow)) if count + 1 < _WITNESSES else []
+        footing = footings.with_more(footing, more) if more else footings.proved
+    report = replace(report, warnings=(*references.untried, *report.warnings))
+    is_accepted = report.repair is not None and report.repair.accepted
+    return Fp16Report(**vars(report)), _as_file(job, attempt.repair.graph) if is_accepted else None
+
+
+def _repaired(
+    job: Job, footing: Footing, request: Request, most: float
+) -> tuple[Fp16ReportData, Attempt, Trial | None]:
+    """The best repair on one footing, its report, and the input on which it overflows, if there is one."""
+    converter, references, evaluator = footing.converter, footing.references, job.halves.evaluator
+    accuracy = Accuracy(job.halves, converter.wide_graph, job.yardstick, job.decoder, references[0], most)
+    must_narrow = job.halves.as_if  # An overflow may be repaired by widening everything.
+    widening = Widening(converter, accuracy, references, evaluator, most, job.progress, must_narrow=must_narrow)
+    attempt = widening.best()
+    repair, halves, outcomes = attempt.repair, attempt.runner, attempt.outcomes
+    proofs = job.proofs(halves, "either" if request.half == BFLOAT16 else "declared")
+    runs: Iterable[Examination] = [outcome.run for outcome in outcomes if outcome.run]
+    if widening.accepts(attempt) and not job.samples and not all(proof.is_safe for proof in proofs.values()):
+        job.progress("searching for an overflow")
+        domain = replace(job.domain, ranges={**job.domain.ranges, **footing.assumed})
+        runs = chain(runs, witness.search(halves, job.analyzer, domain, job.seed))
+    report = job.report(halves, proofs, runs)
+    narrows = repair.narrows or not must_narrow
+    is_too_far = narrows and not widening.accepts(attempt)
+    shares = widening.shares(attempt, attempt.worst) if is_too_far else []
+    real = {port.name for port in job.whole.graph.outputs}
+    errors = budget.joined(outcome.errors for outcome in outcomes if outcome.reference.role == "usual")
+    summary = Fp16Repair(
+        repairs=repair.repairs,
+        products=repair.products,
+        half_products=repair.half_products,
+        error=max(budget.worst(outcome.errors) for outcome in outcomes),
+        trials=len(outcomes),
+        basis=footing.kind,
+        accepted=widening.accepts(attempt) and report.verdict != "overflow",
+        narrows=narrows,
+        dtype=request.half.name,
+        max_error=most,
+        errors={name: off for name, off in errors.items() if name in real},
+        steps=sum(reference.follows is not None for reference in references),
+        assumed=footing.assumed,
+        widened=tuple(node.label for node in attempt.kept),
+        wide_ports=repair.wide_ports,
+        sources=error_sources.sources(shares, repair.graph, job.analyzer),
+    )
+    warnings = (*budget.noise_warnings(accuracy.noise, most), *report.warnings)
+    overflow = report._scene.trial
+    return replace(report, repair=summary, warnings=warnings), attempt, overflow
+
+
+def _as_file(job: Job, graph: Graph) -> Model:
     """The file takes every size that its source took, so it declares none that follows from `dims` alone."""
-    source, analyzer = subject.source, subject.analyzer
-    result = replace(source, graph=annotated(replace(graph, inputs=source.graph.inputs), analyzer), mended=())
-    if flaw := as_replacement(source, result, stamped_domain(source), analyzer=analyzer).flaw:
+    source = job.source.graph
+    types = [tensor_type(port.type).dtype for port in graph.inputs]
+    inputs = tuple(
+        replace(new, type=replace(tensor_type(old.type), dtype=dtype)) if dtype else old
+        for old, new, dtype in zip(source.inputs, graph.inputs, types)
+    )
+    mended = job.cut.mended(replace(graph, inputs=inputs))
+    whole = replace(job.whole, graph=replace(job.whole.graph, inputs=source.inputs[: len(job.whole.graph.inputs)]))
+    result = replace(whole, graph=annotated(mended, job.analyzer), mended=())
+    if flaw := as_replacement(whole, result, stamped_domain(whole), lossy=True, analyzer=job.analyzer).flaw:
         raise ModelError(f"the result is not written, since {flaw.message}")
     return result
-
-
-class _RepairAttempt(NamedTuple):
-    """`score` is its error, or infinite if it overflows or converts nothing. After one that `is_last`, more care is of
-    no use: it is good, or already converts nothing.
-    """
-
-    score: float
-    report: Fp16Report
-    graph: Graph
-    is_last: bool
-
-
-def _attempt(subject: _Fp16Job, held_to: References, basis: Basis, care: Care) -> _RepairAttempt:
-    repair = repaired(subject.graph, subject.source.opset, subject.analyzer, basis, care)
-    halves = Fp16Runner(repair.graph, as_if=False)
-    examined, usual_error, error = held_to.compared(halves)
-    report = subject.report(halves, examined)
-    narrows = repair.narrows or not subject.halves.as_if  # An overflow may be repaired by widening everything.
-    score = error if narrows and report.verdict != "overflow" else math.inf
-    counts = repair.repairs, repair.products, repair.half_products
-    kind = "measured" if subject.samples else "proved"
-    summary = Fp16Repair(*counts, error, len(examined), kind, score <= WORST_ERROR, narrows)
-    report = replace(report, repair=summary, warnings=(*held_to.untried, *report.warnings))
-    is_good = summary.accepted and usual_error <= GOOD_ERROR
-    return _RepairAttempt(score, report, repair.graph, is_good or not narrows)

@@ -5,9 +5,9 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
-from graphcert.arguments import DimBounds, Masks, ValueBounds, checked_seed, stated_domain, with_own_dims
+from graphcert.arguments import DimBounds, Masks, ValueBounds, checked_error, checked_seed, stated_domain, with_own_dims
 from graphcert.cutting import output_names, with_outputs
-from graphcert.graph.errors import GraphcertError, InvalidModelError
+from graphcert.graph.errors import GraphcertError, InputError, InvalidModelError
 from graphcert.graph.ir import Flaw, Graph
 from graphcert.graph.read import Source, read_model
 from graphcert.graph.window import Evidence, Finding
@@ -23,7 +23,7 @@ from graphcert.verify.judge.lossy import lowers_precision
 from graphcert.verify.models.comparison import compare
 from graphcert.verify.models.excerpts import around_blame
 from graphcert.verify.models.locate import Blame
-from graphcert.verify.models.outcome import Result, SearchOptions
+from graphcert.verify.models.outcome import LOSSY_BUDGET, Result, SearchOptions
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,7 @@ def verify_rewrite(
     inputs: Sequence[Feeds] | Feeds = (),
     nonfinite: bool = False,
     lossy: bool = False,
+    max_error: float | None = None,
     seed: int = 0,
     progress: Callable[[str], None] = lambda step: None,
 ) -> Verification:
@@ -54,8 +55,11 @@ def verify_rewrite(
     With `outputs` only those values are compared, and they may be inner ones.
     `inputs` adds samples to the generated ones. `nonfinite` adds infinities and NaNs, and requires the same NaNs.
     `lossy` says that `after` is a conversion to a lower precision: its error is then measured, on `inputs` if there are
-    any, and is a difference only where that precision does not explain it.
+    any. It is a difference if it is over `max_error`, by default 0.1, or if that precision does not explain it.
     """
+    if max_error is not None and not lossy:
+        raise InputError("--max-error is the budget of a conversion, so it needs --lossy")
+    budget = LOSSY_BUDGET if max_error is None else checked_error(max_error)
     progress("reading the models")
     read = read_model(before)
     feeds = read_samples(read.graph, inputs)
@@ -71,7 +75,7 @@ def verify_rewrite(
     domain = stated_domain(old, dims, ranges, mask)
     seed = checked_seed(seed)
     given = samples(old.graph, feeds, domain, seed)
-    options = SearchOptions(domain, given, seed, nonfinite, lossy, progress)
+    options = SearchOptions(domain, given, seed, nonfinite, lossy, progress, max_error=budget)
     result = _result(with_sampled_ranks(old.graph, given), new, replacement.flaw, options)
     finding, blame = result.finding, result.blame
     warnings = (*result.warnings, *own.reliance(old.graph, new))
@@ -90,6 +94,8 @@ def verify_rewrite(
         trials=result.evidence.trials,
         sizes=result.evidence.sizes,
         errors=result.losses,
+        max_error=budget if lossy else None,
+        sources=result.sources,
         assumptions=result.assumptions if result.verdict == "equivalent" else (),
         unproved=result.obstacle if result.verdict == "equivalent" else None,
         outputs=compared,

@@ -1,8 +1,7 @@
 """What `fp16` says of a model's safety, and of its repair. docs/fp16.md describes its JSON."""
 
-import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
@@ -12,6 +11,8 @@ from graphcert.graph.domain import Domain, MaskKind
 from graphcert.graph.dtypes import Array
 from graphcert.graph.ranges import HALF_MAX
 from graphcert.ops.analysis import Analyzer
+from graphcert.results.accuracy import source_lines
+from graphcert.results.fp16_repair import Fp16Repair, repair_lines
 from graphcert.results.json_fields import as_json, assumed_dims
 from graphcert.results.wording import LISTED_IN_SUMMARY, counted, sizes_text, warning_lines
 from graphcert.verify.fp16 import lint
@@ -24,24 +25,6 @@ from graphcert.verify.ranges.analysis import ProvedRange
 FORMAT = 1
 
 Fp16Verdict: TypeAlias = Literal["proved_safe", "none_found", "overflow"]
-
-
-@dataclass(frozen=True)
-class Fp16Repair:
-    """What a repair did, and how it fared. A model was made only if it `narrows` anything and is `accepted`.
-
-    `error` is that of the worst output in the `trials`, as a share of its size. `basis` says which ranges the repair
-    rests on, `measured` or `proved`.
-    """
-
-    repairs: Mapping[str, int]
-    products: int
-    half_products: int
-    error: float
-    trials: int
-    basis: str
-    accepted: bool
-    narrows: bool
 
 
 @dataclass(frozen=True)
@@ -87,12 +70,16 @@ def report_on(
     runs: Iterable[Examination],
     domain: Domain,
     seed: int,
+    unrun: Sequence[str],
 ) -> Fp16ReportData:
-    """The report on a graph, from its proved ranges and from as many of the `runs` as it takes to show an overflow."""
+    """The report on a graph, from its proved ranges and from as many of the `runs` as it takes to show an overflow.
+
+    The graph is only a part of a model that has ops which are `unrun`.
+    """
     graph = runner.graph
     measured = measure(runs)
     tensors = tensor_ranges(graph, proofs, measured)
-    verdict, message = _verdict(measured, tensors)
+    verdict, message = _verdict(measured, tensors, unrun)
     culprit = measured.culprit
     return Fp16ReportData(
         verdict=verdict,
@@ -115,6 +102,7 @@ def summary(report: Fp16ReportData) -> Iterator[str]:
     """The lines for a terminal."""
     if report.repair:
         yield from repair_lines(report.repair)
+        yield from source_lines(report.repair.sources)
         if not report.repair.narrows:  # That float32 does not overflow is no news.
             return
     yield f"{headline(report)}: {report.message}"
@@ -140,25 +128,15 @@ def details(report: Fp16ReportData) -> Iterator[str]:
         yield f"the proof ends at {tensor.node or name!r}, which {reach}; --range and --dim may take it further"
 
 
-def repair_lines(repair: Fp16Repair) -> Iterator[str]:
-    """The lines on what a repair did, and on how its check came out."""
-    made = ", ".join(f"{name}: {count}" for name, count in repair.repairs.items()) or "a plain conversion"
-    yield f"{repair.half_products} of {repair.products} matrix products in fp16, on {repair.basis} ranges ({made})"
-    if not repair.narrows:
-        hint = "; --inputs or --range may show that more fits" if repair.basis == "proved" else ""
-        yield f"nothing could be converted, and nothing was written{hint}"
-        return
-    error = f"off by {repair.error:.2%} of its size" if repair.error < math.inf else "lost"
-    yield f"tested on {counted(repair.trials, 'input')} in strict arithmetic: the worst output is {error}"
-    if not repair.accepted:
-        yield "no repair passed its check, and nothing was written"
-
-
-def _verdict(measured: Measurements, tensors: Mapping[str, TensorRange]) -> tuple[Fp16Verdict, str]:
+def _verdict(
+    measured: Measurements, tensors: Mapping[str, TensorRange], unrun: Sequence[str]
+) -> tuple[Fp16Verdict, str]:
     """The verdict, and its message."""
     if measured.culprit:
         return "overflow", _blame(measured.culprit)
     if all(tensor.status == "proved_safe" for tensor in tensors.values()):
+        if unrun:
+            return "none_found", f"what can be run is proved safe, but {', '.join(unrun)} cannot be"
         peak = max((tensor.proved.peak for tensor in tensors.values()), default=0)
         bound = f"none of its {len(tensors):,} fp16 tensors can pass {peak:,.6g}"
         return "proved_safe", f"{bound}, for any size and input in the domain"

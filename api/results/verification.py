@@ -9,8 +9,10 @@ from graphcert.graph.dtypes import Array
 from graphcert.graph.excerpt import Change
 from graphcert.graph.ir import Graph
 from graphcert.graph.window import Kind, Part
+from graphcert.results.accuracy import error_lines, source_lines
 from graphcert.results.json_fields import as_json
 from graphcert.results.wording import warning_lines
+from graphcert.verify.judge.error_sources import ErrorSource
 from graphcert.verify.judge.output_error import OutputError
 from graphcert.verify.proof.prover import Obstacle
 
@@ -44,7 +46,8 @@ class VerificationData:
 
     `kind`, `node` and `detail` describe a difference; `message` also says why a verdict is `inconclusive`.
     `node` is the first wrong node in the second model, and `counterpart` its match in the first. `sizes` are those of
-    the `trials` that found nothing. `errors` holds, for a lossy conversion, the worst error seen in each output.
+    the `trials` that found nothing. `errors` holds, for a lossy conversion, the worst error seen in each output,
+    which may be up to `max_error`, and `sources` ranks the layers by what each adds to it.
     `proved` are the parts of equivalence that are proved: all three if the `evidence` is `proved`.
     `assumptions` say what an `equivalent` takes for granted of the inputs, besides `dims`, `ranges` and `masks`.
     `unproved` is where the proof of its meaning stopped, if it did. `outputs` are the values that were compared, if
@@ -62,6 +65,8 @@ class VerificationData:
     trials: int
     sizes: tuple[Mapping[str, int], ...]
     errors: Mapping[str, OutputError]
+    max_error: float | None
+    sources: tuple[ErrorSource, ...] = field(repr=False)
     warnings: tuple[str, ...]
     assumptions: tuple[str, ...]
     seed: int
@@ -97,6 +102,7 @@ def summary(verification: VerificationData) -> Iterator[str]:
     """The lines for a terminal."""
     yield f"{headline(verification)}: {grounds(verification)}"
     yield from details(verification)
+    yield from source_lines(verification.sources)
     yield from warning_lines(verification.warnings)
 
 
@@ -126,8 +132,7 @@ def details(verification: VerificationData) -> Iterator[str]:
     """The lines on the first wrong node, the errors of a conversion, the end of the proof, and what was assumed."""
     if verification.node is not None:
         yield f"first wrong node: {verification.node}: {verification.detail}"
-    for name, error in verification.errors.items():
-        yield f"error in output {name!r}: {error.relative:.3%} of its size, at most {error.largest:.3g} in one element"
+    yield from error_lines(verification.errors)
     if verification.outputs:
         yield f"compared only: {', '.join(map(repr, verification.outputs))}"
     if verification.unproved:

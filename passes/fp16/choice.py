@@ -4,13 +4,13 @@ import math
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from enum import IntEnum
 
 from graphcert.graph.dtypes import FLOAT16, FLOAT32
 from graphcert.graph.ir import Node
-from graphcert.graph.ranges import HALF_MAX, HALF_NORMAL, Range
+from graphcert.graph.ranges import HALF_NORMAL, Range
+from graphcert.graph.traversal import reached
 from graphcert.ops import kinds
-from graphcert.ops.fp16_support import takes_either_float
+from graphcert.ops.fp16_support import lacks_type
 from graphcert.ops.narrow_insides import inside_name
 from graphcert.ops.summary import scaling_slots
 from graphcert.passes.fp16.norms import Norm, norms
@@ -19,11 +19,14 @@ from graphcert.passes.fp16.survey import Survey
 _MAX_SHIFT = 6
 """A product's operand is divided by at most 2 to this power, or its small elements would lose their bits."""
 
-_SMALL_MEAN = 256 * HALF_NORMAL
-"""What a repair scales down stays above this, so that its smaller elements are still normal numbers."""
+_SMALL_MEAN = 256
+"""What a repair scales down stays so many times the least normal number, so that its smaller elements are normal too."""
 
-_LEAST_EPSILON = HALF_NORMAL / 16
-"""Beside an epsilon this large, squares that underflow do not matter. One that fp16 has lost is raised to it."""
+_LEAST_EPSILON = 1 / 16
+"""Of the least normal number. Beside an epsilon this large, squares that underflow do not matter."""
+
+_RESTORED_EPSILON = _LEAST_EPSILON * HALF_NORMAL
+"""One that fp16 has lost is raised to this."""
 
 _HIDDEN = 30
 """A score that is this far below another has no weight in a softmax."""
@@ -32,78 +35,68 @@ _DEPTH = 49152.0
 """Of a clamped mask."""
 
 
-class Care(IntEnum):
-    """Each level keeps more in float32 than the one before."""
-
-    LEAN = 0
-    """Only what does not fit, after the cheaper repairs."""
-    NORMS = 1
-    """Also every norm, masked softmax and residual stream."""
-    PRODUCTS_ONLY = 2
-    """Everything but the matrix products."""
-
-
 @dataclass
 class TypeChoice:
     """`scales` multiplies an operand of a node, by its slot, and `floors` clamps it from below.
 
-    `restores` multiplies a node's result, once that is float32. `repairs` counts all of it by name.
-    `unfit` are the wide nodes that are so only because of a range, or of the level of care, and `guarded` those
-    that a guard needs.
+    `restores` multiplies a node's result, once that is float32. `repairs` counts all of it by name. Of the wide nodes,
+    `unfit` are so only because of a range or of what their op takes, `guarded` are needed by a guard, and `precise`
+    need every digit of their operands.
     """
 
     wide: set[Node] = field(default_factory=set)
     guarded: set[Node] = field(default_factory=set)
     unfit: set[Node] = field(default_factory=set)
+    precise: set[Node] = field(default_factory=set)
     scales: dict[tuple[Node, int], float] = field(default_factory=dict)
     floors: dict[tuple[Node, int], float] = field(default_factory=dict)
     restores: dict[Node, float] = field(default_factory=dict)
     repairs: Counter[str] = field(default_factory=Counter)
 
 
-def choose(survey: Survey, care: Care, kept_wide: Collection[Node]) -> TypeChoice:
-    """It narrows the survey's ranges where a repair does."""
-    choice = TypeChoice({*survey.delicate, *survey.untested, *kept_wide})
+def choose(survey: Survey, kept: Collection[Node]) -> TypeChoice:
+    """The `kept` nodes stay wide whatever else is found. It narrows the survey's ranges where a repair does."""
+    choice = TypeChoice({*survey.delicate, *survey.untested, *_with_constant_makers(survey, kept)})
+    choice.precise = set(choice.wide)
     choice.repairs["node that no input reached"] = len(survey.untested)
     nodes = [node for node in survey.nodes if survey.floats(node.inputs + node.outputs)]
     if any(survey.dtype(name) == FLOAT16 for name in survey.activations):
         # The author of a mixed model chose these.
         choice.wide |= {node for node in nodes if FLOAT32 in map(survey.dtype, survey.floats(node.outputs))}
-    if care is Care.LEAN:
-        _clamp_masks(survey, choice)
+    _clamp_masks(survey, choice)
     ample_epsilons = set()
     for norm in norms(survey):
-        if care is not Care.LEAN or not (_fits(survey, norm, 1) or _rescale(survey, norm, choice)):
+        if not (_fits(survey, norm, 1) or _rescale(survey, norm, choice)):
             choice.unfit.update(norm.nodes)
         elif norm.epsilon and (slot := _epsilon_slot(survey, norm)) is not None:
             if _is_lost(survey, norm, norm.epsilon.inputs[slot]):
-                choice.floors[norm.epsilon, slot] = _LEAST_EPSILON
+                choice.floors[norm.epsilon, slot] = _RESTORED_EPSILON
             elif _epsilon(survey, norm) > 0:
                 ample_epsilons.add(norm.epsilon)
     choice.guarded = survey.guarded(ample_epsilons | {node for node, _ in choice.floors})
     choice.wide |= choice.guarded
-    if care is not Care.LEAN:
-        choice.unfit |= survey.faint_lookups
     choice.unfit -= choice.wide
     choice.wide |= choice.unfit
-    for node in nodes:
-        unfit = _is_unfit(survey, node, choice)
-        does = survey.does(node)
-        if does.is_product:
-            unfit = unfit and (node in choice.wide or not _scale_product(survey, node, choice))
-        elif care is Care.PRODUCTS_ONLY:
-            unfit |= not does.only_moves and survey.fixed.isdisjoint(node.outputs)
-        elif care is Care.NORMS:
-            masked_softmax = does.is_softmax and survey.producers.get(node.inputs[0]) in choice.wide
-            unfit |= masked_softmax or _is_residual(survey, node)
-        takes_halves = any(takes_either_float(node, slot) for slot in range(len(node.inputs)))
+    for node in (node for node in nodes if node not in choice.wide):
+        takes_halves = any(survey.takes_either_float(node, slot) for slot in range(len(node.inputs)))
         if (survey.floats(node.inputs) and not takes_halves) or _only_reads_wide(survey, node, choice):
             choice.wide.add(node)
-        elif unfit and node not in choice.wide:
+        elif lacks_type(node, survey.half) or (
+            _is_unfit(survey, node, choice) and not _scale_product(survey, node, choice)
+        ):
             choice.wide.add(node)
             choice.unfit.add(node)
     _close_gaps(survey, nodes, choice)
     return choice
+
+
+def _with_constant_makers(survey: Survey, nodes: Collection[Node]) -> set[Node]:
+    """A node that is kept wide gains little if its weight is transposed or dequantized in fp16."""
+
+    def makers(node: Node) -> list[Node]:
+        return [survey.producers[name] for name in node.inputs if name in survey.fixed and name in survey.producers]
+
+    return reached(nodes, makers)
 
 
 def _only_reads_wide(survey: Survey, node: Node, choice: TypeChoice) -> bool:
@@ -128,7 +121,9 @@ def _is_unfit(survey: Survey, node: Node, choice: TypeChoice) -> bool:
 
 def _has_unfit_multiplier(survey: Survey, node: Node) -> bool:
     """Kernels round an attribute such as Gemm's `alpha` to the type of the operands."""
-    return any(number and not HALF_NORMAL <= abs(number) <= HALF_MAX for number in survey.does(node).multipliers)
+    return any(
+        number and not survey.normal <= abs(number) <= survey.greatest for number in survey.does(node).multipliers
+    )
 
 
 def _clamp_masks(survey: Survey, choice: TypeChoice) -> None:
@@ -159,10 +154,14 @@ def _is_huge_mask(survey: Survey, name: str) -> bool:
 def _fits(survey: Survey, norm: Norm, scale: float) -> bool:
     """Whether the squares and their mean stay in fp16's range, and the epsilon at work, with `x` scaled so."""
     epsilon = _epsilon(survey, norm)
-    if 0 < abs(epsilon) * scale**2 < _LEAST_EPSILON:
+    if 0 < abs(epsilon) * scale**2 < _LEAST_EPSILON * survey.normal:
         return False
     least, most = survey.range(norm.mean).low + epsilon, _greatest_square(survey, norm)
-    return most * scale**2 <= HALF_MAX and least * scale**2 >= _SMALL_MEAN and not survey.is_large(norm.x)
+    return (
+        most * scale**2 <= survey.greatest
+        and least * scale**2 >= _SMALL_MEAN * survey.normal
+        and not survey.is_large(norm.x)
+    )
 
 
 def _greatest_square(survey: Survey, norm: Norm) -> float:
@@ -187,14 +186,19 @@ def _is_lost(survey: Survey, norm: Norm, epsilon: str) -> bool:
 
 
 def _rescale(survey: Survey, norm: Norm, choice: TypeChoice) -> bool:
-    """A norm gives the same for `x` times a power of two, if its epsilon is scaled to match."""
+    """A norm gives the same for `x` times a power of two, if its epsilon is scaled to match.
+
+    bfloat16 has the range of float32, so there a norm that does not fit is beyond help.
+    """
     last, most = norm.nodes[-1], _greatest_square(survey, norm)
     constant = _epsilon_slot(survey, norm)
     plain = norm.epsilon is None or constant is not None
-    if not (norm.is_whole and plain and 0 < most < math.inf and choice.wide.isdisjoint(norm.nodes)):
+    if survey.half != FLOAT16 or not (
+        norm.is_whole and plain and 0 < most < math.inf and choice.wide.isdisjoint(norm.nodes)
+    ):
         return False
-    scale = 2.0 ** math.floor(math.log2(HALF_MAX / most) / 2)
-    if not _fits(survey, norm, scale) or not HALF_NORMAL <= scale <= 1 / HALF_NORMAL:
+    scale = 2.0 ** math.floor(math.log2(survey.greatest / most) / 2)
+    if not _fits(survey, norm, scale) or not survey.normal <= scale <= 1 / survey.normal:
         return False
     for node in norm.nodes:
         choice.scales.update({(node, slot): scale for slot, name in enumerate(node.inputs) if name == norm.x})
@@ -208,26 +212,21 @@ def _rescale(survey: Survey, norm: Norm, choice: TypeChoice) -> bool:
 
 def _scale_product(survey: Survey, node: Node, choice: TypeChoice) -> bool:
     """One factor and any addend are divided by a power of two, and the result multiplied by it in float32."""
-    scaled = scaling_slots(node, survey.types)
+    scaled = scaling_slots(node, survey.types) if survey.does(node).is_product else []
     kept = [name for slot, name in enumerate(node.inputs) if name and slot not in scaled]
     if not scaled or any(map(survey.is_large, kept)) or _has_unfit_multiplier(survey, node):
         return False
     shrunk = (node.outputs[0], inside_name(node), *(node.inputs[slot] for slot in scaled))
     peak = max(survey.range(name).peak for name in shrunk)
-    if not HALF_MAX < peak <= HALF_MAX * 2**_MAX_SHIFT:
+    if not survey.greatest < peak <= survey.greatest * 2**_MAX_SHIFT:
         return False
-    scale = 2.0 ** math.ceil(math.log2(peak / HALF_MAX))
-    if survey.range(node.outputs[0]).peak / scale < _SMALL_MEAN:
+    scale = 2.0 ** math.ceil(math.log2(peak / survey.greatest))
+    if survey.range(node.outputs[0]).peak / scale < _SMALL_MEAN * survey.normal:
         return False
     choice.scales.update({(node, slot): 1 / scale for slot in scaled})
     choice.restores[node] = scale
     choice.repairs["scaled product"] += 1
     return True
-
-
-def _is_residual(survey: Survey, node: Node) -> bool:
-    """A sum of two activations."""
-    return survey.does(node).function == "add" and survey.activations.issuperset(node.inputs)
 
 
 def _close_gaps(survey: Survey, nodes: list[Node], choice: TypeChoice) -> None:

@@ -4,42 +4,45 @@ A *guard* is a constant that matters only on some inputs, so samples need not sh
 - An *epsilon* keeps a value from 0 or from 1, by a margin that fp16 loses.
 - A *fill* is a large number that hides an element or clamps an infinity. fp16 loses it, or what is added to it.
 
-Each is followed through the primitives, from where it enters to where it has done its work. So are running sums, which
-outgrow their terms as a fill does. When in doubt a node is kept wide, which costs only a cast.
+Each is followed through the primitives, from where it enters to where it has done its work. So are the sums that
+`growth.py` finds, which outgrow their terms as a fill does. When in doubt a node is kept wide, which costs only a cast.
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Set
 
 import numpy as np
 
-from graphcert.graph.dtypes import FLOAT16, FLOAT64, Array
+from graphcert.graph import dtypes
+from graphcert.graph.dtypes import FLOAT64, Array, DType
 from graphcert.graph.ir import Node
 from graphcert.graph.ranges import HALF_NORMAL
 from graphcert.graph.traversal import reached
 from graphcert.ops import prim
 from graphcert.ops.flow import Flow, Point, downstream
+from graphcert.passes.fp16.growth import KEEP_SIZE, SHIFTS, carriers, growing_sums
 
 _SMALL, _LARGE = 4 * HALF_NORMAL, 1000.0
 _MARGIN_LOST = 0.01
-_SHALLOW = 8.0
-"""fp16 rounds a score by 0.004 once this is added to it, which changes its weight by as much."""
-
-_SHIFTS = frozenset({"add", "sub", "max", "min"})
-_KEEP_SIZE = _SHIFTS | {"cast", "convert", "neg", "abs", "pow"}
+_SHALLOW = 2.0**-7
+"""A mask is deep if the floats near it lie further apart, since it then changes the weight of a score by half of that."""
 
 
 class Guards:
-    """Of one graph. `masks` are the inputs that are added to scores, with the greatest size that each may have."""
+    """Of one graph. `masks` are the inputs that are added to scores, with the greatest size that each may have.
 
-    def __init__(self, flow: Flow, masks: Mapping[str, float]) -> None:
+    `half` is the type that it is converted to.
+    """
+
+    def __init__(self, flow: Flow, masks: Mapping[str, float], half: DType) -> None:
         self._flow = flow
         self._data = downstream(flow.inputs)
         primitives = [point for point in flow.points if not point.name and any(arg.is_float for arg in point.args)]
-        self._epsilons = [point for point in primitives if _takes_epsilon(point)]
+        self._epsilons = [point for point in primitives if _takes_epsilon(point, half)]
         self._fills = [point for point in primitives if point.is_float and _takes_fill(point)]
-        self._filled = reached(self._fills, _carriers)
-        self._sums = [point for point in primitives if point.is_float and _accumulates(point)]
-        self._given_masks = [flow.values[name] for name, depth in masks.items() if depth > _SHALLOW]
+        self._filled = reached(self._fills, carriers)
+        self._sums = growing_sums(flow)
+        shallow = _SHALLOW * 2.0 ** dtypes.float_format(half)[0]
+        self._given_masks = [flow.values[name] for name, depth in masks.items() if depth > shallow]
 
     def wide(self, spared: Collection[Node], products: Set[Node], may_vanish: Callable[[str], bool]) -> set[Node]:
         """Those that make or read a value in which a guard may be at work. It ends at the `spared` nodes.
@@ -70,7 +73,7 @@ class Guards:
 
         guarded = followed(self._epsilons, small_users)
         amplified = [user for point in guarded for user in point.users if user.function in ("mul", "div")]
-        guarded |= followed((*self._fills, *self._sums, *self._given_masks), _carriers)
+        guarded |= followed((*self._fills, *self._sums, *self._given_masks), carriers)
         makers = followed(self._epsilons, vanishing_args) | followed(amplified, _factors)
         nodes = _nodes((*guarded, *makers, *(user for point in guarded for user in point.users)))
         weighted_sums = set(filter(sums_magnitudes, _nodes(makers)))
@@ -88,7 +91,7 @@ class Guards:
         """An epsilon's inverse counts too. Its work is done once it scales data, which is 0 there."""
         if user.function in ("mul", "div"):
             return all(arg in small or arg not in self._data for arg in user.args)
-        return point in user.moved or user.function in _KEEP_SIZE or user.function == "sqrt" or bool(user.combiner)
+        return point in user.moved or user.function in KEEP_SIZE or user.function == "sqrt" or bool(user.combiner)
 
 
 def _nodes(points: Iterable[Point]) -> set[Node]:
@@ -100,22 +103,22 @@ def _mixes(point: Point) -> bool:
     return bool(point.moved) and len(point.args) > 1
 
 
-def _takes_epsilon(point: Point) -> bool:
-    shifts = point.function in _SHIFTS or point.traits.compares or _mixes(point)
-    return shifts and any(_is_epsilon(arg) for arg in point.args if arg.is_float)
+def _takes_epsilon(point: Point, half: DType) -> bool:
+    shifts = point.function in SHIFTS or point.traits.compares or _mixes(point)
+    return shifts and any(_is_epsilon(arg, half) for arg in point.args if arg.is_float)
 
 
-def _is_epsilon(point: Point) -> bool:
+def _is_epsilon(point: Point, half: DType) -> bool:
     numbers = _few_distinct(point)
     if numbers.size != 1 or not np.isfinite(numbers[0]):
         return False
     with np.errstate(over="ignore"):
-        margin, moved = abs(numbers[0] - np.round(numbers[0])), abs(numbers[0] - numbers.astype(FLOAT16)[0])
+        margin, moved = abs(numbers[0] - np.round(numbers[0])), abs(numbers[0] - float(numbers.astype(half)[0]))
     return bool(margin and (margin < _SMALL or moved > _MARGIN_LOST * margin))
 
 
 def _takes_fill(point: Point) -> bool:
-    shifts = point.function in _SHIFTS or point.function == "mul" or _mixes(point)
+    shifts = point.function in SHIFTS or point.function == "mul" or _mixes(point)
     return shifts and any(_is_fill(arg) for arg in point.args if arg.is_float)
 
 
@@ -145,16 +148,3 @@ def _factors(point: Point) -> list[Point]:
         return arg.function in ("mul", "pow")
 
     return [arg for arg in point.args if arg.is_float and multiplies(arg)]
-
-
-def _accumulates(point: Point) -> bool:
-    """Kernels keep such totals in the operands' type, where a term is lost once the total is 2,048 times as large."""
-    return isinstance(point.prim, prim.Scan | prim.Scatter) and point.combiner in ("add", "mul")
-
-
-def _carriers(point: Point) -> Iterator[Point]:
-    """The users that are about as large as it is."""
-    for user in (user for user in point.users if user.is_float):
-        scales = user.function == "mul" or (user.function == "div" and point is user.args[0])
-        if scales or point in user.moved or user.function in _KEEP_SIZE or user.combiner:
-            yield user

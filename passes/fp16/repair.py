@@ -2,20 +2,18 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
-from graphcert.graph.dtypes import FLOAT16
-from graphcert.graph.ir import Graph, Names
+from graphcert.graph.dtypes import FLOAT16, DType
+from graphcert.graph.ir import Graph, Names, Node
 from graphcert.graph.ranges import HALF_NORMAL
-from graphcert.graph.types import tensor_type
 from graphcert.graph.window import Window
 from graphcert.ops import kinds
 from graphcert.ops.analysis import Analyzer
-from graphcert.ops.insides import all_types
-from graphcert.ops.summary import Summary
-from graphcert.passes.fp16.choice import Care, TypeChoice, choose
-from graphcert.passes.fp16.retyping import retyped
+from graphcert.passes.fp16.choice import TypeChoice, choose
+from graphcert.passes.fp16.retyping import Rounded, retyped
 from graphcert.passes.fp16.survey import LARGE_WEIGHT, Basis, Survey, simplified
 from graphcert.passes.rules.precision import divide_before_squaring, divide_inside_mean
 from graphcert.passes.rules.stable_norms import deviations_before_squares, groups_as_instances
@@ -27,32 +25,106 @@ _TERM_ROOM = 16
 
 
 @dataclass(frozen=True)
+class Request:
+    """What the user asks for. The nodes that give a value in `keep` stay wide.
+
+    The inputs and outputs in each group of `ports` become narrow together, if they all can.
+    """
+
+    half: DType = FLOAT16
+    keep: Collection[str] = ()
+    ports: Sequence[Collection[str]] = ()
+
+
+@dataclass(frozen=True)
 class Repair:
-    """`products` counts the matrix products, and `half_products` those in fp16. It `narrows` if it gains anything."""
+    """`products` counts the matrix products, and `half_products` those in fp16. It `narrows` if it gains anything.
+
+    `origins` has the value that each new one stands for. `wide_ports` were asked to be narrow, and are not.
+    """
 
     graph: Graph
     repairs: Mapping[str, int]
     products: int
     half_products: int
     narrows: bool
+    origins: Mapping[str, str]
+    wide_ports: tuple[str, ...]
 
 
-def repaired(graph: Graph, opset: int, analyzer: Analyzer, basis: Basis, care: Care) -> Repair:
-    survey = Survey(simplified(graph, Survey(graph, analyzer, basis)), analyzer, basis)
-    rewrites = Counter[str]()
-    stable, spelled_out = _stabilized(survey.graph, opset, analyzer, rewrites)
-    if spelled_out:
-        survey = Survey(stable, analyzer, basis)
-    if care is Care.LEAN:
-        survey = Survey(_divided_first(survey, opset, analyzer, rewrites), analyzer, basis)
-    choice = choose(survey, care, [survey.producers[name] for name in spelled_out if name in survey.producers])
-    result = retyped(survey, choice)
-    wide = sum(not kinds.only_casts(node) and not kinds.only_measures(node) for node in choice.wide)
-    types = all_types(result, analyzer)
-    products = (node for node in result.all_nodes() if Summary(node, types).is_product)
-    halves = [tensor_type(types[node.outputs[0]]).dtype == FLOAT16 for node in products]
-    repairs = dict(rewrites + choice.repairs + Counter({"node in float32": wide}))
-    return Repair(result, repairs, len(halves), sum(halves), _narrows(survey, choice, result))
+class Converter:
+    """Makes repairs of one graph on one basis, which differ in the nodes that they are told to keep wide."""
+
+    def __init__(self, graph: Graph, opset: int, analyzer: Analyzer, basis: Basis, request: Request) -> None:
+        def surveyed(graph: Graph) -> Survey:
+            return Survey(graph, analyzer, basis, request.half)
+
+        self._request = request
+        self._masks = basis.masks
+        self._rewrites = Counter[str]()
+        self._rounded = Rounded()
+        plain = simplified(graph, surveyed(graph))
+        stable, spelled_out = _stabilized(plain, opset, analyzer, self._rewrites)
+        self._survey = survey = surveyed(_divided_first(surveyed(stable), request, opset, analyzer, self._rewrites))
+        self._ranges = dict(survey.ranges)
+        self._always = [node for name in (*spelled_out, *request.keep) for node in survey.making(name)]
+
+    def repair(self, kept: Collection[Node] = ()) -> Repair:
+        survey, choice = self._survey, self._choice(kept)
+        narrow_ports = {name for group in self._request.ports if self._may_narrow(group, choice) for name in group}
+        result = retyped(survey, choice, self._rounded, narrow_ports)
+        wide = sum(not kinds.only_casts(node) and not kinds.only_measures(node) for node in choice.wide)
+        repairs = dict(self._rewrites + choice.repairs + Counter({"node in float32": wide}))
+        counts = len(survey.multiplying), len(survey.multiplying - choice.wide)
+        wide_ports = tuple(name for group in self._request.ports for name in group if name not in narrow_ports)
+        return Repair(
+            result.graph, repairs, *counts, _narrows(survey, choice, result.graph), result.origins, wide_ports
+        )
+
+    @cached_property
+    def gain(self) -> int:
+        """How many products the plain repair narrows. A graph that has none goes by its other nodes."""
+        return len(self._worth_narrowing - self._choice(()).wide)
+
+    @property
+    def most_gain(self) -> int:
+        return len(self._worth_narrowing)
+
+    @cached_property
+    def _worth_narrowing(self) -> set[Node]:
+        return self._survey.multiplying or {node for node in self._survey.nodes if self._survey.floats(node.outputs)}
+
+    @cached_property
+    def wide_graph(self) -> Graph:
+        """All in float32, with its values named as in a repair."""
+        return retyped(self._survey, TypeChoice(set(self._survey.nodes)), Rounded()).graph
+
+    def behind(self, repair: Repair, values: Sequence[str]) -> list[Node]:
+        """The nodes to keep wide so that these values of a repair are not rounded. The last must reach its users so."""
+        old = [repair.origins.get(name, name) for name in values]
+        nodes = [*(node for name in old for node in self._survey.making(name)), *self._survey.carrying(old[-1])]
+        return [node for node in dict.fromkeys(nodes) if self._survey.floats(node.inputs + node.outputs)]
+
+    def is_costly(self, node: Node) -> bool:
+        """Whether it makes the model slower or larger by any weight if it is wide."""
+        return node in self._survey.multiplying or not self._survey.large_weights.isdisjoint(node.inputs)
+
+    def _choice(self, kept: Collection[Node]) -> TypeChoice:
+        self._survey.ranges = dict(self._ranges)
+        return choose(self._survey, [*self._always, *kept])
+
+    def _may_narrow(self, ports: Collection[str], choice: TypeChoice) -> bool:
+        """Not if one does not fit, may hold a mask's lowest float, or is read or made for the sake of its digits."""
+        survey = self._survey
+        inputs = {port.name for port in survey.graph.inputs}
+        for name in ports:
+            nodes = survey.users[name] if name in inputs else survey.making(name)
+            is_given_back = name in inputs and name in survey.outputs
+            if survey.is_large(name) or survey.is_tiny(name) or name in self._masks or is_given_back:
+                return False
+            if any(node in choice.precise and not kinds.only_measures(node) for node in nodes):
+                return False
+        return True
 
 
 def _narrows(survey: Survey, choice: TypeChoice, result: Graph) -> bool:
@@ -60,7 +132,7 @@ def _narrows(survey: Survey, choice: TypeChoice, result: Graph) -> bool:
 
     Such a graph may be one guard from end to end. A plain conversion breaks it, so to keep it wide is its repair.
     """
-    if any(x.array.dtype == FLOAT16 and x.array.size > LARGE_WEIGHT for x in result.constants.values()):
+    if any(x.array.dtype == survey.half and x.array.size > LARGE_WEIGHT for x in result.constants.values()):
         return True
     narrow = {node for node in survey.nodes if node not in choice.wide and survey.floats(node.outputs)}
     narrow = {node for node in narrow if not node.subgraphs}
@@ -88,7 +160,7 @@ def _stabilized(graph: Graph, opset: int, analyzer: Analyzer, made: Counter[str]
     return stable, {name for node in stable.all_nodes() for name in node.outputs} - old
 
 
-def _divided_first(survey: Survey, opset: int, analyzer: Analyzer, made: Counter[str]) -> Graph:
+def _divided_first(survey: Survey, request: Request, opset: int, analyzer: Analyzer, made: Counter[str]) -> Graph:
     """The two rules for squares, where the square does not fit but the result does."""
 
     def admit(window: Window) -> bool:
@@ -100,6 +172,7 @@ def _divided_first(survey: Survey, opset: int, analyzer: Analyzer, made: Counter
             terms_are_normal = survey.range(result).low >= _TERM_ROOM * low**2 and low >= math.sqrt(HALF_NORMAL)
             helps &= survey.range(x).peak <= high and terms_are_normal
         helps &= not survey.is_large(x) and not survey.is_large(result)
+        helps &= not any(name in request.keep for node in window.before.nodes for name in node.outputs)
         made[window.rule] += helps
         return helps
 

@@ -8,17 +8,17 @@ from functools import cached_property
 from graphcert.graph import dtypes
 from graphcert.graph.dtypes import FLOAT16, FLOAT32, DType
 from graphcert.graph.ir import Graph, Node
-from graphcert.graph.ranges import HALF_MAX, HALF_NORMAL, Range
+from graphcert.graph.ranges import Range
 from graphcert.graph.traversal import reached
 from graphcert.graph.types import tensor_type
-from graphcert.ops import kinds, prim
+from graphcert.ops import kinds
 from graphcert.ops.analysis import Analyzer
 from graphcert.ops.flow import downstream, flow_of, names
 from graphcert.ops.fp16_support import takes_either_float
-from graphcert.ops.insides import all_types
+from graphcert.ops.insides import all_types, links
 from graphcert.ops.standard.creation import stated_constant
 from graphcert.ops.summary import Summary
-from graphcert.ops.tables import lookups, row_peaks
+from graphcert.passes.fp16.growth import phase_makers
 from graphcert.passes.fp16.guards import Guards
 
 LARGE_WEIGHT = 1 << 12
@@ -41,9 +41,9 @@ class Basis:
 
 
 def open_nodes(graph: Graph) -> Iterator[Node]:
-    """In order, with those in the branches of an If ahead of it. A Loop's body is left as it is."""
+    """In order, with those in a node's subgraphs ahead of it."""
     for node in graph.nodes:
-        for body in node.subgraphs if node.kind == "If" else ():
+        for body in node.subgraphs:
             yield from open_nodes(body)
         yield node
 
@@ -51,11 +51,14 @@ def open_nodes(graph: Graph) -> Iterator[Node]:
 class Survey:
     """One graph's types, ranges and wiring, and the sets of nodes that follow from them.
 
-    A value that has no range is taken to fit.
+    `half` is the type that it is converted to. A value that has no range is taken to fit.
     """
 
-    def __init__(self, graph: Graph, analyzer: Analyzer, basis: Basis) -> None:
+    def __init__(self, graph: Graph, analyzer: Analyzer, basis: Basis, half: DType = FLOAT16) -> None:
         self.graph = graph
+        self.half = half
+        _, least_exponent, self.greatest = dtypes.float_format(half)
+        self.normal = 2.0**least_exponent
         self.types = all_types(graph, analyzer)
         self.ranges = dict(basis.ranges)
         self._analyzer = analyzer
@@ -67,7 +70,7 @@ class Survey:
         self.outputs = {port.name for inner in graph.graphs() for port in inner.outputs}
         self.users: defaultdict[str, list[Node]] = defaultdict(list)
         for node in self.nodes:
-            for name in dict.fromkeys(node.inputs if node.kind == "If" else node.reads):
+            for name in dict.fromkeys(node.inputs):
                 self.users[name].append(node)
 
     def does(self, node: Node) -> Summary:
@@ -87,15 +90,20 @@ class Survey:
     def floats(self, names: tuple[str, ...]) -> list[str]:
         return [name for name in names if self.dtype(name) in (FLOAT16, FLOAT32)]
 
+    def takes_either_float(self, node: Node, slot: int) -> bool:
+        """Beside an operand whose type is unknown, and so cannot be cast, all keep theirs."""
+        unknown = (i for i, name in enumerate(node.inputs) if name and self.dtype(name) is None)
+        return takes_either_float(node, slot) and not any(takes_either_float(node, i) for i in unknown)
+
     def range(self, name: str) -> Range:
         return self.ranges.get(name, Range(-1, 1))
 
     def is_large(self, name: str) -> bool:
-        return self.range(name).peak > HALF_MAX
+        return self.range(name).peak > self.greatest
 
     def is_tiny(self, name: str) -> bool:
         """Whether fp16 would keep few of its bits, and it is not fp16 already."""
-        return 0 < self.range(name).peak < HALF_NORMAL * 4 and self.dtype(name) == FLOAT32
+        return 0 < self.range(name).peak < self.normal * 4 and self.dtype(name) == FLOAT32
 
     def number(self, name: str) -> float | None:
         weight = self.constants.get(name)
@@ -107,13 +115,12 @@ class Survey:
 
     @cached_property
     def guards(self) -> Guards:
-        return Guards(flow_of(self.graph, self._analyzer), self._basis.masks)
+        return Guards(flow_of(self.graph, self._analyzer), self._basis.masks, self.half)
 
     @cached_property
     def multiplying(self) -> set[Node]:
-        """The nodes with a product of float matrices among their primitives."""
-        points = flow_of(self.graph, self._analyzer).points
-        return {point.node for point in points if point.node and isinstance(point.prim, prim.MatMul) and point.is_float}
+        """The nodes that multiply matrices of floats, fused ones too."""
+        return {node for node in self.nodes if self.does(node).multiplies_matrices and self.floats(node.outputs)}
 
     @cached_property
     def fixed(self) -> set[str]:
@@ -128,7 +135,7 @@ class Survey:
         """What follows from a float input, or from rows that an input picks. The rest is positions and masks."""
         flow = flow_of(self.graph, self._analyzer)
         data = names(downstream(flow.inputs))
-        activations = set(self.floats(tuple(port.name for port in self.graph.inputs)))
+        activations = set(self.floats(tuple(port.name for inner in self.graph.graphs() for port in inner.inputs)))
         for node in self.nodes:
             if not activations.isdisjoint(node.reads) or node.subgraphs or self._reads_table(node):
                 activations.update(data.intersection(self.floats(node.outputs)))
@@ -142,7 +149,7 @@ class Survey:
 
     @cached_property
     def delicate(self) -> set[Node]:
-        """The nodes that compute positions, masks, angles, sizes or decisions, where three digits are too few."""
+        """The nodes that compute positions, coordinates, masks, phases, sizes or decisions. Three digits are too few."""
 
         def is_position(node: Node) -> bool:
             results = self.floats(node.outputs)
@@ -162,8 +169,12 @@ class Survey:
             for slot, name in enumerate(node.inputs)
             if self.floats((name,)) and not node.subgraphs and (node in steps or not takes_either_float(node, slot))
         )
-        feeding = reached(plain_makers(needed_whole), lambda node: plain_makers(self.floats(node.inputs)))
-        return positions | steps | exact | feeding | self._making_angles() | self._near_poles()
+        sampling = {node for node in self.nodes if self.does(node).coordinates}
+        coordinates = (name for node in sampling for name in self.does(node).coordinates)
+        makers = plain_makers((*needed_whole, *coordinates))
+        feeding = reached(makers, lambda node: plain_makers(self.floats(node.inputs)))
+        phases = phase_makers(flow_of(self.graph, self._analyzer))
+        return positions | steps | exact | sampling | feeding | phases | self._making_angles() | self._near_poles()
 
     def _making_angles(self) -> set[Node]:
         """The way to each angle, back through arithmetic and through the graph's first products.
@@ -193,16 +204,6 @@ class Survey:
         wide = {name for name in self._basis.untested if self.dtype(name) == FLOAT32}
         return {node for node in self.nodes if not wide.isdisjoint(node.outputs)}
 
-    @cached_property
-    def faint_lookups(self) -> set[Node]:
-        """The nodes that may pick a row of a table of which fp16 would keep few bits."""
-        nodes = set()
-        for lookup in lookups(flow_of(self.graph, self._analyzer)):
-            peaks = row_peaks(lookup)
-            if lookup.result.node and ((peaks > 0) & (peaks < HALF_NORMAL * 4)).any():
-                nodes.add(lookup.result.node)
-        return nodes
-
     def divisors(self, node: Node) -> list[str]:
         """The operands that it divides by, or takes the logarithm or a negative power of."""
         poles = self.does(node).poles()
@@ -212,7 +213,7 @@ class Survey:
         """Those that divide by, or take the logarithm of, what fp16 could round to 0, and those that make it."""
 
         def vanishes(name: str) -> bool:
-            return name in self.ranges and 0 <= self.ranges[name].low < HALF_NORMAL * 4
+            return name in self.ranges and 0 <= self.ranges[name].low < self.normal * 4
 
         def makers(values: Iterable[str]) -> list[Node]:
             nodes = (self.producers[name] for name in filter(vanishes, values) if name in self.producers)
@@ -221,6 +222,34 @@ class Survey:
         dividing = {node for node in self.nodes if any(map(vanishes, self.divisors(node)))}
         first = makers(name for node in dividing for name in self.divisors(node))
         return dividing | reached(first, lambda node: makers(self.floats(node.inputs)))
+
+    def carrying(self, name: str) -> list[Node]:
+        """The nodes that would round a value to fp16 before it is used: its readers, and those of its copies."""
+        nodes: dict[Node, None] = {}
+
+        def copies(value: str) -> Iterator[str]:
+            for node in self.users[value]:
+                nodes.update({} if node.subgraphs or kinds.only_measures(node) else {node: None})
+                yield from self.floats(node.outputs) if self.does(node).only_moves else ()
+            yield from self._links[value]
+
+        reached([name], copies)
+        return list(nodes)
+
+    def making(self, name: str) -> list[Node]:
+        """The node that gives a value, and where that has subgraphs, all of theirs that may round it."""
+        node = self.producers.get(name)
+        if node is None or node.kind != "If":
+            return [inner for body in node.subgraphs for inner in open_nodes(body)] + [node] if node else []
+        return [maker for giver, taker in links(node) if taker == name for maker in self.making(giver)] + [node]
+
+    @cached_property
+    def _links(self) -> defaultdict[str, list[str]]:
+        """The names that a value takes as it enters or leaves a subgraph."""
+        takers = defaultdict[str, list[str]](list)
+        for giver, taker in (link for node in self.nodes for link in links(node)):
+            takers[giver].append(taker)
+        return takers
 
     def ways_to_softmaxes(self, start: Node) -> set[Node] | None:
         """The node, and those that move its result to the softmaxes that are all it reaches, or else None."""
@@ -242,5 +271,5 @@ def simplified(graph: Graph, survey: Survey) -> Graph:
             attrs = {**node.attrs, "to": dtypes.to_onnx(dtype)}
             nodes.append(Node("Cast", node.inputs[:1], node.outputs, node.opset, attrs, node.name, source=node.source))
         else:
-            nodes.append(node.map_subgraphs(lambda body: simplified(body, survey)) if node.kind == "If" else node)
+            nodes.append(node.map_subgraphs(lambda body: simplified(body, survey)))
     return replace(graph, nodes=tuple(nodes), constants=constants)

@@ -14,7 +14,7 @@ from graphcert.graph.write import to_proto
 from graphcert.ops import fp16_support
 from graphcert.ops.analysis import Analyzer
 from graphcert.passes.fp16.choice import TypeChoice
-from graphcert.passes.fp16.retyping import retyped
+from graphcert.passes.fp16.retyping import Rounded, retyped
 from graphcert.passes.fp16.survey import Basis, Survey, simplified
 
 
@@ -43,7 +43,7 @@ def halved(model):
         for node in survey.nodes
         if not any(fp16_support.takes_either_float(node, slot) for slot in range(len(node.inputs)))
     }
-    return to_proto(replace(source, graph=retyped(survey, TypeChoice(wide))))
+    return to_proto(replace(source, graph=retyped(survey, TypeChoice(wide), Rounded()).graph))
 
 
 @pytest.mark.filterwarnings("ignore:overflow")

@@ -10,6 +10,7 @@ from graphcert.graph.types import TensorType, Type
 from graphcert.ops import kinds
 from graphcert.ops.analysis import Analyzer
 from graphcert.ops.insides import all_types
+from graphcert.verify.evaluation import Trial
 from graphcert.verify.fp16.measure import Culprit
 from graphcert.verify.ranges.analysis import ProvedRange
 
@@ -19,7 +20,7 @@ class Depths:
     """The outline of a graph, without its weights. A value's *depth* is its longest chain of nodes from an input.
 
     `fp16` has the depth of each fp16 tensor, and `wide` has, by op, the nodes that compute in float32. `culprit` is the
-    first tensor that overflows. It lies at `depth`, among the nodes `around` it.
+    first tensor that overflows. It does so on `trial`, and lies at `depth`, among the nodes `around` it.
     """
 
     fp16: Mapping[str, int]
@@ -27,6 +28,7 @@ class Depths:
     culprit: str | None = None
     depth: int = 0
     around: Excerpt | None = None
+    trial: Trial | None = None
 
 
 def depths(graph: Graph, analyzer: Analyzer, proofs: Mapping[str, ProvedRange], culprit: Culprit | None) -> Depths:
@@ -42,7 +44,7 @@ def depths(graph: Graph, analyzer: Analyzer, proofs: Mapping[str, ProvedRange], 
     if culprit is None:
         return Depths(fp16, wide)
     around = excerpt(graph, types, {culprit.node: "overflow"}) if culprit.node else None
-    return Depths(fp16, wide, culprit.loss.value, levels.get(culprit.loss.value, 0), around)
+    return Depths(fp16, wide, culprit.loss.value, levels.get(culprit.loss.value, 0), around, culprit.trial)
 
 
 def _is_float32(type_: Type | None) -> bool:

@@ -5,6 +5,7 @@ A measured range is widened by some headroom, since other inputs will go further
 
 from collections.abc import Iterator, Mapping
 
+from graphcert.graph.domain import Domain
 from graphcert.graph.ir import Graph
 from graphcert.graph.ranges import Range
 from graphcert.graph.traversal import reached
@@ -31,11 +32,11 @@ def with_headroom(graph: Graph, analyzer: Analyzer, measured: Mapping[str, Range
     return {name: _widened(extent, rooms.get(name, 1)) for name, extent in measured.items()}
 
 
-def proved(graph: Graph, analyzer: Analyzer, given: Mapping[str, tuple[float, float]]) -> dict[str, Range]:
-    """Ranges that hold for all inputs within the `given` ones."""
+def proved(graph: Graph, analyzer: Analyzer, domain: Domain) -> dict[str, Range]:
+    """Ranges that hold for all inputs within the domain."""
     stated = {name for inner in graph.graphs() for name in (*inner.constants, *(port.name for port in inner.inputs))}
     ranges = {}
-    for name, proof in prove_ranges(graph, analyzer, given, "none").items():
+    for name, proof in prove_ranges(graph, analyzer, domain.value_bounds, "none").items():
         room = 1 if name in stated else _PROOF_ROOM
         low, high = proof.range
         ranges[name] = Range(min(low * room, low), high * room)

@@ -9,6 +9,7 @@ from graphcert.graph.ranges import Range
 from graphcert.ops.narrow_insides import inside_name
 from graphcert.verify.evaluation import Trial
 from graphcert.verify.fp16.overflow import Examination, Overflow
+from graphcert.verify.fp16.wide_run import Ranges
 from graphcert.verify.ranges.analysis import ProvedRange
 
 Status: TypeAlias = Literal["proved_safe", "overflows", "unknown"]
@@ -41,7 +42,7 @@ class Measurements:
 class TensorRange:
     """What is known of one tensor, which `node` makes.
 
-    `proved` holds for the whole domain. `measured` is of the finite values in the trials, without rounding.
+    `proved` holds for the whole domain. `measured` is of the finite values in the trials.
     """
 
     node: str | None
@@ -53,12 +54,12 @@ class TensorRange:
 def measure(runs: Iterable[Examination]) -> Measurements:
     """The runs summed up. None is taken after the first that shows a harmful overflow, so a search ends there."""
     trials = 0
-    ranges: dict[str, Range] = {}
+    ranges = Ranges()
     lost: set[str] = set()
     for run in runs:
         trials += 1
         for name, extent in run.ranges.items():
-            ranges[name] = extent.joined(ranges.get(name, extent))
+            ranges.take(name, extent)
         lost.update(loss.value for loss in run.losses)
         lost.update(inside_name(loss.node) for loss in run.losses if loss.node and loss.inside)
         if run.culprit:

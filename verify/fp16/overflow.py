@@ -5,7 +5,6 @@ The graph runs in fp16 beside a wide run in float32 (`twins.py`). An element tha
 harmful if the outputs change once it is no longer healed.
 """
 
-import math
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,13 +16,14 @@ import numpy as np
 from graphcert.graph.dtypes import FLOAT16, FLOAT32, FLOAT64, Array
 from graphcert.graph.errors import RunError
 from graphcert.graph.ir import Node
-from graphcert.graph.ranges import Range
-from graphcert.interp.values import Held
+from graphcert.interp.values import Held, RunValue
 from graphcert.ops.narrow_insides import inside_name
+from graphcert.ops.tensor import is_half
 from graphcert.verify.differences import flat
 from graphcert.verify.evaluation import Trial
 from graphcert.verify.fp16.runner import Fp16Runner
 from graphcert.verify.fp16.twins import Inside, twin_outputs
+from graphcert.verify.fp16.wide_run import Ranges
 from graphcert.verify.judge.output_error import deviation
 
 _LIKELY = 3
@@ -66,30 +66,38 @@ class _Unhealed(NamedTuple):
     It is `corrupted` if an infinity turned into a wrong number on the way, as when a norm divides by it and gives 0.
     """
 
-    outputs: list[Held]
+    outputs: list[RunValue]
     corrupted: bool
+
+
+class _Suspect(Exception):
+    """A value is not finite, and only the wide run can tell whether that is fp16's doing."""
 
 
 class Examination:
     """What fp16 does to a graph on one trial. Making one raises `RunError` if the graph does not run.
 
-    `ranges` are those of the finite values in the wide run, and `losses` are in the order in which they occur. `truth`
-    has the outputs of the wide run, and `healed` those of the narrow run with every loss healed.
+    `ranges` are those of its finite values, and `losses` are in the order in which they occur. Most runs have none, so
+    the narrow run is first made alone, and the wide one joins it only if that meets an infinity or a NaN.
     """
 
     def __init__(self, runner: Fp16Runner, trial: Trial) -> None:
         self.graph = runner.graph
         self.trial = trial
-        self.ranges: dict[str, Range] = {}
+        self.ranges = Ranges()
         self.losses: list[Overflow] = []
         self._runner = runner
         self._healed_rows: dict[str, Array] = {}
-        outputs = twin_outputs(runner, trial, self._note, wide=True)
-        self.healed = flat(x.narrow for x in outputs)
-        self.truth = flat(x.wide for x in outputs if x.wide is not None)
+        self._nonfinite = set[str]()
+        try:
+            outputs = twin_outputs(runner, trial, self._glance, wide=False, in_loops=self.ranges)
+        except (_Suspect, RunError):
+            outputs = twin_outputs(runner, trial, self._note, wide=True, in_loops=self.ranges)
+        self._healed = [x.narrow for x in outputs]
+        self._truth = [x.wide for x in outputs if x.wide is not None] if self.losses else []
 
     @property
-    def outputs(self) -> list[Held]:
+    def outputs(self) -> list[RunValue]:
         """Those of the plain narrow run, in which nothing is healed."""
         return self._plain.outputs
 
@@ -110,14 +118,28 @@ class Examination:
 
     @cached_property
     def _plain(self) -> _Unhealed:
-        return self._unhealed(len(self.losses)) if self.losses else _Unhealed(self.healed, corrupted=False)
+        return self._unhealed(len(self.losses)) if self.losses else _Unhealed(self._healed, corrupted=False)
+
+    def _glance(self, name: str, node: Node | None, narrow: Held, _: Held | None, insides: Sequence[Inside]) -> Held:
+        """The visitor of the narrow run alone. A wide value may pass on an infinity, as masked scores do."""
+        if narrow.size > _MEASURED and name not in self.trial.inputs and node is None and is_half(narrow.array.dtype):
+            return narrow
+        if not all([self.ranges.see(inside_name(node), x.narrow) for x in insides] if node else ()):
+            raise _Suspect
+        if not self.ranges.see(name, narrow):
+            is_passed_on = node is None or not node.reads or not self._nonfinite.isdisjoint(node.reads)
+            is_output = any(port.name == name for port in self.graph.outputs)
+            if self._runner.as_if or is_half(narrow.dtype) or is_output or not is_passed_on:
+                raise _Suspect
+            self._nonfinite.add(name)
+        return narrow
 
     def _note(self, name: str, node: Node | None, narrow: Held, wide: Held | None, insides: Sequence[Inside]) -> Held:
-        """The visitor of the first run: it measures a tensor, records what is lost of it, and gives it healed."""
+        """The visitor of both runs: it measures a tensor, records what is lost of it, and gives it healed."""
         assert wide is not None
         if wide.array.size > _MEASURED and node is None and wide.dtype == FLOAT16:
             return narrow
-        self._measure(name, wide)
+        self.ranges.see(name, wide)
         inside = self._lost_inside(node, insides) if node else None
         if narrow.shape != wide.shape or (inside is None and np.isfinite(narrow.array).all()):
             if node and self.losses:  # Only what comes after a loss can be corrupted by it.
@@ -133,18 +155,13 @@ class Examination:
         self.losses.append(Overflow(name, node, where, wide.array[where], cause, inside))
         return _healed(narrow, self.losses[-1])
 
-    def _measure(self, name: str, wide: Held) -> None:
-        extent = _extent(wide.array)
-        if not max(-extent.low, extent.high) < math.inf:
-            extent = _extent(wide.array[np.isfinite(wide.array)])
-        if extent.low <= extent.high:
-            self.ranges[name] = extent.joined(self.ranges.get(name, extent))
-
     def _lost_inside(self, node: Node, insides: Sequence[Inside]) -> Overflow | None:
         """The first loss among a node's insides, all of which it measures."""
         first = None
         for role, narrow, wide in insides:
-            self._measure(inside_name(node), wide)
+            if wide is None:
+                continue
+            self.ranges.see(inside_name(node), wide)
             if first is None and narrow.shape == wide.shape and (where := _lost(narrow, wide)).any():
                 first = Overflow(role, node, where, wide.array[where], len(self.losses))
         return first
@@ -165,7 +182,7 @@ class Examination:
             outputs = twin_outputs(self._runner, self.trial, heal, wide=False)
         except RunError:
             return _Unhealed([], corrupted=True)
-        return _Unhealed(flat(x.narrow for x in outputs), corrupted)
+        return _Unhealed([x.narrow for x in outputs], corrupted)
 
     def _is_corrupted(self, name: str, narrow: Held) -> bool:
         """Whether a row of a tensor is finite, but far from what it was in the healed run."""
@@ -182,9 +199,10 @@ class Examination:
 
         After a corrupted value any change counts, and so does any change of an integer.
         """
-        if [x.shape for x in run.outputs] != [x.shape for x in self.healed]:
+        sides = flat(run.outputs), flat(self._healed), flat(self._truth)
+        if [x.shape for x in sides[0]] != [x.shape for x in sides[1]]:
             return True
-        for output, healed, truth in zip(run.outputs, self.healed, self.truth):
+        for output, healed, truth in zip(*sides):
             change = deviation(output, healed)
             allowed = 0.0
             if change.rounded and not run.corrupted:
@@ -192,11 +210,6 @@ class Examination:
             if change.largest > allowed:
                 return True
         return False
-
-
-def _extent(array: Array) -> Range:
-    """The least and the greatest element. They are the wrong way round if there is none."""
-    return Range(float(array.min(initial=math.inf)), float(array.max(initial=-math.inf)))
 
 
 def _lost(narrow: Held, wide: Held) -> Array:

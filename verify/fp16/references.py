@@ -1,167 +1,195 @@
-"""The runs of a model in float32 that its fp16 repair is held to.
+"""The runs of a model in float32 that its fp16 repair is held to, and how they are chosen.
 
-They are the samples, or ordinary generated inputs, and the edge inputs that are made from the first of those. An edge
-input counts only if the model runs on it and gives something that its output types can hold.
+The *usual* ones are the samples or ordinary generated inputs, a decoder's next steps, and inputs that take the other
+branches. *Edges* and *corners* are made from one usual run for each way through the graph. One counts only if the model
+runs on it and gives something that its output types can hold.
 """
 
-import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Literal, TypeAlias
 
 import numpy as np
 
 from graphcert.graph import dtypes
 from graphcert.graph.dims import MAX_DIM
-from graphcert.graph.domain import Domain
-from graphcert.graph.errors import RunError
+from graphcert.graph.errors import RunError, UnsupportedError
+from graphcert.graph.ir import Graph
 from graphcert.graph.ranges import Range
-from graphcert.interp.values import Held
 from graphcert.ops.analysis import Analyzer
 from graphcert.ops.flow import flow_of
-from graphcert.verify.fp16 import edge_inputs, witness
-from graphcert.verify.fp16.overflow import Examination
+from graphcert.verify.differences import flat
+from graphcert.verify.evaluation import Trial
+from graphcert.verify.fp16 import edge_inputs
+from graphcert.verify.fp16.branches import other_ways
 from graphcert.verify.fp16.positions import far_positions
 from graphcert.verify.fp16.rare_rows import rare_rows
 from graphcert.verify.fp16.runner import Fp16Runner
+from graphcert.verify.fp16.trying import Trying
+from graphcert.verify.fp16.wide_run import Ranges, WideRun
+from graphcert.verify.inputs.decoding import Decoder
 from graphcert.verify.inputs.generate import Inputs
-from graphcert.verify.judge.output_error import deviation, typical_size
 from graphcert.verify.reliance.masks import added_to_scores
 
+Role: TypeAlias = Literal["usual", "edge", "corner"]
+"""A repair must be accurate on the first two. At a corner it need only stay finite: there the elements are alike, and
+cancel as no real data does."""
 
-class Compared(NamedTuple):
-    """A repaired model's runs, and the error of its worst output on the usual ones and on all."""
-
-    runs: Sequence[Examination]
-    usual_error: float
-    error: float
+_LEAST_STEPS, _MOST_STEPS, _WORK_FOR_STEPS = 2, 8, 4e9
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
+class Reference:
+    """A decoder's step `follows` the one that gave its cache."""
+
+    run: WideRun
+    role: Role
+    follows: "Reference | None" = None
+
+
 class References:
-    """A repair must be accurate on the `usual` runs and on the `edges`. At the `corners` it need only stay finite:
-    there the elements are alike, and cancel as no real data does. `untried` says which dims' ends were not reached.
-    """
+    """Making it runs the model, and raises if there is no usual run with a finite output."""
 
-    usual: Sequence[Examination]
-    edges: Sequence[Examination]
-    corners: Sequence[Examination]
-    untried: Sequence[str]
+    def __init__(
+        self,
+        runner: Fp16Runner,
+        inputs: Inputs,
+        analyzer: Analyzer,
+        decoder: Decoder,
+        samples: Sequence[Trial],
+        progress: Callable[[str], None],
+    ) -> None:
+        self._runner = runner
+        self._inputs = inputs
+        self._flow = flow_of(runner.graph, analyzer)
+        self._trying = Trying(runner, WideRun)
+        self.all = [Reference(run, "usual") for run in self._first_runs(samples, progress)]
+        first = self.all[0].run
+        progress("running further inputs")
+        self.all += self._steps(decoder)
+        self.all += self._other_branches()
+        self._bases = _one_for_each_way(self.usual)
+        for base in self._bases:
+            self.all += [Reference(run, "edge") for run in self._edges(base.trial) if _counts(run)]
+            saturated = self._trying.first(edge_inputs.saturated(base.trial, inputs.domain))
+            self.all += [Reference(run, "corner") for run in saturated if _counts(run)]
+        ends = list(self._at_ends(first.trial))
+        self.all += [Reference(run, "edge") for run in ends if _counts(run)]
+        self._bases += ends
 
-    @cached_property
-    def ranges(self) -> dict[str, Range]:
-        """Of the values that the usual runs reach. The others show how large those get, but not how near to 0."""
-        seen: dict[str, Range] = {}
-        for name, extent in (item for run in self.usual for item in run.ranges.items()):
-            seen[name] = extent.joined(seen.get(name, extent))
-        for name, extent in (item for run in (*self.edges, *self.corners) for item in run.ranges.items()):
-            if name in seen:
-                low, high = seen[name].joined(extent)
-                seen[name] = Range(low if low < 0 else seen[name].low, high if high > 0 else seen[name].high)
-        return seen
+    @property
+    def usual(self) -> list[WideRun]:
+        return [reference.run for reference in self.all if reference.role == "usual"]
 
-    @cached_property
+    def corners(self, ranges: Mapping[str, tuple[float, float]]) -> list[Reference]:
+        """The runs at the corners of the domain, with these further ranges in it."""
+        domain = replace(self._inputs.domain, ranges={**self._inputs.domain.ranges, **ranges})
+        runs = (run for base in self._bases for run in self._trying.affordable(edge_inputs.corners(base.trial, domain)))
+        return [Reference(run, "corner") for run in runs if _counts(run)]
+
+    def corner_at(self, trial: Trial) -> list[Reference]:
+        """The run on one more input, such as one on which a repair has overflowed."""
+        return [Reference(run, "corner") for run in self._trying.first([trial])]
+
+    @property
     def untested(self) -> set[str]:
-        """The values in those branches that no run takes on which a repair must be accurate."""
-        runs = (*self.usual, *self.edges)
-        reached = {name for run in runs for name in run.ranges}
-        branches = (body for node in runs[0].graph.all_nodes() if node.kind == "If" for body in node.subgraphs)
-        made = ({name for node in body.all_nodes() for name in node.outputs} for body in branches)
+        """The values in those subgraphs that no run enters on which a repair must be accurate."""
+        reached = {name for reference in self.all if reference.role != "corner" for name in reference.run.ranges}
+        made = map(_results_in, list(self._runner.graph.graphs())[1:])
         return {name for names in made if reached.isdisjoint(names) for name in names}
 
-    def compared(self, repaired: Fp16Runner) -> Compared:
-        """Run the repaired model on the same inputs."""
-        runs = [Examination(repaired, run.trial) for run in self.usual]
-        usual_error = max(_error(new.outputs, old.truth) for new, old in zip(runs, self.usual))
-        errors = [usual_error]
-        for old in (*self.edges, *self.corners):
-            try:
-                runs.append(Examination(repaired, old.trial))
-            except RunError:
-                return Compared(runs, usual_error, math.inf)
-            error = _edge_error(runs[-1].outputs, old.truth, self._usual_sizes)
-            errors.append(error if old in self.edges or error == math.inf else 0.0)
-        return Compared(runs, usual_error, max(errors))
+    @property
+    def untried(self) -> Iterator[str]:
+        """A warning for each dim whose end was not reached."""
+        for name, (_, high) in self._inputs.domain.dims.items():
+            reached = max(x.run.trial.sizes.get(name, 0) for x in self.all if x.role != "corner")
+            if 0 < reached < high < MAX_DIM:
+                yield f"accuracy was tested up to {name}={reached:,}; {high:,} is too large to try, or does not run"
 
-    @cached_property
-    def _usual_sizes(self) -> list[float]:
-        return list(map(typical_size, self.usual[0].truth))
+    def _first_runs(self, samples: Sequence[Trial], progress: Callable[[str], None]) -> list[WideRun]:
+        runs = list(self._trying.given(samples, progress) if samples else self._trying.ordinary(self._inputs))
+        if shown := list(filter(_shows_something, runs)):
+            return shown
+        cause = "the sample inputs give no finite output" if samples else "no generated input gives a finite output"
+        raise RunError(f"{cause}, so a repair cannot be checked; give {'other' if samples else 'sample'} inputs")
 
+    def _steps(self, decoder: Decoder) -> Iterator[Reference]:
+        last, evaluator = self.all[0], self._runner.evaluator
+        start = evaluator.work
+        for count in range(_MOST_STEPS):
+            step = decoder.after(last.run.trial, last.run.outputs)
+            is_spent = count >= _LEAST_STEPS and evaluator.work - start > _WORK_FOR_STEPS
+            run = None if step is None or is_spent else next(self._trying.first([step]), None)
+            if run is None or not _shows_something(run):
+                return
+            yield (last := Reference(run, "usual", last))
 
-def references(
-    halves: Fp16Runner,
-    analyzer: Analyzer,
-    domain: Domain,
-    seed: int,
-    samples: Iterable[Examination] | None,
-    progress: Callable[[str], None],
-) -> References:
-    """Raises if there is no usual run with a finite output."""
-    runs = witness.ordinary(halves, analyzer, domain, seed) if samples is None else samples
-    usual = [run for run in runs if _shows_something(run)]
-    if not usual:
-        cause = (
-            "no generated input gives a finite output" if samples is None else "the sample inputs give no finite output"
-        )
-        raise RunError(
-            f"{cause}, so a repair cannot be checked; give {'sample' if samples is None else 'other'} inputs"
-        )
-    progress("running edge inputs")
-    base, inputs = usual[0].trial, Inputs(halves.graph, analyzer, domain, seed) if domain.dims else None
-    edges = list(witness.affordable(halves, edge_inputs.blanked(base, domain)))
-    edges += witness.affordable(halves, edge_inputs.levelled(base, domain))
-    flow = flow_of(halves.graph, analyzer)
-    edges += witness.affordable(halves, edge_inputs.hidden(base, domain, added_to_scores(flow)))
-    edges += witness.affordable(halves, edge_inputs.varied(base, rare_rows(flow, base, domain), domain))
-    edges += witness.affordable(halves, edge_inputs.varied(base, far_positions(flow, base, domain), domain))
-    edges += witness.first_run(halves, edge_inputs.spread_over_ranges(base, domain))
-    ends = _at_ends(halves, inputs, usual[0], domain) if inputs else []
-    ends += [full for run in ends for full in witness.first_run(halves, edge_inputs.unmasked(run.trial, domain))]
-    # Without samples the ranges are proved, and the search tries the corners.
-    cornered = [base, *(run.trial for run in ends)] if samples is not None else []
-    corners = [run for trial in cornered for run in witness.affordable(halves, edge_inputs.corners(trial, domain))]
-    corners += witness.first_run(halves, edge_inputs.saturated(base, domain))
-    edges, corners = (list(filter(_counts, side)) for side in (edges + ends, corners))
-    return References(usual, edges, corners, list(_untried(domain, [*usual, *edges])))
+    def _other_branches(self) -> list[Reference]:
+        runs = self.usual
+        known = len(runs)
+        for node in (node for node in self._runner.graph.all_nodes() if node.kind == "If"):
+            for wanted in map(_results_in, node.subgraphs):
+                is_float = any(self._flow.values[name].is_float for name in wanted)
+                if not is_float or any(not wanted.isdisjoint(run.ranges) for run in runs):
+                    continue
+                with suppress(UnsupportedError):  # No input of other sizes can be made.
+                    tried = self._trying.each(other_ways(node, self._flow, self._inputs, runs[-1].trial))
+                    taking = next((run for run in tried if not wanted.isdisjoint(run.ranges) and _counts(run)), None)
+                    runs += [taking] if taking else []
+        return [Reference(run, "usual") for run in runs[known:]]
 
+    def _edges(self, base: Trial) -> Iterator[WideRun]:
+        flow, domain, trying = self._flow, self._inputs.domain, self._trying
+        yield from trying.affordable(edge_inputs.blanked(base, domain))
+        yield from trying.affordable(edge_inputs.levelled(base, domain))
+        yield from trying.affordable(edge_inputs.hidden(base, domain, added_to_scores(flow)))
+        yield from trying.affordable(edge_inputs.varied(base, rare_rows(flow, base, domain), domain))
+        yield from trying.affordable(edge_inputs.varied(base, far_positions(flow, base, domain), domain))
+        yield from trying.first(edge_inputs.spread_over_ranges(base, domain))
 
-def _at_ends(halves: Fp16Runner, inputs: Inputs, usual: Examination, domain: Domain) -> list[Examination]:
-    ways = (
-        edge_inputs.resized(inputs, usual.trial, sizes)
-        for sizes in edge_inputs.end_sizes(inputs, usual.trial, domain, edge_inputs.LARGEST)
-    )
-    return [run for trials in ways for run in witness.first_run(halves, trials)]
+    def _at_ends(self, base: Trial) -> Iterator[WideRun]:
+        inputs, domain = self._inputs, self._inputs.domain
+        for sizes in edge_inputs.end_sizes(inputs, base, domain, edge_inputs.LARGEST) if domain.dims else ():
+            for run in self._trying.first(edge_inputs.resized(inputs, base, sizes)):
+                yield run
+                yield from self._trying.first(edge_inputs.unmasked(run.trial, domain))
 
 
-def _untried(domain: Domain, runs: Sequence[Examination]) -> Iterator[str]:
-    for name, (_, high) in domain.dims.items():
-        reached = max(run.trial.sizes.get(name, 0) for run in runs)
-        if 0 < reached < high < MAX_DIM:
-            yield f"accuracy was tested up to {name}={reached:,}; {high:,} is too large to try, or does not run"
+def ranges_in(references: Iterable[Reference]) -> dict[str, Range]:
+    """Of the values that the usual runs reach. The others show how large those get, but not how near to 0."""
+    seen = Ranges()
+    for reference in sorted(references, key=lambda reference: reference.role != "usual"):
+        for name, extent in reference.run.ranges.items():
+            if reference.role == "usual":
+                seen.take(name, extent)
+            elif name in seen:
+                low, high = seen[name].joined(extent)
+                seen[name] = Range(low if low < 0 else seen[name].low, high if high > 0 else seen[name].high)
+    return seen
 
 
-def _shows_something(run: Examination) -> bool:
-    return any(np.isfinite(x.array).any() for x in run.truth)
+def _results_in(body: Graph) -> set[str]:
+    return {name for node in body.all_nodes() for name in node.outputs if name}
 
 
-def _counts(run: Examination) -> bool:
-    floats = ((x.array, dtypes.float_format(x.dtype)[2]) for x in run.truth if dtypes.is_float(x.dtype))
+def _one_for_each_way(runs: Sequence[WideRun]) -> list[WideRun]:
+    """The first run, and each that reaches a value which none before it has. A decoder's cache is such a value."""
+    reached: set[str] = set()
+    bases: list[WideRun] = []
+    for run in runs:
+        if not bases or not reached.issuperset(run.ranges):
+            bases.append(run)
+            reached.update(run.ranges)
+    return bases
+
+
+def _shows_something(run: WideRun) -> bool:
+    return any(np.isfinite(x.array).any() for x in flat(run.outputs))
+
+
+def _counts(run: WideRun) -> bool:
+    floats = ((x.array, dtypes.float_format(x.dtype)[2]) for x in flat(run.outputs) if dtypes.is_float(x.dtype))
     return _shows_something(run) and not any(
         float(np.abs(x[np.isfinite(x)]).max(initial=0)) > most for x, most in floats
     )
-
-
-def _error(outputs: Sequence[Held], truth: Sequence[Held]) -> float:
-    if len(outputs) != len(truth):
-        return math.inf
-    return max((deviation(x, y).in_worst_band() for x, y in zip(outputs, truth)), default=0.0)
-
-
-def _edge_error(outputs: Sequence[Held], truth: Sequence[Held], usual_sizes: Sequence[float]) -> float:
-    """Edge inputs are full of ties, so no integer counts, and no output whose shape the values decide."""
-    if not outputs:
-        return math.inf
-    sizes = usual_sizes if len(usual_sizes) == len(truth) else [0.0] * len(truth)
-    alike = ((x, y, size) for x, y, size in zip(outputs, truth, sizes) if x.shape == y.shape)
-    return max((deviation(x, y).in_worst_band(size) for x, y, size in alike if dtypes.is_float(y.dtype)), default=0.0)

@@ -5,12 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphcert.graph.dtypes import FLOAT16, FLOAT32
+from graphcert.graph.dtypes import FLOAT16, FLOAT32, FLOAT64
 from graphcert.graph.ir import Graph, Node, Weight
 from graphcert.graph.types import TensorType, Type
 from graphcert.interp.interpreter import Run
 from graphcert.interp.values import Held, Mode, RunValue, tensors
+from graphcert.ops import kinds
 from graphcert.ops.narrow_insides import Opened, halved, roles
+from graphcert.ops.tensor import is_half
 from graphcert.verify.evaluation import Evaluator
 
 
@@ -28,10 +30,10 @@ class Fp16Runner:
     float32, so that the graph's types hold.
     """
 
-    def __init__(self, graph: Graph, *, as_if: bool) -> None:
+    def __init__(self, graph: Graph, *, as_if: bool, evaluator: Evaluator | None = None) -> None:
         self.graph = graph
         self.as_if = as_if
-        self.evaluator = Evaluator()
+        self.evaluator = evaluator or Evaluator()
         self._weights: dict[Weight, Held] = {}
         self._roles: dict[Hashable, list[str]] = {}
 
@@ -66,6 +68,19 @@ class Fp16Runner:
             results = list(map(_called_float32, results))
         return OpenedStep(results, list(zip(inner_roles, tensors(insides))))
 
+    def wide_step(self, node: Node, operands: list[RunValue], run: Run) -> OpenedStep:
+        """Run one node with nothing rounded to fp16. The insides are those that it would keep so."""
+        # A node of float32 runs as it really does: inside it too, a mask of -1e9 swallows the scores.
+        is_narrow = any(is_half(x.dtype) for value in operands for x in tensors(value))
+        results = self.evaluator.step(node, operands, Mode.EXACT if is_narrow else Mode.STRICT, run)
+        if kinds.only_casts(node) and tensors(results[0])[0].dtype == FLOAT16:  # Even exact mode rounds at a cast.
+            results = [Held(np.asarray(tensors(operands[0])[0].array, FLOAT64), FLOAT16)]
+        held = [x for x in operands if isinstance(x, Held)]
+        has_insides = len(held) == len(operands) and self._roles_in(node, held)
+        insides = self.step(node, operands, Mode.EXACT, run).insides if has_insides else []
+        rounded = [_as_float32(x) if isinstance(x, Held) else x for x in results]
+        return OpenedStep(rounded, [(role, _as_float32(x)) for role, x in insides])
+
     def _roles_in(self, node: Node, operands: Sequence[Held]) -> list[str]:
         key = node.form, *((x.dtype, x.shape) for x in operands)
         if key not in self._roles:
@@ -78,6 +93,14 @@ class Fp16Runner:
             return held
         with np.errstate(over="ignore"):
             return Held(np.asarray(held.array.astype(FLOAT16), FLOAT32), FLOAT32, held.known)
+
+
+def _as_float32(x: Held) -> Held:
+    """Rounded to float32, so that what float32 loses is lost in the wide run too."""
+    if x.dtype not in (FLOAT16, FLOAT32) or x.array.dtype == FLOAT32:
+        return x
+    with np.errstate(over="ignore"):
+        return Held(np.asarray(x.array, FLOAT32), x.dtype, x.known)
 
 
 def _called_float32(x: RunValue) -> RunValue:

@@ -13,14 +13,12 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from graphcert.graph import dtypes
-from graphcert.graph.dtypes import FLOAT16, FLOAT32, FLOAT64
 from graphcert.graph.ir import Graph, Node, schema
-from graphcert.interp.values import Held, Mode, RunValue, hold, tensors
-from graphcert.ops import kinds
-from graphcert.ops.tensor import is_half
+from graphcert.interp.values import Held, Mode, RunValue, hold
 from graphcert.verify.differences import flat
 from graphcert.verify.evaluation import Trial, walk
-from graphcert.verify.fp16.runner import Fp16Runner, OpenedStep
+from graphcert.verify.fp16.runner import Fp16Runner
+from graphcert.verify.fp16.wide_run import Ranges
 
 _SETTING_ELEMENTS = 8
 """An operand that cannot be fp16 is a short list of settings, so only results this small are also kept unrounded."""
@@ -38,11 +36,11 @@ class Twin(NamedTuple):
 
 
 class Inside(NamedTuple):
-    """A tensor within a fused node or a loop, in both runs. `role` says what it holds."""
+    """A tensor within a fused node or a loop, in both runs or only the narrow one. `role` says what it holds."""
 
     role: str
     narrow: Held
-    wide: Held
+    wide: Held | None = None
 
 
 TensorVisitor: TypeAlias = Callable[[str, Node | None, Held, Held | None, Sequence[Inside]], Held]
@@ -50,9 +48,14 @@ TensorVisitor: TypeAlias = Callable[[str, Node | None, Held, Held | None, Sequen
 Gives the tensor that the narrow run goes on with."""
 
 
-def twin_outputs(runner: Fp16Runner, trial: Trial, visit: TensorVisitor, *, wide: bool) -> list[Twin]:
-    """The graph's outputs on a trial. Without `wide`, only the narrow run is made. Raises if either run fails."""
-    return _TwinSteps(runner, trial, visit, wide).outputs()
+def twin_outputs(
+    runner: Fp16Runner, trial: Trial, visit: TensorVisitor, *, wide: bool, in_loops: Ranges | None = None
+) -> list[Twin]:
+    """The graph's outputs on a trial. Without `wide`, only the narrow run is made. Raises if either run fails.
+
+    `in_loops` is shown the narrow run's values in the bodies of loops, which the visitor is not.
+    """
+    return _TwinSteps(runner, trial, visit, wide, Ranges() if in_loops is None else in_loops).outputs()
 
 
 class _TwinValues(dict[str, Twin]):
@@ -69,7 +72,10 @@ class _TwinValues(dict[str, Twin]):
 class _TwinSteps:
     """What `walk` does at each node, so that it carries both runs."""
 
-    def __init__(self, runner: Fp16Runner, trial: Trial, visit: TensorVisitor, with_wide: bool) -> None:
+    def __init__(
+        self, runner: Fp16Runner, trial: Trial, visit: TensorVisitor, with_wide: bool, in_loops: Ranges
+    ) -> None:
+        self._in_loops = in_loops
         self._runner = runner
         self._evaluator = runner.evaluator
         self._trial = trial
@@ -114,9 +120,12 @@ class _TwinSteps:
         self._loop = _LoopWatch()
         narrow = self._runner.step(node, self._narrow_operands(node, operands), Mode.STRICT, self._narrow_run)
         wide: Sequence[RunValue | None] = [None] * len(narrow.results)
-        insides: list[Inside] = []
+        insides = [Inside(role, x) for role, x in narrow.insides]
         if self._with_wide:
-            wide, insides = self._beside(narrow, node, [x.wide for x in operands if x.wide is not None])
+            given = [x.wide for x in operands if x.wide is not None]
+            wide, inner = self._runner.wide_step(node, given, self._wide_run)
+            insides = [inside._replace(wide=y) for inside, (_, y) in zip(insides, inner)]
+        insides += self._loop.insides
         twins = []
         for name, x, y in zip(node.outputs, narrow.results, wide):
             stated = x if isinstance(x, Held) and x.size <= _SETTING_ELEMENTS else None
@@ -143,28 +152,12 @@ class _TwinSteps:
             for name, x in zip(node.reads, operands)
         ]
 
-    def _beside(self, narrow: OpenedStep, node: Node, operands: list[RunValue]) -> tuple[list[RunValue], list[Inside]]:
-        """The results of a node in the wide run, and its insides in both."""
-        if kinds.only_casts(node) and tensors(narrow.results[0])[0].dtype == FLOAT16:
-            # Even exact mode rounds at a cast.
-            results: list[RunValue] = [Held(np.asarray(tensors(operands[0])[0].array, FLOAT64), FLOAT16)]
-        else:
-            results = self._wide_step(node, operands)
-        insides = []
-        if narrow.insides:
-            exact = self._runner.step(node, operands, Mode.EXACT, self._wide_run)
-            insides = [Inside(role, x, _as_float32(y)) for (role, x), (_, y) in zip(narrow.insides, exact.insides)]
-        return [_as_float32(x) if isinstance(x, Held) else x for x in results], insides + self._loop.insides
-
-    def _wide_step(self, node: Node, operands: list[RunValue]) -> list[RunValue]:
-        """A node of float32 runs as it really does: inside it too, a mask of -1e9 swallows the scores."""
-        mode = Mode.EXACT if any(is_half(x.dtype) for x in flat(operands)) else Mode.STRICT
-        return self._evaluator.step(node, operands, mode, self._wide_run)
-
     def _narrow_body(self, body: Graph, feeds: Mapping[str, RunValue]) -> list[RunValue]:
         def step(node: Node, operands: list[RunValue]) -> list[RunValue]:
             unrounded = self._runner.step(node, operands, Mode.STRICT, self._narrow_run).results
             results = list(map(self._runner.result, unrounded))
+            for name, x in zip(node.outputs, results):
+                self._in_loops.see(name, x)
             self._loop.see_narrow(node, operands, results)
             return results
 
@@ -173,7 +166,7 @@ class _TwinSteps:
 
     def _wide_body(self, body: Graph, feeds: Mapping[str, RunValue]) -> list[RunValue]:
         def step(node: Node, operands: list[RunValue]) -> list[RunValue]:
-            results = self._wide_step(node, operands)
+            results = self._runner.wide_step(node, operands, self._wide_run).results
             self._loop.see_wide(node, results)
             return results
 
@@ -203,25 +196,18 @@ class _LoopWatch:
         for name, x in zip(node.outputs, results):
             if not self._first and isinstance(x, Held) and not _is_finite(x) and all(map(_is_finite, flat(operands))):
                 self._first = _Occurrence(name, self._narrow_trips[name], x)
+                self.insides = [Inside(f"value {name!r}", x)]
 
     def see_wide(self, node: Node, results: Sequence[RunValue]) -> None:
         self._wide_trips.update(node.outputs)
         first = self._first
         for name, x in zip(node.outputs, results):
             if first and first.name == name and first.trip == self._wide_trips[name] and isinstance(x, Held):
-                self.insides = [Inside(f"value {name!r}", first.held, _as_float32(x))]
+                self.insides = [Inside(f"value {name!r}", first.held, x)]
 
 
 def _is_finite(x: Held) -> bool:
     return not dtypes.is_float(x.dtype) or bool(np.isfinite(x.array).all())
-
-
-def _as_float32(x: Held) -> Held:
-    """Rounded to float32, so that what float32 loses is lost in the wide run too."""
-    if x.dtype not in (FLOAT16, FLOAT32):
-        return x
-    with np.errstate(over="ignore"):
-        return Held(np.asarray(x.array, FLOAT32), x.dtype, x.known)
 
 
 def _never_fp16(node: Node) -> list[str]:

@@ -1,15 +1,12 @@
 """Inputs on which to look for an fp16 overflow, when the user gives none."""
 
-import itertools
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from graphcert.graph import dtypes
 from graphcert.graph.domain import Domain
-from graphcert.graph.errors import RunError
 from graphcert.graph.ranges import HALF_MAX
 from graphcert.ops.analysis import Analyzer
 from graphcert.ops.flow import flow_of
@@ -18,31 +15,24 @@ from graphcert.verify.fp16 import edge_inputs
 from graphcert.verify.fp16.overflow import Examination
 from graphcert.verify.fp16.rare_rows import rare_rows
 from graphcert.verify.fp16.runner import Fp16Runner
+from graphcert.verify.fp16.trying import Trying
 from graphcert.verify.inputs import distributions
+from graphcert.verify.inputs.decoding import Decoder
 from graphcert.verify.inputs.generate import Inputs, special_numbers
 from graphcert.verify.inputs.mask_patterns import with_masks_kept
 from graphcert.verify.inputs.sizes import distinct
 
 _WORK = 1.5e10
-_LEAST_TRIALS = 3
-_LEAST_EDGES = 2
 _LONG = (32, 256, 4096)
 _LARGEST = 1 << 21
 _CLIMBS = 200
+_STEPS = 2
 _WILD = tuple(style for style in distributions.ALL if style.name not in ("huge", "millions"))
-
-
-def ordinary(halves: Fp16Runner, analyzer: Analyzer, domain: Domain, seed: int) -> Iterator[Examination]:
-    """Values of ordinary size, at small sizes."""
-    inputs = Inputs(halves.graph, analyzer, domain, seed)
-    roomy = inputs.sizes.solve({name: size + 6 for name, size in inputs.sizes.primes(strided=True).items()})
-    for sizes in (distinct([roomy, *inputs.sizes.ordinary()]) * _LEAST_TRIALS)[:_LEAST_TRIALS]:
-        attempts = (inputs.trial(sizes, style, override=False) for style in (distributions.NORMAL, *distributions.TAME))
-        yield from first_run(halves, attempts)
 
 
 def search(halves: Fp16Runner, analyzer: Analyzer, domain: Domain, seed: int) -> Iterator[Examination]:
     """Tame inputs first, so that a witness is as plain as it can be. Then it climbs towards larger values."""
+    trying = Trying(halves, Examination)
     best: Examination | None = None
     for examined in _spread(halves, analyzer, domain, seed):
         yield examined
@@ -52,24 +42,25 @@ def search(halves: Fp16Runner, analyzer: Analyzer, domain: Domain, seed: int) ->
     for _ in range(_CLIMBS):
         if best is None or halves.evaluator.work - start > _WORK / 2 or not best.trial.inputs:
             return
-        for tried in _examined(halves, [_mutated(best.trial, inputs, domain, rng)]):
+        for tried in trying.each([_mutated(best.trial, inputs, domain, rng)]):
             yield tried
             best = tried if _height(tried) >= _height(best) else best
 
 
 def _spread(halves: Fp16Runner, analyzer: Analyzer, domain: Domain, seed: int) -> Iterator[Examination]:
     inputs = Inputs(halves.graph, analyzer, domain, seed, special_numbers((), ()))
-    usual = list(ordinary(halves, analyzer, domain, seed))
+    trying = Trying(halves, Examination)
+    usual = list(trying.ordinary(Inputs(halves.graph, analyzer, domain, seed)))
     yield from usual
     for base in (run.trial for run in usual[:1]):
-        yield from affordable(halves, edge_inputs.blanked(base, domain))
+        yield from trying.affordable(edge_inputs.blanked(base, domain))
         rows = rare_rows(flow_of(halves.graph, analyzer), base, domain)
-        yield from affordable(halves, edge_inputs.varied(base, rows, domain))
-        yield from affordable(halves, edge_inputs.corners(base, domain))
+        yield from trying.affordable(edge_inputs.varied(base, rows, domain))
+        yield from trying.affordable(edge_inputs.corners(base, domain))
         for sizes in edge_inputs.end_sizes(inputs, base, domain, _LARGEST):
-            for run in first_run(halves, edge_inputs.resized(inputs, base, sizes)):
+            for run in trying.first(edge_inputs.resized(inputs, base, sizes)):
                 yield run
-                yield from affordable(halves, edge_inputs.corners(run.trial, domain))
+                yield from trying.affordable(edge_inputs.corners(run.trial, domain))
     start = halves.evaluator.work
     plan, small = inputs.sizes, inputs.sizes.ordinary()[:1]
     ones = dict.fromkeys(plan.primes(), 1)
@@ -79,28 +70,19 @@ def _spread(halves: Fp16Runner, analyzer: Analyzer, domain: Domain, seed: int) -
     plans += [(sizes, style) for sizes in long for style in (distributions.TAME[0], distributions.LARGE_SUMS)]
     for sizes, style in plans:
         if halves.evaluator.work - start < _WORK / 2 and inputs.largest(sizes) <= _LARGEST:
-            yield from _examined(halves, [inputs.trial(sizes, style, override=False)])
+            yield from trying.each([inputs.trial(sizes, style, override=False)])
 
 
-def first_run(halves: Fp16Runner, trials: Iterable[Trial]) -> Iterator[Examination]:
-    """The first on which the graph runs, if any."""
-    return itertools.islice(_examined(halves, trials), 1)
-
-
-def affordable(halves: Fp16Runner, trials: Iterable[Trial]) -> Iterator[Examination]:
-    """The first few whatever they cost, and more until a share of the work is done."""
-    start = halves.evaluator.work
-    for i, trial in enumerate(trials):
-        if i >= _LEAST_EDGES and halves.evaluator.work - start > _WORK / 8:
-            return
-        yield from _examined(halves, [trial])
-
-
-def _examined(halves: Fp16Runner, trials: Iterable[Trial]) -> Iterator[Examination]:
-    """Those on which the graph runs."""
-    for trial in trials:
-        with suppress(RunError):
-            yield Examination(halves, trial)
+def with_next_steps(halves: Fp16Runner, decoder: Decoder, runs: Iterable[Examination]) -> Iterator[Examination]:
+    """The runs, and after them the steps that follow the first, if the graph is a decoder."""
+    last = None
+    for run in runs:
+        last = last or run
+        yield run
+    for _ in range(_STEPS):
+        step = decoder.after(last.trial, last.outputs) if last else None
+        last = next(Trying(halves, Examination).first([step] if step else []), None)
+        yield from [last] if last else []
 
 
 def _height(examined: Examination) -> float:

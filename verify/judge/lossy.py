@@ -1,44 +1,35 @@
 """Judging a deliberate loss of precision: a conversion to fp16, or quantization.
 
-The error is measured over each output as a whole. It is explained if it is no larger than what the converted graph's
-own roundings cause, which is found by moving each of them by about one step. A trial on which the original does not
-run, or on which those roundings drown the outputs, is void.
+The error is measured over each output as a whole. It must be within the user's budget. It must also be explained: no
+larger than what the converted graph's own roundings cause. A trial on which the original does not run is void.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from graphcert.graph import dtypes
-from graphcert.graph.dtypes import Array, DType
+from graphcert.graph.dtypes import DType
 from graphcert.graph.errors import LimitError, ModelError, RunError, UnsupportedError
-from graphcert.graph.ir import Graph, Node
+from graphcert.graph.ir import Graph
 from graphcert.graph.types import TensorType
 from graphcert.graph.window import Finding
-from graphcert.interp.values import Held, Mode, RunValue, tensors
+from graphcert.interp.values import Mode, RunValue, tensors
 from graphcert.ops import kinds
 from graphcert.ops.insides import insides
-from graphcert.verify.differences import flat, mismatch, where
-from graphcert.verify.evaluation import Evaluator, Trial, walk
+from graphcert.verify.differences import mismatch, where
+from graphcert.verify.evaluation import Evaluator, Trial
+from graphcert.verify.judge.budget import Errors, Yardstick, allowed, worst
 from graphcert.verify.judge.judge import Void
-from graphcert.verify.judge.noise import moved
-from graphcert.verify.judge.output_error import OutputError, deviation
-
-ALLOWANCE = 4
-"""An error may be this many times what moving the roundings causes."""
+from graphcert.verify.judge.roundings import ALLOWANCE, shaken
 
 _SAMPLES = 4
 """The most runs with moved roundings that one trial gets."""
 
-_ODDS_OF_A_STEP = 12
-"""One quantized integer in so many moves up, and one moves down."""
-
 _CHANGED_INTEGERS = 0.1
 """This share of an integer output may always change, as near ties fall the other way."""
-
-_DROWNED = 0.5
-"""An error of this share of an output could hide any fault, even if rounding explains it."""
 
 
 def lowers_precision(before: Graph, after: Graph) -> bool:
@@ -53,100 +44,90 @@ def converted(graph: Graph, trial: Trial) -> Trial:
         return replace(trial, inputs={name: x.astype(types.get(name) or x.dtype) for name, x in trial.inputs.items()})
 
 
+@dataclass(frozen=True)
+class Loss:
+    """What one trial shows of a conversion: the `errors` of its outputs, and the `truth` that they are of.
+
+    `noise` is the original's own error, where that had to be measured. A `finding` may be about one `output`.
+    """
+
+    truth: Sequence[RunValue]
+    errors: Errors = field(default_factory=dict)
+    noise: Mapping[str, float] = field(default_factory=dict)
+    finding: Finding | None = None
+    output: str | None = None
+
+
 def judge_loss(
-    evaluator: Evaluator, before: Graph, after: Graph, trial: Trial
-) -> Finding | Void | dict[str, OutputError]:
-    """The error of each output on one trial, if the lower precision of `after` explains all that differs."""
+    evaluator: Evaluator, before: Graph, after: Graph, trial: Trial, yardstick: Yardstick, budget: float
+) -> Loss | Void:
+    """The `yardstick` is that of `before`."""
     try:
         with np.errstate(all="ignore"):
-            verdict = _judged(evaluator, before, after, trial)
+            loss = _judged(evaluator, before, after, trial, yardstick, budget)
     except (RunError, UnsupportedError) as error:
         return Void(str(error), error if isinstance(error, UnsupportedError) else None)
-    if isinstance(verdict, Finding):
-        return replace(verdict, message=verdict.message + where(trial.sizes))
-    return verdict
+    if loss.finding is None:
+        return loss
+    return replace(loss, finding=replace(loss.finding, message=loss.finding.message + where(trial.sizes)))
 
 
-def _judged(evaluator: Evaluator, before: Graph, after: Graph, trial: Trial) -> Finding | Void | dict[str, OutputError]:
+def _judged(
+    evaluator: Evaluator, before: Graph, after: Graph, trial: Trial, yardstick: Yardstick, budget: float
+) -> Loss:
     narrow_trial = converted(after, trial)
     exact = evaluator.evaluate(before, trial, Mode.EXACT)
+    truth = exact.outputs
     try:
         strict = evaluator.evaluate(after, narrow_trial, Mode.STRICT)
     except LimitError:
         raise
     except (RunError, ModelError) as error:
-        return Finding("failure", f"it fails where the original runs: {error}")
+        return Loss(truth, finding=Finding("failure", f"it fails where the original runs: {error}"))
     if unlike := mismatch(exact, strict, same_types=False):
-        return Finding(*unlike)
+        return Loss(truth, finding=Finding(*unlike))
+    errors = yardstick.errors(strict.outputs, truth)
+    for name in (name for name, off in errors.items() if off.largest == math.inf):
+        overflow = Finding("overflow", f"output {name!r} is not finite where the original is")
+        return Loss(truth, finding=overflow, output=name)
 
-    labels = [port.name for port, value in zip(before.outputs, exact.outputs) for _ in tensors(value)]
-    truths = flat(exact.outputs)
-    errors = []
-    for label, result, truth in zip(labels, flat(strict.outputs), truths):
-        if (np.isfinite(truth.array) & ~np.isfinite(result.array)).any():
-            return Finding("overflow", f"output {label!r} is not finite where the original is")
-        off = deviation(result, truth)
-        errors.append(OutputError(off.largest, off.relative))
+    noise = yardstick.noise(evaluator, before, trial) if worst(errors) > budget else {}
+    for name, off in errors.items():
+        if off.error > (most := allowed(budget, noise.get(name, 0))):
+            message = f"output {name!r} is off by {off.error:.2%}, and --max-error allows {most:.2%}"
+            return Loss(truth, errors, noise, Finding("accuracy", message), name)
 
-    explained = _explained(evaluator, after, narrow_trial, errors)
-    for label, measured, allowed, truth in zip(labels, errors, explained, truths):
-        if measured.relative > max(allowed, _always_allowed(truth.dtype)):
-            shares = f"{measured.relative:.2%} (its lower precision explains {allowed:.2%})"
-            return Finding("accuracy", f"output {label!r} is off by {shares}")
-        if measured.relative > _DROWNED:
-            return Void("the noise of the lower precision is as large as the outputs", noisy=True)
-    return dict(zip(labels, errors))
-
-
-def _always_allowed(dtype: DType) -> float:
-    return 2.0 ** -dtypes.float_format(dtype)[0] if dtypes.is_float(dtype) else _CHANGED_INTEGERS
+    floors = {port.name: _always_allowed(value) for port, value in zip(before.outputs, truth)}
+    open_errors = {name: off.error for name, off in errors.items() if off.error > floors[name]}
+    for name, explained in _explained(evaluator, after, narrow_trial, yardstick, open_errors).items():
+        if errors[name].error > explained:
+            message = (
+                f"output {name!r} is off by {errors[name].error:.2%} (its lower precision explains {explained:.2%})"
+            )
+            return Loss(truth, errors, noise, Finding("accuracy", message), name)
+    return Loss(truth, errors, noise)
 
 
-def _explained(evaluator: Evaluator, graph: Graph, trial: Trial, errors: Sequence[OutputError]) -> Array:
-    """The relative error that the graph's roundings explain in each output. It stops once that covers the `errors`."""
-    center = flat(evaluator.evaluate(graph, trial, Mode.EXACT).outputs)
-    explained = np.zeros(len(errors))
+def _always_allowed(output: RunValue) -> float:
+    types = (x.dtype for x in tensors(output))
+    return max(
+        (2.0 ** -dtypes.float_format(t)[0] if dtypes.is_float(t) else _CHANGED_INTEGERS for t in types), default=0
+    )
+
+
+def _explained(
+    evaluator: Evaluator, graph: Graph, trial: Trial, yardstick: Yardstick, errors: Mapping[str, float]
+) -> dict[str, float]:
+    """The error that the graph's roundings explain in each of these outputs. It stops once that covers the `errors`."""
+    explained = dict.fromkeys(errors, 0.0)
     for shake in range(_SAMPLES):
-        if all(error.relative <= allowed for error, allowed in zip(errors, explained)):
+        if all(errors[name] <= explained[name] for name in errors):
             break
-        sample = _shaken(evaluator, graph, trial, shake)
-        if [x.shape for x in sample] == [x.shape for x in center]:
-            explained = np.maximum(explained, [ALLOWANCE * deviation(x, y).relative for x, y in zip(sample, center)])
+        center = evaluator.evaluate(graph, trial, Mode.EXACT).outputs
+        moved_by = yardstick.errors(shaken(evaluator, graph, evaluator.start(graph, trial), trial, shake), center)
+        for name in (name for name in errors if moved_by[name].error < math.inf):
+            explained[name] = max(explained[name], ALLOWANCE * moved_by[name].error)
     return explained
-
-
-def _shaken(evaluator: Evaluator, graph: Graph, trial: Trial, shake: int) -> list[Held]:
-    """The outputs with each rounding moved: those of the nodes, inputs, weights and casts, and quantized integers."""
-    run = trial.run(shake)
-    rng = np.random.default_rng([trial.seed, shake])
-
-    def step(node: Node, operands: list[RunValue]) -> list[RunValue]:
-        quantized = kinds.quantized_operands(node)
-        for slot, (name, x) in enumerate(zip(node.reads, operands)):
-            if not isinstance(x, Held):
-                continue
-            if name in quantized and dtypes.is_integer(x.dtype):
-                operands[slot] = _by_a_step(x, kinds.packed_bits(node), rng)
-            elif name not in graph.producers or kinds.only_casts(graph.producers[name]):
-                operands[slot] = moved(x, 1, Mode.JITTER, shake)
-        return evaluator.step(node, operands, Mode.JITTER, run)
-
-    outputs = flat(walk(graph, evaluator.start(graph, trial), step))
-    return [moved(x, 1, Mode.JITTER, shake) for x in outputs]
-
-
-def _by_a_step(value: Held, bits: int, rng: np.random.Generator) -> Held:
-    """Some of its integers moved to a neighbour. A uint8 holds as many integers as it has room for `bits`."""
-
-    def nudged(integers: Array, low: int, high: int) -> Array:
-        draws = rng.integers(0, _ODDS_OF_A_STEP, integers.shape, np.uint8)
-        return np.asarray(integers + ((draws == 0) & (integers < high)) - ((draws == 1) & (integers > low)))
-
-    if value.dtype != dtypes.UINT8:
-        return Held(nudged(value.array, *dtypes.integer_range(value.dtype)), value.dtype)
-    greatest = (1 << bits) - 1
-    fields = (nudged(value.array >> shift & greatest, 0, greatest) << shift for shift in range(0, 8, bits))
-    return Held(np.asarray(sum(fields), value.dtype), value.dtype)
 
 
 def _narrow_types(graph: Graph) -> set[DType]:

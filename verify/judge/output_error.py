@@ -1,7 +1,7 @@
 """How far a result is from the truth: the one place where the error of a whole tensor is measured.
 
-`deviation` compares two tensors element by element. Its `Deviation` sums the gaps up in several ways, and each caller
-reads the one that its verdict is defined by.
+`deviation` compares two tensors element by element. Its `Deviation` sums the gaps up in several ways. A conversion to a
+lower precision is judged by just one, `Deviation.error`, whether graphcert made it or another tool.
 
 Elements whose truth is not finite do not count. A result that is not finite where the truth is, or that has another
 shape, is infinitely wrong.
@@ -9,7 +9,7 @@ shape, is infinitely wrong.
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -32,12 +32,34 @@ _MASKED = 5e3
 """An element of this size is taken for a mask's constant."""
 
 
+_OUTLIER = 10
+"""One element may be off by so many times the error, as a share of the largest. In a trained network a few always are:
+a plain conversion leaves Whisper's encoder 0.5% off as a whole, and 8% in its worst element."""
+
+_MANY_CLASSES = 16
+"""A shorter row of logits has too few to tell their spread."""
+
+
 @dataclass(frozen=True)
 class OutputError:
-    """What `verify --lossy` reports of one output: the `largest` and the `relative` of its `Deviation`."""
+    """What is reported of one output of a conversion. Only `error` is judged.
+
+    `error`, `largest` and `relative` are those of its `Deviation`, and `cosine` is its similarity to the truth. Of so
+    many `rows` of logits, `same_top` have their greatest element where the truth has it. Other outputs have no rows.
+    """
 
     largest: float
     relative: float
+    error: float
+    cosine: float
+    rows: int = 0
+    same_top: int = 0
+
+    def joined(self, other: "OutputError") -> "OutputError":
+        """Of two trials: the worse of each measure, and the rows of both."""
+        worst = max(self.largest, other.largest), max(self.relative, other.relative), max(self.error, other.error)
+        counts = self.rows + other.rows, self.same_top + other.same_top
+        return OutputError(*worst, min(self.cosine, other.cosine), *counts)
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,12 +113,13 @@ class Deviation:
         with np.errstate(all="ignore"):
             return float((self.gaps / np.maximum(self.sizes, median)).max(initial=0))
 
-    def in_worst_band(self, least_size: float = 0.0) -> float:
+    def error(self, least_size: float = 0.0) -> float:
         """A share of the truth's size that no huge element can make small. For integers, it is `relative`.
 
         Elements that stand far above the rest, as masked logits do, form a *band* of their own. A band's error is the
-        greater of two shares: its widest gap over its largest value, and the root mean square of each gap over its own
-        element's size plus the typical one. With `least_size`, a tensor that is small by chance counts as that large.
+        greatest of three shares: the norm of its gaps over its own; the root mean square of each gap over its element's
+        size plus the typical one; and a tenth of its widest gap over its largest value. With `least_size`, a tensor
+        that is small by chance counts as that large.
         """
         if not self.rounded:
             return self.relative
@@ -127,6 +150,38 @@ def deviation(result: Held, truth: Held) -> Deviation:
         return Deviation(gaps, np.abs(wanted[counted]), keeps_nonfinite=keeps_nonfinite)
 
 
+def output_error(result: Held, truth: Held, *, logits: bool, least_size: float = 0.0) -> OutputError:
+    """With `logits`, the error is also taken of each row less its median, and the greater counts.
+
+    A softmax ignores what a row has in common. GPT-2's logits lie near -100, where 2% would change every token.
+    """
+    off = deviation(result, truth)
+    error = off.error(least_size)
+    if error == math.inf or not truth.size:
+        return OutputError(off.largest, off.relative, error, float(error == 0))
+    got, wanted = (numeric(x).array.real.astype(FLOAT64 if x.dtype == FLOAT64 else FLOAT32) for x in (result, truth))
+    measures = OutputError(off.largest, off.relative, error, _cosine(got, wanted))
+    if not logits or not wanted.ndim:
+        return measures
+    if wanted.shape[-1] >= _MANY_CLASSES:
+        error = max(error, deviation(_centred(got), _centred(wanted)).error(least_size))
+    same = got.argmax(-1) == wanted.argmax(-1)
+    return replace(measures, error=error, rows=int(same.size), same_top=int(same.sum()))
+
+
+def _centred(rows: Array) -> Held:
+    with np.errstate(all="ignore"):
+        return Held(np.asarray(rows - np.median(rows, -1, keepdims=True)), rows.dtype)
+
+
+def _cosine(got: Array, wanted: Array) -> float:
+    counted = np.isfinite(wanted)
+    x, y = got[counted].astype(FLOAT64), wanted[counted].astype(FLOAT64)
+    with np.errstate(all="ignore"):
+        lengths = float(np.linalg.norm(x) * np.linalg.norm(y))
+    return min(float(x @ y) / lengths, 1.0) if 0 < lengths < math.inf else float(np.array_equal(x, y))
+
+
 def typical_size(truth: Held) -> float:
     """The median size in the lowest band of a float tensor; 0 if it has no finite float."""
     if not dtypes.is_float(truth.dtype):
@@ -137,9 +192,14 @@ def typical_size(truth: Held) -> float:
 
 
 def _share(gaps: Array, sizes: Array, least_size: float) -> float:
-    largest = float(gaps.max()) / (max(float(sizes.max()), least_size) or 1)
-    shares = gaps / (sizes + (max(_typical(sizes), least_size) or 1))
-    return max(largest, math.sqrt(np.mean(np.square(shares, dtype=FLOAT64))))
+    peak = max(float(sizes.max()), least_size) or 1
+    whole = _root_mean_square(gaps / peak) / (max(_root_mean_square(sizes / peak), least_size / peak) or 1)
+    each = _root_mean_square(gaps / (sizes + (max(_typical(sizes), least_size) or 1)))
+    return max(whole, each, float(gaps.max()) / peak / _OUTLIER)
+
+
+def _root_mean_square(x: Array) -> float:
+    return math.sqrt(np.mean(np.square(x, dtype=FLOAT64)))
 
 
 def _typical(sizes: Array) -> float:

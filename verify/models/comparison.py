@@ -1,6 +1,6 @@
 """May one foreign graph replace another? The search for a difference, and what is said of it."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, cached_property, partial
@@ -26,8 +26,7 @@ from graphcert.verify.inputs.generate import Inputs, special_numbers
 from graphcert.verify.inputs.sizes import Sizes, distinct
 from graphcert.verify.judge.hearing import MAX_SAMPLES, JudgeOptions
 from graphcert.verify.judge.judge import Outcome, PastMargin, Void, judge
-from graphcert.verify.judge.lossy import converted, judge_loss
-from graphcert.verify.judge.output_error import OutputError
+from graphcert.verify.models.conversion import measure_conversion
 from graphcert.verify.models.locate import first_wrong_node
 from graphcert.verify.models.outcome import Result, SearchOptions
 from graphcert.verify.models.padding import past_odd_masks
@@ -91,7 +90,6 @@ class _Search:
         self._passed: list[Sizes] = []
         self._voids: list[Void] = []
         self._warnings: dict[str, str] = {}
-        self._losses: dict[str, OutputError] = {}
         self._budget = _MOST_WORK
         self._samples = MAX_SAMPLES
         self._untried: str | None = None
@@ -104,6 +102,8 @@ class _Search:
                 return Result("different", Evidence("tested", "the interfaces differ"), tie)
         if self._takes_the_same() and hashing.is_same(self._before, self._after) and not self._pair.obstacle:
             return Result("equivalent", Evidence("proved", "both models are the same expression", proved=PARTS))
+        if self._options.lossy:
+            return measure_conversion(self._pair, self._options, self._inputs, self._analyzer)
         unseen, hollow = None, None
         for trial, outcome in self._outcomes() if self._before.outputs else ():
             if isinstance(outcome, Void):
@@ -137,17 +137,12 @@ class _Search:
         return replace(tested, evidence=evidence, assumptions=assumed, obstacle=proof.obstacle)
 
     def _assumptions(self, *, tested: bool) -> tuple[str, ...]:
-        if self._options.lossy and self._options.samples:
-            return ("the inputs are like the samples",)
         return assumptions(self._inputs, finite=not self._options.nonfinite, generated=tested)
 
     def _result(self, verdict: Literal["equivalent", "different", "inconclusive"], how: str) -> Result:
         kind: Literal["tested", "unchecked"] = "unchecked" if verdict == "inconclusive" else "tested"
         evidence = Evidence(kind, how, len(self._passed), tuple(distinct(self._passed)))
-        warnings = list(self._warnings.values())
-        if self._pair.unrun and not self._pair.obstacle:
-            warnings.append(f"not run, and taken to be the same function in both: {', '.join(self._pair.unrun)}")
-        return Result(verdict, evidence, warnings=tuple(warnings), losses=self._losses)
+        return Result(verdict, evidence, warnings=(*self._warnings.values(), *self._pair.warnings))
 
     def _takes_the_same(self) -> bool:
         """Whether each input keeps its element type and its default."""
@@ -161,7 +156,7 @@ class _Search:
     def _proof(self) -> Proof:
         options, before = self._options, self._before
         tied = any(True for _ in tied_dims(before, self._after))
-        if options.lossy or self._pair.unrun or tied or not self._takes_the_same():
+        if self._pair.unrun or tied or not self._takes_the_same():
             return Proof(Level.NOTHING)
         options.progress("proving")
         stated = with_sizes(before, options.domain.sizes_in(before))
@@ -189,8 +184,7 @@ class _Search:
     def _too_few(self) -> str | None:
         real = sum(map(self._is_stated, self._passed))
         noisy = [void for void in self._voids if void.noisy]
-        needed = len(self._options.samples) if self._options.lossy and self._options.samples else MIN_TRIALS
-        if real >= needed and real > len(noisy):
+        if real >= MIN_TRIALS and real > len(noisy):
             return None
         voids = noisy or self._voids or [Void("no sizes meet the requirements of the original")]
         return f"only {real} trials counted: {voids[0].reason}"
@@ -201,7 +195,7 @@ class _Search:
             return False
         outputs = flat(self._evaluator.evaluate(self._before, trial, Mode.STRICT).outputs)
         with suppress(RunError, ModelError):
-            outputs += flat(self._evaluator.evaluate(self._after, self._for_after(trial), Mode.STRICT).outputs)
+            outputs += flat(self._evaluator.evaluate(self._after, trial, Mode.STRICT).outputs)
         return not all(x.array.size for x in outputs)
 
     def _is_stated(self, sizes: Sizes) -> bool:
@@ -239,11 +233,8 @@ class _Search:
         return JudgeOptions(region, same_nans=self._options.nonfinite, unrun=unrun, analyzer=self._analyzer)
 
     def _judge(self, trial: Trial, terms: JudgeOptions) -> Outcome:
-        if self._options.lossy:
-            outcome = self._judge_loss(trial)
-        else:
-            terms = replace(terms, samples=min(terms.samples, self._affordable_samples(trial)))
-            outcome = judge(self._evaluator, self._before, self._after, trial, terms)
+        terms = replace(terms, samples=min(terms.samples, self._affordable_samples(trial)))
+        outcome = judge(self._evaluator, self._before, self._after, trial, terms)
         if isinstance(outcome, Void) and outcome.refusal:
             raise outcome.refusal
         return outcome
@@ -256,7 +247,7 @@ class _Search:
 
     def _judge_shortest(self, trial: Trial, terms: JudgeOptions) -> tuple[Trial, Outcome]:
         """Where long loops give other results, a shorter trial may show the same for much less noise to sample."""
-        if not self._options.lossy and self._affordable_samples(trial) < MAX_SAMPLES and self._differs(trial):
+        if self._affordable_samples(trial) < MAX_SAMPLES and self._differs(trial):
             short = shortened(self._before, self._inputs, trial, self._differs)
             outcome = None if short is trial else self._judge(short, terms)
             if isinstance(outcome, Finding):
@@ -269,16 +260,6 @@ class _Search:
             return shows(*(self._evaluator.evaluate(side, trial, Mode.STRICT) for side in (self._before, self._after)))
         return False
 
-    def _judge_loss(self, trial: Trial) -> Outcome:
-        """Keeps the worst error seen in each output."""
-        losses = judge_loss(self._evaluator, self._before, self._after, trial)
-        if not isinstance(losses, dict):
-            return losses
-        for name, loss in losses.items():
-            old = self._losses.get(name, loss)
-            self._losses[name] = OutputError(max(old.largest, loss.largest), max(old.relative, loss.relative))
-        return None
-
     def _outcomes(self) -> Iterator[tuple[Trial, Outcome]]:
         for trial in self._options.samples:
             try:
@@ -288,7 +269,7 @@ class _Search:
             yield trial, self._judge(trial, self._terms)
         inputs, rate, limited = self._inputs, None, 0
         planner = TrialPlanner(inputs, *self._sides, self._terms, self._analyzer)
-        for plan in self._plans(planner):
+        for plan in planner.plans(lambda: self._proof):
             if sum(size == 0 for size in plan.sizes.values()) > 1 and not self._is_stated(plan.sizes):
                 continue
             counts = inputs.sizes.counts(plan.sizes)
@@ -307,7 +288,7 @@ class _Search:
                 share = _BEHIND_A_PROOF if self._proof.level >= Level.MEANING else 1
                 work = max(_LEAST_WORK, share * min(_WORK_IN_TRIALS * cost, _MOST_WORK))
                 self._budget = start + self._options.effort * work
-        if rate and self._passed and not self._options.lossy:
+        if rate and self._passed:
             yield from self._costly_outcomes(planner)
 
     def _costly_outcomes(self, planner: TrialPlanner) -> Iterator[tuple[Trial, Outcome]]:
@@ -327,11 +308,6 @@ class _Search:
                 left -= cost.work
                 yield self._try_owed(plan, cost)
 
-    def _plans(self, planner: TrialPlanner) -> Iterable[TrialPlan]:
-        if not self._options.lossy:
-            return planner.plans(lambda: self._proof)
-        return () if self._options.samples else planner.for_conversion(MIN_TRIALS)
-
     def _try(self, plan: TrialPlan) -> tuple[Trial, Outcome]:
         self._options.progress(f"trial {len(self._passed) + len(self._voids) + 1}")
         for style in plan.styles:
@@ -348,7 +324,7 @@ class _Search:
 
     def _edit_passes(self, trial: Trial, terms: JudgeOptions) -> bool:
         """Whether the graphs agree where their one edit ends, so that the rest need not be run."""
-        if self._options.lossy or len(self._passed) < MIN_TRIALS or self._edit is None:
+        if len(self._passed) < MIN_TRIALS or self._edit is None:
             return False
         terms = replace(terms, samples=min(terms.samples, self._affordable_samples(trial)))
         return judge(self._evaluator, *self._edit, trial, terms) is None
@@ -371,12 +347,9 @@ class _Search:
     def _shows(self, trial: Trial) -> bool:
         old = self._evaluator.evaluate(self._before, trial, Mode.STRICT)
         try:
-            return shows(old, self._evaluator.evaluate(self._after, self._for_after(trial), Mode.STRICT))
+            return shows(old, self._evaluator.evaluate(self._after, trial, Mode.STRICT))
         except (RunError, ModelError):
             return True
-
-    def _for_after(self, trial: Trial) -> Trial:
-        return converted(self._after, trial) if self._options.lossy else trial
 
     def _different(self, trial: Trial, finding: Finding) -> Result:
         if self._pair.real < len(self._before.outputs):
@@ -396,12 +369,11 @@ class _Search:
             alike = isinstance(judged, Finding) and judged.kind == finding.kind
             return alike and self._shows(candidate) and (hollow or not self._is_hollow(candidate))
 
-        small = trial if self._options.lossy else shrunk(self._before, self._inputs, trial, fails)
+        small = shrunk(self._before, self._inputs, trial, fails)
         confirmed = finding if small is trial else self._judge(small, replace(self._terms, samples=self._samples))
         self._options.progress("finding the first wrong node")
-        trials = trial, self._for_after(trial)
         with np.errstate(all="ignore"):
             # Simple values make unrelated tensors equal, so the node is looked for on the inputs as they were found.
-            blame = first_wrong_node(self._evaluator, self._before, self._after, trials, finding)
+            blame = first_wrong_node(self._evaluator, self._before, self._after, (trial, trial), finding)
         trial, finding = (small, confirmed) if isinstance(confirmed, Finding) else (trial, finding)
         return replace(self._result("different", "a counterexample was run"), finding=finding, trial=trial, blame=blame)

@@ -7,14 +7,17 @@ from typing import Literal
 from graphcert.graph.domain import Domain
 from graphcert.graph.window import Evidence, Finding
 from graphcert.verify.evaluation import Trial
+from graphcert.verify.judge.error_sources import ErrorSource
 from graphcert.verify.judge.output_error import OutputError
 from graphcert.verify.models.locate import Blame
 from graphcert.verify.proof.prover import Obstacle
 
+LOSSY_BUDGET = 0.1
+
 
 @dataclass(frozen=True)
 class SearchOptions:
-    """`effort` scales the budget for optional trials."""
+    """`effort` scales the budget for optional trials. `max_error` is what a `lossy` conversion may lose."""
 
     domain: Domain = field(default_factory=Domain)
     samples: Sequence[Trial] = ()
@@ -23,6 +26,7 @@ class SearchOptions:
     lossy: bool = False
     progress: Callable[[str], None] = lambda step: None
     effort: float = 1
+    max_error: float = LOSSY_BUDGET
 
 
 @dataclass(frozen=True)
@@ -36,3 +40,4 @@ class Result:
     losses: Mapping[str, OutputError] = field(default_factory=dict)
     assumptions: tuple[str, ...] = ()
     obstacle: Obstacle | None = None
+    sources: tuple[ErrorSource, ...] = ()

@@ -51,11 +51,6 @@ class TrialPlanner:
         yield from self._for_what_is_relied_on(proof)
         yield from (plan for plan in plans if plan.needed or proof.level < Level.UNSIGNED)
 
-    def for_conversion(self, least: int) -> Iterator[TrialPlan]:
-        """A conversion to a lower precision is made for ordinary values, and is wrong for wild ones."""
-        ordinary = self._inputs.sizes.ordinary()
-        return (TrialPlan(sizes, needed=True, override=False) for sizes in (ordinary * least)[: 2 * least])
-
     def owed(self, is_open: Callable[[Sizes], bool]) -> Iterator[Obligation]:
         """What is left after the plans. Sizes are open if they lie in the domain, and no trial has passed at them."""
         advice = "if it cannot occur, say so with --dim"

@@ -15,7 +15,7 @@ def measured(result, truth):
 
 
 def error(result, truth, least_size=0.0):
-    return measured(result, truth).in_worst_band(least_size)
+    return measured(result, truth).error(least_size)
 
 
 @pytest.mark.parametrize("fill", [-3.4e38, -1e9, -1e4, 500, -np.inf])

@@ -1,0 +1,111 @@
+"""The ranges that a repair rests on: measured on the samples, proved, or measured on generated inputs.
+
+Without samples a proof is best, but intervals grow with depth, and none reaches through a deep network without norms.
+Generated inputs must then do, and a range is assumed for each float input that has none. Nobody has said whether pixels
+run to 1 or to 255, so the wider range is tried first.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from graphcert.commands.fp16_job import Job
+from graphcert.graph.ranges import Range
+from graphcert.ops.flow import downstream, flow_of, names
+from graphcert.ops.narrow_insides import inside_name
+from graphcert.passes.fp16.repair import Converter, Request
+from graphcert.passes.fp16.survey import Basis
+from graphcert.results.fp16_repair import BasisKind
+from graphcert.verify.fp16 import extents
+from graphcert.verify.fp16.references import Reference, References, ranges_in
+from graphcert.verify.fp16.wide_run import weight_ranges
+from graphcert.verify.reliance.masks import added_to_scores
+from graphcert.verify.reliance.steps import steps_of
+
+_LOUD, _ORDINARY = 256.0, 4.0
+
+_ENOUGH = 0.8
+"""A safer basis is taken if it leaves in fp16 this share of the products that the least safe one does."""
+
+
+@dataclass(frozen=True)
+class Footing:
+    """A `converter` on one kind of ranges, and the `references` that its repairs are held to."""
+
+    kind: BasisKind
+    converter: Converter
+    references: Sequence[Reference]
+    assumed: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+
+
+class Footings:
+    def __init__(self, job: Job, references: References, request: Request) -> None:
+        self._job = job
+        self._references = references
+        self._request = request
+        self._flow = flow_of(job.graph, job.analyzer)
+        self._masks = added_to_scores(self._flow)
+
+    def best(self) -> Footing:
+        if self._job.samples:
+            return self._measured("measured", {})
+        proved = self.proved
+        if proved.converter.gain >= _ENOUGH * proved.converter.most_gain:
+            return proved
+        loud, ordinary = self._assumed(_LOUD), self._assumed(_ORDINARY)
+        footings = [proved, *(self._measured("generated", x) for x in ([loud, ordinary] if loud else [{}]))]
+        return next(x for x in footings if x.converter.gain >= _ENOUGH * footings[-1].converter.gain)
+
+    @cached_property
+    def proved(self) -> Footing:
+        """The search for an overflow tries the corners, if the proof does not hold of the repair too."""
+        return Footing("proved", self._converter(self._proved_ranges), self._references.all)
+
+    def with_more(self, footing: Footing, more: Sequence[Reference]) -> Footing:
+        references = [*footing.references, *more]
+        converter = footing.converter if footing.kind == "proved" else self._on(references)
+        return Footing(footing.kind, converter, references, footing.assumed)
+
+    def _measured(self, kind: BasisKind, assumed: Mapping[str, tuple[float, float]]) -> Footing:
+        references = [*self._references.all, *self._references.corners(assumed)]
+        return Footing(kind, self._on(references), references, assumed)
+
+    def _assumed(self, level: float) -> dict[str, tuple[float, float]]:
+        """A model that has fp16 already is repaired for whatever the search can find, so nothing is assumed of it."""
+        job, seen = self._job, ranges_in(x for x in self._references.all if x.role == "usual")
+        inputs = (point.name for point in self._flow.inputs if point.name in job.floats and job.halves.as_if)
+        taken = {*job.domain.value_bounds, *self._masks, *job.unknown}
+        peaks = {name: seen[name].peak if name in seen else 0 for name in inputs if name not in taken}
+        ends = {name: max(level, math.ceil(peak) if name in job.decoder.caches else 0) for name, peak in peaks.items()}
+        return {name: (-end, end) for name, end in ends.items()}
+
+    def _on(self, references: Sequence[Reference]) -> Converter:
+        """What the runs do not show rests on the proof: a branch that none takes, or what follows an unknown value."""
+        job = self._job
+        ranges = extents.with_headroom(job.graph, job.analyzer, ranges_in(references)) | self._weights
+        guessed = names(downstream(self._flow.values[name] for name in job.unknown))
+        nodes = list(job.graph.all_nodes())
+        guessed |= {inside_name(node) for node in nodes if not guessed.isdisjoint(node.reads)}
+        made = (name for node in nodes for name in node.outputs if name in job.floats and not self._is_empty(name))
+        if guessed or any(name not in ranges for name in made):
+            ranges = self._proved_ranges | {name: extent for name, extent in ranges.items() if name not in guessed}
+        return self._converter(ranges)
+
+    def _is_empty(self, name: str) -> bool:
+        return 0 in self._flow.values[name].tensor.shape
+
+    @cached_property
+    def _weights(self) -> dict[str, Range]:
+        return weight_ranges(self._job.halves)
+
+    @cached_property
+    def _proved_ranges(self) -> dict[str, Range]:
+        self._job.progress("proving ranges")
+        return extents.proved(self._job.graph, self._job.analyzer, self._job.domain)
+
+    def _converter(self, ranges: Mapping[str, Range]) -> Converter:
+        job, bounds = self._job, self._job.domain.value_bounds
+        depths = {name: Range(*bounds.get(name, (-math.inf, math.inf))).peak for name in self._masks}
+        basis = Basis(ranges, steps_of(job.graph, job.analyzer).kept, depths, self._references.untested)
+        return Converter(job.graph, job.source.opset, job.analyzer, basis, self._request)
