@@ -43,6 +43,9 @@ T = TypeVar("T")
 _HALVES = {"float16": FLOAT16, "bfloat16": BFLOAT16}
 _FIRST_OPSET_WITH_BFLOAT16 = 13
 
+_SEARCH_EFFORT = 0.3
+"""A repair has run on the edges and the corners already."""
+
 _WITNESSES = 3
 """So often a repair is made again for an input on which it overflowed. After that it rests on the proof."""
 
@@ -207,11 +210,11 @@ def _repaired(
     if widening.accepts(attempt) and not job.samples and not all(proof.is_safe for proof in proofs.values()):
         job.progress("searching for an overflow")
         domain = replace(job.domain, ranges={**job.domain.ranges, **footing.assumed})
-        runs = chain(runs, witness.search(halves, job.analyzer, domain, job.seed))
+        runs = chain(runs, witness.search(halves, job.analyzer, domain, job.seed, _SEARCH_EFFORT))
     report = job.report(halves, proofs, runs)
     narrows = repair.narrows or not must_narrow
     is_too_far = narrows and not widening.accepts(attempt)
-    shares = widening.shares(attempt, attempt.worst) if is_too_far else []
+    shares = widening.shares(attempt) if is_too_far else []
     real = {port.name for port in job.whole.graph.outputs}
     errors = budget.joined(outcome.errors for outcome in outcomes if outcome.reference.role == "usual")
     summary = Fp16Repair(

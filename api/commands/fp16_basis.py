@@ -2,7 +2,7 @@
 
 Without samples a proof is best, but intervals grow with depth, and none reaches through a deep network without norms.
 Generated inputs must then do, and a range is assumed for each float input that has none. Nobody has said whether pixels
-run to 1 or to 255, so the wider range is tried first.
+run to 1 or to 255, so the wider range is taken where it costs little.
 """
 
 import math
@@ -25,8 +25,8 @@ from graphcert.verify.reliance.steps import steps_of
 
 _LOUD, _ORDINARY = 256.0, 4.0
 
-_ENOUGH = 0.8
-"""A safer basis is taken if it leaves in fp16 this share of the products that the least safe one does."""
+_FOR_A_PROOF, _FOR_LOUD = 0.8, 0.9
+"""A safer basis is taken if it keeps this share of what ordinary inputs let be narrow."""
 
 
 @dataclass(frozen=True)
@@ -50,12 +50,15 @@ class Footings:
     def best(self) -> Footing:
         if self._job.samples:
             return self._measured("measured", {})
-        proved = self.proved
-        if proved.converter.gain >= _ENOUGH * proved.converter.most_gain:
-            return proved
-        loud, ordinary = self._assumed(_LOUD), self._assumed(_ORDINARY)
-        footings = [proved, *(self._measured("generated", x) for x in ([loud, ordinary] if loud else [{}]))]
-        return next(x for x in footings if x.converter.gain >= _ENOUGH * footings[-1].converter.gain)
+        if self.proved.converter.gain.products >= _FOR_A_PROOF:
+            return self.proved
+        ordinary = self._measured("generated", self._assumed(_ORDINARY))
+        most = ordinary.converter.gain
+        if self.proved.converter.gain.products >= _FOR_A_PROOF * most.products:
+            return self.proved
+        loud = self._measured("generated", self._assumed(_LOUD)) if ordinary.assumed else ordinary
+        is_cheap = all(share >= _FOR_LOUD * best for share, best in zip(loud.converter.gain, most))
+        return loud if is_cheap else ordinary
 
     @cached_property
     def proved(self) -> Footing:

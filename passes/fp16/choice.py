@@ -20,7 +20,7 @@ _MAX_SHIFT = 6
 """A product's operand is divided by at most 2 to this power, or its small elements would lose their bits."""
 
 _SMALL_MEAN = 256
-"""What a repair scales down stays so many times the least normal number, so that its smaller elements are normal too."""
+"""Of the least normal number. What a repair scales down stays above this, so that its smaller elements are normal."""
 
 _LEAST_EPSILON = 1 / 16
 """Of the least normal number. Beside an epsilon this large, squares that underflow do not matter."""

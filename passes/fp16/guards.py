@@ -24,7 +24,7 @@ from graphcert.passes.fp16.growth import KEEP_SIZE, SHIFTS, carriers, growing_su
 _SMALL, _LARGE = 4 * HALF_NORMAL, 1000.0
 _MARGIN_LOST = 0.01
 _SHALLOW = 2.0**-7
-"""A mask is deep if the floats near it lie further apart, since it then changes the weight of a score by half of that."""
+"""A mask is deep if the floats near it lie further apart. Rounding changes a score's weight by half of that."""
 
 
 class Guards:

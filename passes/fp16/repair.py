@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from graphcert.graph.dtypes import FLOAT16, DType
 from graphcert.graph.ir import Graph, Names, Node
@@ -52,6 +53,13 @@ class Repair:
     wide_ports: tuple[str, ...]
 
 
+class Gain(NamedTuple):
+    """The shares of the `products` and of all `nodes` that are narrow. A graph without products goes by its nodes."""
+
+    products: float
+    nodes: float
+
+
 class Converter:
     """Makes repairs of one graph on one basis, which differ in the nodes that they are told to keep wide."""
 
@@ -82,17 +90,13 @@ class Converter:
         )
 
     @cached_property
-    def gain(self) -> int:
-        """How many products the plain repair narrows. A graph that has none goes by its other nodes."""
-        return len(self._worth_narrowing - self._choice(()).wide)
-
-    @property
-    def most_gain(self) -> int:
-        return len(self._worth_narrowing)
-
-    @cached_property
-    def _worth_narrowing(self) -> set[Node]:
-        return self._survey.multiplying or {node for node in self._survey.nodes if self._survey.floats(node.outputs)}
+    def gain(self) -> Gain:
+        """Of the plain repair."""
+        survey, choice = self._survey, self._choice(())
+        computing = {node for node in survey.nodes if survey.floats(node.outputs)}
+        products = survey.multiplying or computing
+        narrow = computing - choice.wide - choice.restores.keys()
+        return Gain(len(products - choice.wide) / max(len(products), 1), len(narrow) / max(len(computing), 1))
 
     @cached_property
     def wide_graph(self) -> Graph:

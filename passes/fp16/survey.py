@@ -149,7 +149,7 @@ class Survey:
 
     @cached_property
     def delicate(self) -> set[Node]:
-        """The nodes that compute positions, coordinates, masks, phases, sizes or decisions. Three digits are too few."""
+        """The nodes that compute positions, coordinates, masks, phases, sizes or decisions, which need every digit."""
 
         def is_position(node: Node) -> bool:
             results = self.floats(node.outputs)
@@ -221,7 +221,22 @@ class Survey:
 
         dividing = {node for node in self.nodes if any(map(vanishes, self.divisors(node)))}
         first = makers(name for node in dividing for name in self.divisors(node))
-        return dividing | reached(first, lambda node: makers(self.floats(node.inputs)))
+        return dividing | reached(first, lambda node: makers(self.floats(node.inputs))) | self._across_poles()
+
+    def _across_poles(self) -> set[Node]:
+        """Those that divide by what changes its sign, as for the phase of a spectrum, back to the last large weight.
+
+        Such a divisor comes as near to 0 as chance has it, and there every digit counts.
+        """
+
+        def changes_sign(name: str) -> bool:
+            return name in self.ranges and self.ranges[name].low < 0 < self.ranges[name].high and name not in self.fixed
+
+        def makers(node: Node) -> Iterator[Node]:
+            nodes = (self.producers[name] for name in self.floats(node.inputs) if name in self.producers)
+            return (x for x in nodes if self.large_weights.isdisjoint(x.inputs) and not self.does(x).mixes)
+
+        return reached((node for node in self.nodes if any(map(changes_sign, self.divisors(node)))), makers)
 
     def carrying(self, name: str) -> list[Node]:
         """The nodes that would round a value to fp16 before it is used: its readers, and those of its copies."""

@@ -20,7 +20,7 @@ from graphcert.verify.pairing import why_not_run
 
 @dataclass(frozen=True)
 class Cut:
-    """`graph` is what is left of the `whole`. It lacks the nodes that are `left_out`, for which those `unrun` are the cause."""
+    """`graph` is what is left of the `whole`. The nodes that are `left_out` are those `unrun`, and some behind them."""
 
     whole: Graph
     graph: Graph

@@ -22,7 +22,7 @@ from graphcert.verify.inputs.generate import Inputs, special_numbers
 from graphcert.verify.inputs.mask_patterns import with_masks_kept
 from graphcert.verify.inputs.sizes import distinct
 
-_WORK = 1.5e10
+_WORK = 7.5e9
 _LONG = (32, 256, 4096)
 _LARGEST = 1 << 21
 _CLIMBS = 200
@@ -30,24 +30,29 @@ _STEPS = 2
 _WILD = tuple(style for style in distributions.ALL if style.name not in ("huge", "millions"))
 
 
-def search(halves: Fp16Runner, analyzer: Analyzer, domain: Domain, seed: int) -> Iterator[Examination]:
-    """Tame inputs first, so that a witness is as plain as it can be. Then it climbs towards larger values."""
+def search(
+    halves: Fp16Runner, analyzer: Analyzer, domain: Domain, seed: int, effort: float = 1
+) -> Iterator[Examination]:
+    """Tame inputs first, so that a witness is as plain as it can be. Then it climbs towards larger values.
+
+    `effort` scales the work for the wild inputs, and that for the climb.
+    """
     trying = Trying(halves, Examination)
     best: Examination | None = None
-    for examined in _spread(halves, analyzer, domain, seed):
+    for examined in _spread(halves, analyzer, domain, seed, effort * _WORK):
         yield examined
         best = examined if best is None or _height(examined) > _height(best) else best
     inputs, rng = Inputs(halves.graph, analyzer, domain, seed + 1), np.random.default_rng(seed)
     start = halves.evaluator.work
     for _ in range(_CLIMBS):
-        if best is None or halves.evaluator.work - start > _WORK / 2 or not best.trial.inputs:
+        if best is None or halves.evaluator.work - start > effort * _WORK or not best.trial.inputs:
             return
         for tried in trying.each([_mutated(best.trial, inputs, domain, rng)]):
             yield tried
             best = tried if _height(tried) >= _height(best) else best
 
 
-def _spread(halves: Fp16Runner, analyzer: Analyzer, domain: Domain, seed: int) -> Iterator[Examination]:
+def _spread(halves: Fp16Runner, analyzer: Analyzer, domain: Domain, seed: int, work: float) -> Iterator[Examination]:
     inputs = Inputs(halves.graph, analyzer, domain, seed, special_numbers((), ()))
     trying = Trying(halves, Examination)
     usual = list(trying.ordinary(Inputs(halves.graph, analyzer, domain, seed)))
@@ -69,7 +74,7 @@ def _spread(halves: Fp16Runner, analyzer: Analyzer, domain: Domain, seed: int) -
     plans[1:1] = [(sizes, distributions.NORMAL) for sizes in long[: len(plan.symbols)]]
     plans += [(sizes, style) for sizes in long for style in (distributions.TAME[0], distributions.LARGE_SUMS)]
     for sizes, style in plans:
-        if halves.evaluator.work - start < _WORK / 2 and inputs.largest(sizes) <= _LARGEST:
+        if halves.evaluator.work - start < work and inputs.largest(sizes) <= _LARGEST:
             yield from trying.each([inputs.trial(sizes, style, override=False)])
 
 

@@ -24,7 +24,7 @@ from graphcert.ops.summary import Summary
 from graphcert.verify.evaluation import Evaluator, Trial, walk
 from graphcert.verify.judge.layers import Layer, layers
 
-_WORK, _LEAST_RUNS, _MOST_RUNS = 5e9, 6, 200
+_WORK, _LEAST_RUNS, _MOST_RUNS = 4e9, 8, 200
 
 _RUINED = 1e3
 """The error of a run that fails or loses an output. It is finite, so that it can be shared out."""
@@ -151,7 +151,8 @@ def _with_gaps(evaluator: Evaluator, graph: Graph, trial: Trial, group: Sequence
     def moved(name: str, x: RunValue) -> RunValue:
         for layer in by_value.get(name, ()):
             if isinstance(x, Held) and layer.gap is not None and layer.gap.shape == x.shape:
-                x = Held(np.asarray(x.array + layer.gap.astype(FLOAT32)), x.dtype)
+                least = 0 if x.array.min() >= 0 else -np.inf  # No rounding makes a square negative.
+                x = Held(np.asarray(np.maximum(x.array + layer.gap.astype(FLOAT32), least)), x.dtype)
         return x
 
     def step(node: Node, operands: list[RunValue]) -> list[RunValue]:

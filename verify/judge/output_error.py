@@ -33,7 +33,7 @@ _MASKED = 5e3
 
 
 _OUTLIER = 10
-"""One element may be off by so many times the error, as a share of the largest. In a trained network a few always are:
+"""One element of a large tensor may be off by so many times the error, as a share of the largest. A few always are:
 a plain conversion leaves Whisper's encoder 0.5% off as a whole, and 8% in its worst element."""
 
 _MANY_CLASSES = 16
@@ -118,8 +118,8 @@ class Deviation:
 
         Elements that stand far above the rest, as masked logits do, form a *band* of their own. A band's error is the
         greatest of three shares: the norm of its gaps over its own; the root mean square of each gap over its element's
-        size plus the typical one; and a tenth of its widest gap over its largest value. With `least_size`, a tensor
-        that is small by chance counts as that large.
+        size plus the typical one; and its widest gap over its largest value, divided by the fifth root of the number
+        of elements, up to 10. With `least_size`, a tensor that is small by chance counts as that large.
         """
         if not self.rounded:
             return self.relative
@@ -195,7 +195,7 @@ def _share(gaps: Array, sizes: Array, least_size: float) -> float:
     peak = max(float(sizes.max()), least_size) or 1
     whole = _root_mean_square(gaps / peak) / (max(_root_mean_square(sizes / peak), least_size / peak) or 1)
     each = _root_mean_square(gaps / (sizes + (max(_typical(sizes), least_size) or 1)))
-    return max(whole, each, float(gaps.max()) / peak / _OUTLIER)
+    return max(whole, each, float(gaps.max()) / peak / min(gaps.size**0.2, _OUTLIER))
 
 
 def _root_mean_square(x: Array) -> float:
