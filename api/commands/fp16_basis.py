@@ -90,7 +90,9 @@ class Footings:
         guessed = names(downstream(self._flow.values[name] for name in job.unknown))
         nodes = list(job.graph.all_nodes())
         guessed |= {inside_name(node) for node in nodes if not guessed.isdisjoint(node.reads)}
-        made = (name for node in nodes for name in node.outputs if name in job.floats and not self._is_empty(name))
+        made = (
+            name for node in nodes for name in node.outputs if name and name in job.floats and not self._is_empty(name)
+        )
         if guessed or any(name not in ranges for name in made):
             ranges = self._proved_ranges | {name: extent for name, extent in ranges.items() if name not in guessed}
         return self._converter(ranges)

@@ -41,13 +41,14 @@ class TypeChoice:
 
     `restores` multiplies a node's result, once that is float32. `repairs` counts all of it by name. Of the wide nodes,
     `unfit` are so only because of a range or of what their op takes, `guarded` are needed by a guard, and `precise`
-    need every digit of their operands.
+    need every digit of their operands. The `tolerant` may read weights that are stored narrow.
     """
 
     wide: set[Node] = field(default_factory=set)
     guarded: set[Node] = field(default_factory=set)
     unfit: set[Node] = field(default_factory=set)
     precise: set[Node] = field(default_factory=set)
+    tolerant: set[Node] = field(default_factory=set)
     scales: dict[tuple[Node, int], float] = field(default_factory=dict)
     floors: dict[tuple[Node, int], float] = field(default_factory=dict)
     restores: dict[Node, float] = field(default_factory=dict)
@@ -86,6 +87,8 @@ def choose(survey: Survey, kept: Collection[Node]) -> TypeChoice:
         ):
             choice.wide.add(node)
             choice.unfit.add(node)
+    fused = {node for node in choice.guarded - choice.precise if not survey.does(node).is_product}
+    choice.tolerant = choice.unfit | fused
     _close_gaps(survey, nodes, choice)
     return choice
 

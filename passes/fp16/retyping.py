@@ -229,7 +229,7 @@ class _Retyper:
         weight = survey.constants[name]
         aliases = [alias for alias, other in survey.constants.items() if other is weight]
         readers = (node for alias in aliases for node in survey.users[alias] if not kinds.only_measures(node))
-        is_exact = any(node in choice.wide and node not in choice.unfit for node in readers)
+        is_exact = any(node in choice.wide and node not in choice.tolerant for node in readers)
         is_unfit = any(survey.is_large(x) or survey.is_tiny(x) or x in survey.outputs for x in aliases)
         return weight.array.dtype if is_exact or is_unfit else survey.half
 
