@@ -4,18 +4,20 @@ The nodes are taken in order. Each is traced, its primitives are bounded one by 
 type that they are stored in. That is the declared type, unless the caller asks what would happen with every float in
 fp16, or with none.
 
-The results of a node that cannot be traced, that draws random numbers or that loops could be anything. Those of an If
-are within the bounds of either branch.
+The results of a node that cannot be traced, or that draws random numbers, could be anything. `control.py` has what
+becomes of bounds in a subgraph. Those of a sequence hold of all its members.
 """
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from graphcert.graph import dtypes
+from graphcert.graph.domain import Domain, MaskKind
 from graphcert.graph.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
 from graphcert.graph.errors import RunError, UnsupportedError
 from graphcert.graph.ir import Graph, Node, Weight
@@ -26,8 +28,9 @@ from graphcert.ops.analysis import Analyzer, as_traced
 from graphcert.ops.fp16_support import fails_when_flat
 from graphcert.ops.narrow_insides import halved, inside_name, marked, roles
 from graphcert.ops.standard.creation import stated_constant
-from graphcert.ops.tensor import Tensor, ValueNeeded, is_inside
+from graphcert.ops.tensor import Tensor, Traced, ValueNeeded, is_inside
 from graphcert.ops.tracing import symbolic
+from graphcert.verify.ranges import edges
 from graphcert.verify.ranges.bounds import (
     MAX_KEPT,
     Bounds,
@@ -35,13 +38,16 @@ from graphcert.verify.ranges.bounds import (
     between,
     exactly,
     inner_type,
-    rounded,
     union,
 )
+from graphcert.verify.ranges.control import Repetition, either
 from graphcert.verify.ranges.primitives import bounded, of_modest_size, round_to
 
 Narrowed: TypeAlias = Literal["declared", "either", "all", "none"]
 """Which values count as fp16: those declared so, those of `either` 16-bit float, every float32 one as well, or none."""
+
+_MAX_NESTING = 2
+"""No invariant is sought for a loop inside this many others, since each search multiplies the walks."""
 
 
 @dataclass(frozen=True)
@@ -75,16 +81,25 @@ class _Results(NamedTuple):
 
 
 def prove_ranges(
-    graph: Graph, analyzer: Analyzer, given: Mapping[str, tuple[float, float]], halves: Narrowed = "declared"
+    graph: Graph,
+    analyzer: Analyzer,
+    given: Mapping[str, tuple[float, float]],
+    halves: Narrowed = "declared",
+    *,
+    masks: Mapping[str, MaskKind] | None = None,
 ) -> dict[str, ProvedRange]:
     """The bounds of every value, in subgraphs too, at all sizes and all finite inputs within the `given` ends.
 
-    A value whose type is unknown is taken to be fp16, of any size. A fused node's insides have its `inside_name`.
+    They come in the order of execution. The inputs among `masks` are taken to be masks of those kinds. A value whose
+    type is unknown is taken to be fp16, of any size. A fused node's insides have its `inside_name`.
     """
+    domain = Domain(ranges=given, masks=masks or {})
     walk = _Walk(analyzer, halves)
     types = analyzer.analyze(graph).types
     with np.errstate(all="ignore"):
-        inputs = {port.name: walk.given(types[port.name], given.get(port.name)) for port in graph.inputs}
+        inputs = {port.name: walk.given(types[port.name], domain.value_bounds.get(port.name)) for port in graph.inputs}
+        for name in inputs.keys() & domain.masks:
+            inputs[name] = replace(inputs[name], edges=edges.of_mask(domain.masks[name], inputs[name].low.ndim))
         for name, weight in graph.defaults.items():  # The default need not lie in the range.
             rank = inputs[name].low.ndim
             default = walk.weight(weight).merged(range(weight.array.ndim))
@@ -96,6 +111,19 @@ def prove_ranges(
 def _dtype_and_rank(type_: Type) -> tuple[DType | None, int]:
     stated = tensor_type(type_)
     return stated.dtype, len(stated.shape or ())
+
+
+def _as_one(tensors: Sequence[Bounds]) -> Bounds:
+    """Bounds without axes that hold of all these, with the first overflow among them."""
+    hull = union([between(*x.range, x.nan) for x in tensors])
+    return replace(hull, overflow=next((x.overflow for x in tensors if x.overflow), None))
+
+
+def _is_pinned(x: Tensor, bounds: Bounds) -> bool:
+    """Whether the bounds leave a float no other elements than those that shape analysis gives it."""
+    if x.known is None or not dtypes.is_float(x.dtype) or bounds.nan:
+        return False
+    return bool(((bounds.low == x.known) & (bounds.high == x.known)).all())
 
 
 class _Walk:
@@ -110,6 +138,9 @@ class _Walk:
         self._after_halves: set[str] = set()
         self._constants: dict[bytes, Bounds] = {}
         self._results: dict[tuple[object, ...], _Results] = {}
+        self._members: dict[object, list[Bounds]] = {}
+        """By the origin of a sequence's bounds."""
+        self._loops = 0
 
     def stored_as(self, dtype: DType) -> DType:
         """The type that a value of this declared type is taken to have."""
@@ -128,7 +159,7 @@ class _Walk:
             return anything(dtype, rank).within(*ends) if ends else anything(dtype, rank)
         greatest = dtypes.float_format(dtype)[2]
         low, high = ends or (-math.inf, math.inf)
-        return rounded(between(-greatest, greatest, rank=rank).within(low, high), self.stored_as(dtype))
+        return round_to(between(-greatest, greatest, rank=rank).within(low, high), self.stored_as(dtype))
 
     def weight(self, weight: Weight) -> Bounds:
         array = weight.array
@@ -189,58 +220,92 @@ class _Walk:
         return self._results[key]
 
     def _control(self, node: Node, types: Mapping[str, Type], env: Mapping[str, Bounds]) -> list[Bounds]:
-        """The bounds of an If's results. A loop's body is noted too, but what it carries or gives could be anything.
-
-        Relations stay outside, since shapes may be known better inside.
-        """
-        results = []
+        """The bounds of the results of a node with subgraphs, whose own values are noted too."""
+        bodies = []
         for body, given in zip(node.subgraphs, self._analyzer.infer(node, types).bodies):
             inner = self._analyzer.analyze(body, given).types
-            captured = {name: Bounds(env[name].low, env[name].high, env[name].nan) for name in body.captures}
-            carried = {port.name: anything(*_dtype_and_rank(inner[port.name])) for port in body.inputs}
-            results.append(self.graph(body, inner, captured | carried))
-        sides = zip(*results) if node.kind == "If" else ()
-        return [union([x.merged(range(x.low.ndim)) for x in pair]) for pair in sides]
+            # Relations stay outside, since they name shapes, and those may be known better inside.
+            captured = {name: replace(env[name], relation=None, curve=None, origin=object()) for name in body.captures}
+            trip = partial(self._trip, node, body, inner, captured)
+            bodies.append(Repetition(body, inner, trip, searches=self._loops < _MAX_NESTING))
+        wanted = [types[name] for name in node.outputs]
+        if node.kind == "If":
+            return either([branch.trip([]) for branch in bodies], wanted)
+        self._loops += 1
+        results = [body.results(node, [env[name] if name else None for name in node.inputs], wanted) for body in bodies]
+        self._loops -= 1
+        return results[0]
+
+    def _trip(
+        self, node: Node, body: Graph, types: Mapping[str, Type], outer: Mapping[str, Bounds], taken: Sequence[Bounds]
+    ) -> list[Bounds]:
+        """One walk over a subgraph. What it takes may follow from any fp16 value that the node reads or holds."""
+        names = [port.name for port in body.inputs]
+        inner = [name for graph in body.graphs() for name in graph.defined]
+        while True:
+            is_exposed = not self._after_halves.isdisjoint((*node.reads, *inner))
+            self._after_halves.update(names if is_exposed else ())
+            fresh = {name: replace(bounds, origin=object()) for name, bounds in zip(names, taken)}
+            results = self.graph(body, types, {**outer, **fresh})
+            if is_exposed or not names or self._after_halves.isdisjoint(inner):
+                return results
+
+    def _operand(self, name: str, operand: Traced, bounds: Bounds, node: Node) -> dict[Tensor, Bounds]:
+        """The bounds of a tensor that a node reads, or of the members of a sequence."""
+        if isinstance(operand, Tensor):
+            known = {operand: bounds}
+        elif bounds.origin in self._members:
+            known = dict(zip(operand, self._members[bounds.origin], strict=True))
+        else:
+            known = {x: bounds.plain(x.rank) for x in operand}
+        if self._halves in ("all", "none") and not kinds.takes_scales(node):
+            for x, own in known.items():
+                rounded_otherwise = dtypes.is_float(x.dtype) or name in self._after_halves
+                if rounded_otherwise and x.size != 0 and not _is_pinned(x, own):
+                    x.known = None  # Those are the values in the declared types.
+        return known
 
     def _traced(self, node: Node, types: Mapping[str, Type], env: Mapping[str, Bounds]) -> _Results:
         """The bounds of a node's results, through its primitives. There are none if it has no such definition."""
         known: dict[Tensor, Bounds] = {}
-        is_pretended = self._halves in ("all", "none")
-        if is_pretended and roles(node, converted := halved(node.reads, types)):
+        if self._halves in ("all", "none") and roles(node, converted := halved(node.reads, types)):
             types = converted
         operands = [as_traced(types[name]) if name else None for name in node.inputs]
-        for name, x in zip(node.inputs, operands):
-            if name and not isinstance(x, Tensor):
+        for name, operand in zip(node.inputs, operands):
+            if operand is not None:
+                known |= self._operand(name, operand, env[name], node)
+            elif name:
                 return _Results()
-            if isinstance(x, Tensor):
-                known[x] = env[name]
-                rounded_otherwise = dtypes.is_float(x.dtype) or name in self._after_halves
-                if is_pretended and rounded_otherwise and x.size != 0 and not kinds.takes_scales(node):
-                    x.known = None  # Those are the values in the declared types.
         definition = registry.definition(node)
         if definition.direct:
             return _Results()
         with symbolic(node.outputs[0]):
             results = registry.call(definition.function, node, operands)
-        if not all(isinstance(x, Tensor) for x in results):
+        if not all(isinstance(result, Tensor | tuple) for result in results):
             return _Results()
-        exact = set(known)
-        for x in tensor.between(known, results):
-            known[x] = self._primitive(x, [known[arg] for arg in x.args], exact)
-        insides = [
-            between(*known[x].range, known[x].nan) for x in marked(operands, results) if x.dtype in self._half_types
-        ]
-        outputs = [self._result(x, known[x], x in exact) for x in results]
+        read, exact = list(known), set(known)
+        made = [x for result in results for x in (result if isinstance(result, tuple) else [result])]
+        for x in tensor.between(read, made):
+            known[x] = self._primitive(x, known, exact)
+        insides = [known[x] for x in marked(read, made) if x.dtype in self._half_types]
+        stored = {x: self._result(x, known[x], x in exact) for x in made}
+        outputs = [self._sequence([stored[x] for x in y]) if isinstance(y, tuple) else stored[y] for y in results]
         if fails_when_flat(node) and self._halves != "none":
             outputs = [replace(bounds, nan=True) for bounds in outputs]
-        return _Results(outputs, union(insides) if insides else None)
+        return _Results(outputs, _as_one(insides) if insides else None)
 
-    def _primitive(self, x: Tensor, args: list[Bounds], exact: set[Tensor]) -> Bounds:
+    def _sequence(self, members: list[Bounds]) -> Bounds:
+        whole = _as_one(members) if members else between(0, 0)
+        self._members[whole.origin] = members
+        return whole
+
+    def _primitive(self, x: Tensor, known: Mapping[Tensor, Bounds], exact: set[Tensor]) -> Bounds:
         """The bounds of one primitive's result.
 
         `exact` has the tensors whose values their stored type holds, and which need no rounding. `x` is added if it is
         one.
         """
+        args = [known[arg] for arg in x.args]
         if is_inside(x):
             exact.add(x)
             stored = self._result(x, args[0], x.args[0] in exact)
@@ -254,7 +319,7 @@ class _Walk:
             x = Tensor(x.prim, x.args, target, x.shape)
         elif x.traits.exact and exact.issuperset(arg for arg in x.args if dtypes.is_float(arg.dtype)):
             exact.add(x)
-        return of_modest_size(bounded(x, args))
+        return of_modest_size(bounded(x, known))
 
     def _result(self, x: Tensor, bounds: Bounds, exact: bool) -> Bounds:
         """The bounds once `x` is stored, which rounds it if it was computed in a wider type."""

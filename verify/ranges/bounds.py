@@ -10,10 +10,10 @@ Ends are float64, so integers past 2**53 are blurred and are widened. `anything`
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from graphcert.graph.dtypes import FLOAT32, FLOAT64, Array, DType
 from graphcert.graph.ranges import Range
 
 if TYPE_CHECKING:
+    from graphcert.verify.ranges.curves import Curve
     from graphcert.verify.ranges.relations import Relation
 
 MAX_KEPT = 1 << 18
@@ -30,9 +31,23 @@ MAX_KEPT = 1 << 18
 _EXACT_INTEGERS = 2.0**53
 
 
+class Edge(NamedTuple):
+    """The elements that are first, or last, along an axis."""
+
+    axis: int
+    place: Literal[0, -1]
+
+
+class Witness(NamedTuple):
+    """Each row of a reduction holds at least `least` elements within these `bounds`, none of them NaN."""
+
+    bounds: Bounds
+    least: int = 1
+
+
 @dataclass(frozen=True, eq=False)
 class Ball:
-    """Along the last axis, a tensor is `scale * u + rest`, where the Euclidean norm of `u` is at most 1."""
+    """Along the last axis, a row without NaN is `scale * u + rest`, where the Euclidean norm of `u` is at most 1."""
 
     scale: Array
     rest: Bounds
@@ -43,6 +58,8 @@ class Bounds:
     """Every element that is not NaN lies between `low` and `high`, which have the tensor's rank and broadcast to it.
 
     Bounds with one `origin` describe the very same tensor. A weight is its own `low` and `high`, in its own type.
+    The elements of one of its `edges` are not NaN, and lie in a narrower range. If it is the last rounding that made an
+    end infinite, `overflow` is the peak before that.
     """
 
     low: Array
@@ -50,6 +67,9 @@ class Bounds:
     nan: bool = False
     relation: Relation | None = None
     ball: Ball | None = None
+    curve: Curve | None = None
+    edges: Mapping[Edge, Range] = field(default_factory=dict)
+    overflow: float | None = None
     origin: object = field(default_factory=object)
 
     @cached_property
@@ -63,8 +83,13 @@ class Bounds:
         return Range(float(self.low.min()), float(self.high.max()))
 
     @property
+    def is_bounded(self) -> bool:
+        """Whether no element is infinite. One may still be NaN."""
+        return self.range.peak < math.inf
+
+    @property
     def is_finite(self) -> bool:
-        return not self.nan and self.range.peak < math.inf
+        return not self.nan and self.is_bounded
 
     @property
     def magnitude(self) -> Array:

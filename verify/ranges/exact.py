@@ -32,10 +32,9 @@ class ExactBounds:
         return self._known[x]
 
     def _derived(self, x: Tensor) -> Bounds:
-        args = [self._known[arg] for arg in x.args]
         if isinstance(x.prim, prim.Rounding):
-            return args[0]
-        return of_modest_size(bounded(x if x.function == "cast" else _widened(x), args))
+            return self._known[x.args[0]]
+        return of_modest_size(bounded(x if x.function == "cast" else _widened(x), self._known))
 
 
 def _widened(x: Tensor) -> Tensor:

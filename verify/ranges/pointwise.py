@@ -8,7 +8,7 @@ tangent or a shift has none, its result could be anything.
 import math
 from collections.abc import Callable
 from functools import reduce
-from typing import Literal, NamedTuple, assert_never
+from typing import Literal, NamedTuple, TypeAlias, assert_never
 
 import numpy as np
 
@@ -21,6 +21,10 @@ _LIBRARY_ERROR = 2.0**-20
 """No runtime's exp or tanh is correctly rounded."""
 
 _INF = math.inf
+
+
+Rule: TypeAlias = Callable[[list[Bounds]], Bounds]
+"""`mapped`, for one function and its types."""
 
 
 class _Rising(NamedTuple):
@@ -139,7 +143,7 @@ def _selected(condition: Bounds, chosen: Bounds, otherwise: Bounds) -> Bounds:
     options = [(condition.high > 0, chosen), (condition.low < 1, otherwise)]
     low = np.minimum(*(np.where(possible, x.low, _INF) for possible, x in options))
     high = np.maximum(*(np.where(possible, x.high, -_INF) for possible, x in options))
-    return between(low, high, condition.nan or chosen.nan or otherwise.nan)
+    return between(low, high, condition.nan or any(x.nan and possible.any() for possible, x in options))
 
 
 def _extreme(pick: Callable[[Array, Array], Array], a: Bounds, b: Bounds) -> Bounds:
@@ -179,6 +183,8 @@ def _of_integers(function: Function, dtype: DType, a: Bounds, b: Bounds) -> Boun
     if dtype == BOOL and function in ("and", "or"):
         pick = np.minimum if function == "and" else np.maximum
         return between(pick(a.low, b.low), pick(a.high, b.high))
+    if dtype == BOOL and function == "xor":
+        return absolute(added(a, negated(b)))
     return None
 
 
@@ -211,13 +217,13 @@ def _by_rule(function: Function, source: DType, dtype: DType, args: list[Bounds]
             return _compared(function, a, b)
         case "cast" | "convert":
             return _converted(a, source, dtype)
-        case "div" | "fmod" | "pow" | "and" | "or":
+        case "div" | "fmod" | "pow" | "and" | "or" | "xor":
             return _of_floats(function, a, b) if dtypes.is_float(source) else _of_integers(function, dtype, a, b)
         case "sqrt" | "floor" | "ceil" | "round" | "exp" | "expm1" | "log" | "log1p" | "erf":
             return _of_floats(function, a, b) if dtypes.is_float(source) else None
         case "sin" | "cos" | "asin" | "acos" | "atan" | "sinh" | "cosh" | "tanh" | "asinh" | "acosh" | "atanh":
             return _of_floats(function, a, b) if dtypes.is_float(source) else None
-        case "tan" | "xor" | "shl" | "shr":
+        case "tan" | "shl" | "shr":
             return None
         case other:
             assert_never(other)

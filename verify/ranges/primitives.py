@@ -1,10 +1,13 @@
 """Bounds on each primitive's result, from those on its operands.
 
-This module picks the rule, from `pointwise.py`, `views.py` or `sums.py`. The result is rounded as the node computes it,
-which for an fp16 node is in float32; rounding to the stored type comes later. What no rule covers could be anything.
+This module picks the rule, from `pointwise.py`, `views.py` or `sums.py`, and tightens what it gives by all else that is
+known. The result is rounded as the node computes it, which for an fp16 node is in float32; rounding to the stored type
+comes later. What no rule covers could be anything.
 """
 
+from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import assert_never
 
 import numpy as np
@@ -12,14 +15,16 @@ import numpy as np
 from graphcert.graph import dims, dtypes
 from graphcert.graph.dims import Dim, Expr
 from graphcert.graph.dtypes import FLOAT64, DType
+from graphcert.graph.ranges import Range
 from graphcert.ops import prim
 from graphcert.ops.prim import Function
 from graphcert.ops.tensor import Tensor
-from graphcert.verify.ranges import pointwise, relations, sums, views
+from graphcert.verify.ranges import curves, edges, guards, integers, pointwise, pools, relations, sums, views
 from graphcert.verify.ranges.bounds import (
     MAX_KEPT,
     Ball,
     Bounds,
+    Edge,
     anything,
     between,
     exactly,
@@ -30,9 +35,14 @@ from graphcert.verify.ranges.bounds import (
 
 
 def round_to(x: Bounds, dtype: DType) -> Bounds:
-    """The bounds after a rounding to this type, with as much of their relation and ball as survives it."""
+    """The bounds after a rounding to this type, with as much of all else that is known as survives it."""
     ends = rounded(x, dtype)
-    return relations.after_rounding(x, ends, dtype) if dtypes.is_float(dtype) else ends
+    if not dtypes.is_float(dtype):
+        return ends
+    related = relations.after_rounding(x, ends, dtype)
+    if not ends.is_bounded and x.is_bounded:
+        related = replace(related, overflow=x.range.peak)
+    return replace(related, curve=curves.after_rounding(x, dtype), edges=edges.after_rounding(x, dtype))
 
 
 def of_modest_size(bounds: Bounds) -> Bounds:
@@ -40,7 +50,7 @@ def of_modest_size(bounds: Bounds) -> Bounds:
     if bounds.low.size <= MAX_KEPT or bounds.low is bounds.high:
         return bounds
     ball = None if bounds.ball is None else Ball(bounds.ball.scale, bounds.ball.rest.plain())
-    return replace(bounds.plain(), relation=bounds.relation, ball=ball)
+    return replace(bounds.plain(), relation=bounds.relation, ball=ball, edges=bounds.edges)
 
 
 def of_elements(x: Tensor) -> Bounds:
@@ -51,23 +61,31 @@ def of_elements(x: Tensor) -> Bounds:
     return bounds if dtypes.is_float(x.dtype) else rounded(bounds, x.dtype)
 
 
-def bounded(x: Tensor, args: list[Bounds]) -> Bounds:
-    """The bounds of `x`, given those of its args."""
+def bounded(x: Tensor, known: Mapping[Tensor, Bounds]) -> Bounds:
+    """The bounds of `x`, given those of its args and of all that they are traced from."""
     if 0 in x.shape:
         return between(0, 0, rank=x.rank)
     if x.known is not None and not dtypes.is_float(x.dtype):
         return of_elements(x)
+    args = [known[arg] for arg in x.args]
+    bounds = _by_rule(x, args, known)
+    moved = edges.through_view(x, args)
+    return replace(bounds, edges=moved) if moved else bounds
+
+
+def _by_rule(x: Tensor, args: list[Bounds], known: Mapping[Tensor, Bounds]) -> Bounds:
     match x.prim:
         case prim.Constant(weight):
             return exactly(weight.array)
         case prim.Number(value):
             return _number(x, value)
         case prim.Iota():
-            return between(0, float(max(dims.bounds(x.shape[0])[1] - 1, 0)), rank=1)
+            counts = between(0, float(max(dims.bounds(x.shape[0])[1] - 1, 0)), rank=1)
+            return replace(counts, edges={Edge(0, 0): Range(0.0, 0.0)})
         case prim.Argsort():
             return between(0, float(dims.bounds(x.shape[-1])[1]), rank=x.rank)
         case prim.Map(function):
-            return _map(x, function, args)
+            return _map(x, function, args, known)
         case prim.Reshape():
             return views.reshape(x, *args)
         case prim.Transpose(order):
@@ -85,7 +103,8 @@ def bounded(x: Tensor, args: list[Bounds]) -> Bounds:
         case prim.Gather(axis):
             return views.gather(x, axis, *args)
         case prim.Reduce() as reduction:
-            return sums.reduce(x, reduction, *args)
+            witnesses = [*edges.witnesses(x, reduction.axes, *args), *pools.witnesses(x, reduction.axes, known)]
+            return sums.reduce(x, reduction, args[0], witnesses)
         case prim.Scan(combiner, axis):
             return sums.scan(x, combiner, axis, *args)
         case prim.MatMul():
@@ -107,16 +126,22 @@ def _number(x: Tensor, value: Dim | float) -> Bounds:
     return union([wide, rounded(wide, inner_type(x.dtype))])
 
 
-def _map(x: Tensor, function: Function, args: list[Bounds]) -> Bounds:
+def _map(x: Tensor, function: Function, args: list[Bounds], known: Mapping[Tensor, Bounds]) -> Bounds:
     source = x.args[-1].dtype
     converts = function in ("cast", "convert")
     target = x.dtype if function == "cast" else inner_type(x.dtype)
     if converts and dtypes.holds_all(target, inner_type(source)):
         return args[0]
-    bounds = pointwise.mapped(function, source, x.dtype, [arg.plain(x.rank) for arg in args])
+    if converts and dtypes.is_float(source) and dtypes.is_float(target):
+        return round_to(args[0], target)
+    rule = partial(pointwise.mapped, function, source, x.dtype)
+    bounds = guards.through_map(x, function, args, rule([arg.plain(x.rank) for arg in args]))
+    bounds = curves.through_map(x, rule, args, edges.through_map(x, rule, args, bounds))
     if not dtypes.is_float(x.dtype):
-        return rounded(bounds, x.dtype)
+        bounds = rounded(bounds, x.dtype)
+        return integers.as_demanded(x, bounds, known) if function == "where" else bounds
     if converts:
-        return round_to(args[0] if dtypes.is_float(source) else bounds, target)
+        return round_to(bounds, target)
+    bounds = sums.as_mean(x, bounds, known) if function == "div" else bounds
     bounds = relations.through_map(x, function, args, bounds)
     return bounds if x.traits.exact else round_to(bounds, target)

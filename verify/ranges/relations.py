@@ -9,6 +9,9 @@ A tensor has at most one `Relation`, which each primitive turns into the next:
     softmax:  max(x) is a top, x - top is shifted, its exp is peaked, the sum a total, and exp / total a share
 
 A primitive that fits no step drops the relation. The plain bounds then still hold, and are only wider.
+
+Like bounds, a relation says nothing of an element that is NaN. A NaN in a row makes its sum NaN, and so all that is
+divided by it. That is how the rows of a softmax that do see a key keep their bounds beside those that see none.
 """
 
 import math
@@ -26,7 +29,9 @@ from graphcert.ops.tensor import Tensor
 from graphcert.verify.ranges.bounds import Ball, Bounds, between, errors
 from graphcert.verify.ranges.pointwise import added, multiplied, negated, squared
 
-RelationKind = Literal["scaled", "square", "energy", "root", "inverse", "top", "shifted", "peaked", "total", "share"]
+RelationKind = Literal[
+    "scaled", "square", "energy", "root", "inverse", "top", "shifted", "peaked", "total", "share", "number", "nan"
+]
 
 
 @dataclass(frozen=True)
@@ -41,9 +46,10 @@ class Relation:
     | root | `y * y >= factor * sum(x * x)` and `y > 0` |
     | inverse | `y * y * factor * sum(x * x) <= 1` |
     | top | `y = max(x)` |
-    | shifted, peaked | Each row of y holds a 0; holds an element of `factor` or more |
+    | shifted, peaked | Each row of y holds a NaN or else a 0; a NaN or else an element of `factor` or more |
     | total | x is not negative, `y * (1 + offset) >= x`, and `y >= factor * sum(x)` |
-    | share | y is not negative, and `sum(y) <= factor` |
+    | share | y is not negative, and `sum(y) <= factor`, with a NaN counted as 0 |
+    | number, nan | y is true just where x is not NaN; just where it is. `guards.py` has their steps |
 
     A tensor with one element for each row has them in order, and once it is `spread` has the shape of `x`.
     """
@@ -74,14 +80,14 @@ _OF_ROWS = ("energy", "root", "inverse", "top", "total")
 
 
 def through_view(x: Tensor, relation: Relation | None) -> Relation | None:
-    """The relation of a reshape or a broadcast, given that of its operand. None if the rows do not stay whole."""
+    """The relation of a reshape, a broadcast or a slice, given that of its operand. None if it mixes the rows."""
     source = x.args[0]
     if relation is not None and relation.kind in _OF_ROWS and not relation.spread:
         if isinstance(x.prim, prim.Broadcast) and relation.lines_up(source.shape) and x.shape == relation.shape:
             return replace(relation, spread=True)
         return relation if isinstance(x.prim, prim.Reshape) else None
     if relation is not None and relation.kind == "share" and relation.axes == (source.rank - 1,) and x.rank:
-        kept = isinstance(x.prim, prim.Reshape | prim.Broadcast) and x.shape[-1] == source.shape[-1]
+        kept = isinstance(x.prim, prim.Strided) or x.shape[-1] == source.shape[-1]
         return replace(relation, shape=x.shape, axes=(x.rank - 1,)) if kept else None
     return None
 
@@ -104,7 +110,12 @@ def through_reduction(x: Tensor, reduction: prim.Reduce, terms: Bounds, plain: B
     if old is not None and old.kind == "square":
         offset = min(old.offset, 0) * new.count
         return replace(plain, relation=Relation("energy", old.origin, shape, axes, old.factor * kept, offset))
-    if old is not None and old.kind == "peaked" and old.axes == axes and dims.bounds(x.args[0].size)[0] > 0:
+    if (
+        old is not None
+        and old.kind == "peaked"
+        and old.axes == axes
+        and all(dims.bounds(shape[i])[0] > 0 for i in axes)
+    ):
         plain = plain.within(old.factor, math.inf)
     return replace(plain, relation=replace(new, kind="total", factor=kept))
 
@@ -133,7 +144,7 @@ def _with_operand(function: Function, x: Tensor, a: Bounds, other: Tensor, b: Bo
     `b` are the bounds of the `other` operand. For a function of one operand, they are those of `a` again.
     """
     theirs = b.relation
-    if theirs is not None and theirs.origin is a.origin and theirs.shape == x.shape and not a.nan:
+    if theirs is not None and theirs.origin is a.origin and theirs.shape == x.shape:
         if theirs.kind == "scaled" and function == "mul" and other.shape == x.shape:
             offset = theirs.offset * a.range.peak if theirs.offset else 0
             square = Relation("square", a.origin, x.shape, (), theirs.factor, offset)
@@ -156,10 +167,9 @@ def _by_row(function: Function, x: Tensor, a: Bounds, b: Bounds, row: Relation, 
     if (function, row.kind) in (("div", "root"), ("mul", "inverse")) and 0 < row.factor < math.inf:
         radius = 1 / math.sqrt(row.factor)
         ball = Ball(np.array([radius]), between(0, 0, rank=x.rank)) if x.rank - 1 in row.axes else None
-        return replace(plain.within(-radius, radius), ball=ball if a.is_finite else None)
+        return replace(plain.within(-radius, radius), ball=ball if a.is_bounded else None)
     if (function, row.kind) == ("sub", "top"):
-        shifted = replace(row, kind="shifted", spread=False) if a.is_finite else None
-        return replace(plain.within(-math.inf, 0), relation=shifted)
+        return replace(plain.within(-math.inf, 0), relation=replace(row, kind="shifted", spread=False))
     if (function, row.kind) == ("div", "total") and b.range.low > 0:
         return replace(
             plain.within(0, 1 + row.offset), relation=replace(row, kind="share", factor=1 / row.factor, spread=False)
@@ -169,7 +179,7 @@ def _by_row(function: Function, x: Tensor, a: Bounds, b: Bounds, row: Relation, 
 
 def _carried(function: Function, a: Bounds, b: Bounds, shape: Shape) -> Relation | None:
     """The relation of `a`, after it has met something unrelated."""
-    old = a.relation
+    old = None if function == "max" and a.nan else a.relation  # Some runtimes give the other operand for a NaN.
     low, high = b.range
     least = 0.0  # The least factor by which `b` scales `a`.
     if function == "mul":
@@ -221,7 +231,7 @@ def after_rounding(exact: Bounds, plain: Bounds, dtype: DType) -> Bounds:
                 new = replace(old, factor=old.factor * kept**2)
             else:  # A total that is rounded more coarsely than its terms may fall below one of them.
                 new = replace(old, factor=old.factor * kept, offset=old.offset + 2 * (1 - kept))
-        case Relation(kind="inverse") if exact.is_finite and plain.is_finite:
+        case Relation(kind="inverse") if plain.is_bounded:
             # Rounding to nearest at most doubles a number, even one that is subnormal.
             grown = min(2, 1 + share + least / exact.range.low) if exact.range.low > 0 else 2
             new = replace(old, factor=old.factor / grown**2)
@@ -233,5 +243,5 @@ def after_rounding(exact: Bounds, plain: Bounds, dtype: DType) -> Bounds:
             new = replace(old, factor=old.factor * (1 + share) + old.count * least)
     if ball is not None:
         moved = exact.plain().magnitude * share + least
-        ball = Ball(ball.scale, added(ball.rest, between(-moved, moved))) if plain.is_finite else None
+        ball = Ball(ball.scale, added(ball.rest, between(-moved, moved))) if plain.is_bounded else None
     return replace(plain, relation=new, ball=ball)

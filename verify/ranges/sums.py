@@ -6,18 +6,30 @@ anything. A symbolic axis counts with the most elements that its dim allows.
 """
 
 import math
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 import numpy as np
 
 from graphcert.graph import dims, dtypes
-from graphcert.graph.dims import Dim
+from graphcert.graph.dims import Dim, Expr
 from graphcert.graph.dtypes import FLOAT64, Array, DType
 from graphcert.ops import prim
 from graphcert.ops.prim import Combiner
 from graphcert.ops.tensor import Tensor
 from graphcert.verify.ranges import pointwise, relations
-from graphcert.verify.ranges.bounds import MAX_KEPT, Ball, Bounds, anything, between, errors, inner_type, rounded, union
+from graphcert.verify.ranges.bounds import (
+    MAX_KEPT,
+    Ball,
+    Bounds,
+    Witness,
+    anything,
+    between,
+    errors,
+    inner_type,
+    rounded,
+    union,
+)
 from graphcert.verify.ranges.views import rearranged
 
 _PANEL = 1 << 21
@@ -57,24 +69,76 @@ def _keeping_sign(total: Bounds, *operands: Bounds) -> Bounds:
     return total.within(0, math.inf) if positive else total
 
 
-def reduce(x: Tensor, reduction: prim.Reduce, source: Bounds) -> Bounds:
+def _extreme(combiner: Combiner, terms: Bounds, axes: tuple[int, ...], witnesses: Sequence[Witness]) -> Bounds:
+    """The greatest or the least of rows that are not empty. It is at least as far out as any one of their elements."""
+    if combiner == "min":
+        mirrored = [Witness(pointwise.negated(witness.bounds)) for witness in witnesses]
+        return pointwise.negated(_extreme("max", pointwise.negated(terms), axes, mirrored))
+    bounds = terms.merged(axes)
+    floors = [witness.bounds.low for witness in witnesses] + [terms.low.max(axes, keepdims=True)] * (not terms.nan)
+    for floor in floors:
+        bounds = bounds.within(floor, math.inf)
+    return bounds
+
+
+def _sum(x: Tensor, axes: tuple[int, ...], terms: Bounds, witnesses: Sequence[Witness]) -> tuple[Bounds, float]:
+    """As `_summed`. Where no term is negative, no rounding takes the sum below one of them."""
+    shape = x.args[0].shape
+    total, sizes = _total(terms, shape, axes), _total(pointwise.absolute(terms), shape, axes)
+    witnesses = witnesses if terms.range.low >= 0 else ()
+    for witness in witnesses:
+        total = total.within(witness.bounds.low * witness.least, math.inf)
+    bounds, error = _summed(total, sizes, dims.product(shape[axis] for axis in axes), x.dtype)
+    if not dtypes.is_float(x.dtype):
+        return bounds, error
+    for witness in witnesses:
+        term = rounded(witness.bounds, inner_type(x.dtype)).low
+        bounds = bounds.within(term - errors(inner_type(x.dtype))[1], math.inf)  # A denormal may be flushed.
+    return _keeping_sign(bounds, terms), error
+
+
+def reduce(x: Tensor, reduction: prim.Reduce, source: Bounds, witnesses: Sequence[Witness]) -> Bounds:
+    """The `witnesses` have the rank of the operand, and one bound along the axes that are combined."""
     combiner, axes = reduction.combiner, reduction.axes
     shape = x.args[0].shape
     terms = source.plain()
     count = dims.product(shape[axis] for axis in axes)
     error = 0.0
     if combiner == "add":
-        sizes = _total(pointwise.absolute(terms), shape, axes)
-        bounds, error = _summed(_total(terms, shape, axes), sizes, count, x.dtype)
-        bounds = _keeping_sign(bounds, source) if dtypes.is_float(x.dtype) else bounds
+        bounds, error = _sum(x, axes, terms, witnesses)
     elif combiner == "mul":
         factor = terms.range.peak * (1 + 2.0**-20) if terms.range.peak > 1 else 1  # With the rounding of each step.
         peak = np.float64(factor) ** float(dims.bounds(count)[1])
         bounds = rounded(between(-peak, peak, terms.nan or peak > 1e38, len(shape)), inner_type(x.dtype))
+    elif all(dims.bounds(shape[axis])[0] > 0 for axis in axes):
+        bounds = _extreme(combiner, terms, axes, witnesses)
     else:
-        bounds = terms.merged(axes) if dims.bounds(count)[0] > 0 else anything(x.dtype, len(shape))
+        bounds = anything(x.dtype, len(shape))
     bounds = rearranged(bounds, lambda ends: ends.squeeze(axes))
     return relations.through_reduction(x, reduction, source, bounds, error) if dtypes.is_float(x.dtype) else bounds
+
+
+def as_mean(x: Tensor, plain: Bounds, known: Mapping[Tensor, Bounds]) -> Bounds:
+    """The `plain` bounds of a quotient, tightened if it is a sum over the symbolic count of its terms.
+
+    Intervals alone would divide the longest sum by the least count.
+    """
+    kept, divisor = x.args
+    if not (isinstance(kept.prim, prim.Reshape) and isinstance(divisor.prim, prim.Number)):
+        return plain
+    total, count = kept.args[0], divisor.prim.value
+    if not (isinstance(total.prim, prim.Reduce) and total.combiner == "add" and isinstance(count, Expr)):
+        return plain
+    shape, axes = total.args[0].shape, total.prim.axes
+    rows = tuple(1 if axis in axes else dim for axis, dim in enumerate(shape))
+    if x.shape != rows or count != dims.product(shape[axis] for axis in axes) or not known[total].is_bounded:
+        return plain
+    terms = known[total.args[0]].plain().merged(axes)
+    share, least = errors(inner_type(x.dtype))
+    # That of the sum, as in `_summed`, and then that of the count on its way to a float.
+    slack = terms.magnitude * share * (dims.bounds(count)[1] + 1) + 2 * least
+    slack = slack + (terms.magnitude + slack) * 2 * share
+    return plain.within(terms.low - slack, terms.high + slack)
 
 
 def scan(x: Tensor, combiner: Combiner, axis: int, source: Bounds) -> Bounds:
@@ -92,13 +156,26 @@ def matmul(x: Tensor, left: Bounds, right: Bounds) -> Bounds:
 
     If the rows on the left are the weights of a softmax, each result is at most a mix of the rows on the right.
     """
-    if not (left.is_finite and right.is_finite):
+    if not (left.is_bounded and right.is_bounded):
         return anything(x.dtype, x.rank)
+    if left.low is left.high and left.low.size > right.low.size and left.relation is None:
+        # A weight on the left, as a convolution has it, goes to the right.
+        return _turned(_product(x, _turned(right), _turned(left)))
+    return _product(x, left, right)
+
+
+def _turned(x: Bounds) -> Bounds:
+    return rearranged(x, lambda ends: ends.swapaxes(-1, -2))
+
+
+def _product(x: Tensor, left: Bounds, right: Bounds) -> Bounds:
+    """Of `x` or of its transpose, which have the same type, rank and depth."""
     depth = min((x.args[0].shape[-1], x.args[1].shape[-2]), key=dims.complexity)
     share = left.relation
     a = left.plain(x.rank)
     b = rearranged(right, lambda ends: ends.reshape((1,) * (x.rank - ends.ndim) + ends.shape))
-    if a.low.size * b.low.shape[-1] * math.prod(b.low.shape[:-2]) > _PANEL * 64:
+    matrices = math.prod(map(max, a.low.shape[:-2], b.low.shape[:-2]))
+    if matrices * math.prod(a.low.shape[-2:]) * b.low.shape[-1] > _PANEL * 64:
         a = a.merged(range(x.rank - 1))
     width = max(1, _PANEL // math.prod(b.low.shape[:-1]))
     panels = (rearranged(b, partial(_columns, i, width)) for i in range(0, b.low.shape[-1], width))
@@ -109,7 +186,7 @@ def matmul(x: Tensor, left: Bounds, right: Bounds) -> Bounds:
         low = np.maximum(low, share.factor * np.minimum(mixed.low, 0))
         high = np.minimum(high, share.factor * np.maximum(mixed.high, 0))
         sizes = np.minimum(sizes, share.factor * mixed.magnitude)
-    bounds = _summed(between(low, high), between(0, sizes), depth, x.dtype)[0]
+    bounds = _summed(between(low, high, left.nan or right.nan), between(0, sizes), depth, x.dtype)[0]
     return _keeping_sign(bounds, left, right) if dtypes.is_float(x.dtype) else bounds
 
 

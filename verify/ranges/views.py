@@ -18,6 +18,7 @@ from graphcert.ops import prim
 from graphcert.ops.tensor import Tensor
 from graphcert.verify.ranges import relations
 from graphcert.verify.ranges.bounds import MAX_KEPT, Ball, Bounds, between, union
+from graphcert.verify.ranges.reshapes import regrouped
 
 
 def rearranged(x: Bounds, move: Callable[[Array], Array]) -> Bounds:
@@ -31,45 +32,10 @@ def reshape(x: Tensor, source: Bounds) -> Bounds:
     if whole is not None and source.low.shape == old:
         bounds = rearranged(source, lambda ends: ends.reshape(whole))
     else:
-        bounds = _regrouped(source, old, new)
+        bounds = regrouped(source, old, new)
     ball = source.ball if old[-1:] == new[-1:] else None
-    ball = ball and Ball(ball.scale, _regrouped(ball.rest, old, new))
+    ball = ball and Ball(ball.scale, regrouped(ball.rest, old, new))
     return replace(bounds, relation=relations.through_view(x, source.relation), ball=ball)
-
-
-def _regrouped(source: Bounds, old: dims.Shape, new: dims.Shape) -> Bounds:
-    """The bounds under a new shape, which may be symbolic.
-
-    The first axes that both shapes share keep their bounds. Past those, the old ends repeat along the flat position
-    with the size of the last static axes, `inner`, and the new ones must repeat with that of `outer`. So they are
-    merged down to a `period` that divides both, and tiled.
-    """
-    shared = next((i for i, (a, b) in enumerate(zip(old, new)) if a != b), min(len(old), len(new)))
-
-    def tail(shape: dims.Shape) -> tuple[int, ...]:
-        """The longest run of last axes that is static and small enough to keep."""
-        runs = (dims.static(shape[i:]) for i in range(shared, len(shape) + 1))
-        return next(run for run in runs if run is not None and 0 < math.prod(run) <= MAX_KEPT)
-
-    source = source.plain()
-    varying = next((i for i in range(shared, len(old)) if source.low.shape[i] != 1), len(old))
-    inner = tail(old)
-    inner = inner[max(0, varying - (len(old) - len(inner))) :]
-    source = source.merged(range(shared, len(old) - len(inner)))
-    outer = tail(new)
-    period = math.gcd(math.prod(inner), math.prod(outer))
-    while outer and not math.prod(outer[1:]) % period:
-        outer = outer[1:]
-    head = source.low.shape[:shared]
-
-    def moved(ends: Array, pick: Callable[..., Array]) -> Array:
-        spread = np.broadcast_to(ends, (*ends.shape[: len(old) - len(inner)], *inner))
-        cycle = pick(spread.reshape(*head, -1, period), -2)
-        return np.tile(cycle, math.prod(outer) // period).reshape(
-            head + (1,) * (len(new) - shared - len(outer)) + outer
-        )
-
-    return between(moved(source.low, np.min), moved(source.high, np.max), source.nan)
 
 
 def transpose(order: tuple[int, ...], source: Bounds) -> Bounds:
@@ -87,8 +53,10 @@ def strided(x: Tensor, view: prim.Strided, source: Bounds) -> Bounds:
     axis, start, step = view.axis, view.start, view.step
     size = x.shape[axis]
     if source.low.shape[axis] == 1 or not isinstance(start, int) or not isinstance(size, int):
-        return source.merged([axis])
-    return rearranged(source, lambda ends: ends.take(start + step * np.arange(size), axis))
+        bounds = source.merged([axis])
+    else:
+        bounds = rearranged(source, lambda ends: ends.take(start + step * np.arange(size), axis))
+    return replace(bounds, relation=relations.through_view(x, source.relation))
 
 
 def windows(axis: int, source: Bounds) -> Bounds:
