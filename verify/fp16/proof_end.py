@@ -13,15 +13,19 @@ from dataclasses import dataclass
 from graphcert.graph import dims, dtypes
 from graphcert.graph.dims import MAX_DIM, Dim, Expr
 from graphcert.graph.domain import Domain, input_symbols
-from graphcert.graph.ir import Graph, Node
+from graphcert.graph.ir import Graph, Node, Weight
 from graphcert.graph.traversal import nearest_first
 from graphcert.ops import prim
 from graphcert.ops.analysis import Analyzer
 from graphcert.ops.flow import Flow, Point, flow_of, upstream
 from graphcert.ops.narrow_insides import inside_name
+from graphcert.ops.standard.creation import stated_constant
 from graphcert.verify.ranges.analysis import ProvedRange
 from graphcert.verify.ranges.bounds import exactly
 from graphcert.verify.reliance.masks import binary_masks, holds_numbers
+
+_UNBOUNDED = "has no bound"
+_NAN = "may be NaN"
 
 _NO_BOUND = 1e38
 """A peak from here on says only that the value is a float32."""
@@ -49,20 +53,30 @@ def proof_end(graph: Graph, analyzer: Analyzer, proofs: Mapping[str, ProvedRange
     name = next((name for name, proof in proofs.items() if not proof.is_safe), None)
     if name is None:
         return None
-    flow, maker, bounds = flow_of(graph, analyzer), _maker(graph, name), proofs[name].bounds
+    maker = _maker(graph, name)
+    label = None if maker is None else maker.label
+    if (constant := _constant(graph, name, maker)) is not None:
+        peak = exactly(constant.array).range.peak
+        return ProofEnd(name, label, f"reaches {peak:.2g}" if peak < math.inf else "is not finite", None)
+    reason, flow = _reason(proofs[name]), flow_of(graph, analyzer)
     # The insides of a fused node are no value of the graph, but they lie on the way to its results.
-    names = [name] if name in flow.values or maker is None else maker.outputs
-    ends = [flow.values[name] for name in names if name]
-    weight = ends[0].weight
-    peak = (bounds.overflow or bounds.range.peak) if weight is None else exactly(weight).range.peak
+    names = [name] if name in flow.values or maker is None else filter(None, maker.outputs)
+    ends = [flow.values[name] for name in names]
+    flags = _flags(graph, flow, domain, ends, is_a_number=reason not in (_UNBOUNDED, _NAN))
+    return ProofEnd(name, label, reason, " ".join(flags) or None)
+
+
+def _reason(proof: ProvedRange) -> str:
+    peak = proof.bounds.overflow or proof.range.peak
     if peak >= _NO_BOUND:
-        reason = "has no bound"
-    elif bounds.nan and bounds.range.peak <= proofs[name].limit:
-        reason = "may be NaN"
-    else:
-        reason = f"may reach {peak:.2g}"
-    flags = _flags(graph, flow, domain, ends, is_a_number=peak < _NO_BOUND and reason != "may be NaN")
-    return ProofEnd(name, None if maker is None else maker.label, reason, " ".join(flags) or None)
+        return _UNBOUNDED
+    return _NAN if proof.bounds.nan and peak <= proof.limit else f"may reach {peak:.2g}"
+
+
+def _constant(graph: Graph, name: str, maker: Node | None) -> Weight | None:
+    if maker is not None:
+        return stated_constant(maker)
+    return next((inner.constants[name] for inner in graph.graphs() if name in inner.constants), None)
 
 
 def _maker(graph: Graph, name: str) -> Node | None:

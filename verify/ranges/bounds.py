@@ -58,8 +58,10 @@ class Bounds:
     """Every element that is not NaN lies between `low` and `high`, which have the tensor's rank and broadcast to it.
 
     Bounds with one `origin` describe the very same tensor. A weight is its own `low` and `high`, in its own type.
-    The elements of one of its `edges` are not NaN, and lie in a narrower range. If it is the last rounding that made an
-    end infinite, `overflow` is the peak before that.
+    The elements of one of its `edges` are not NaN, and lie in a narrower range.
+
+    A float that was rounded has the origin from before that as `unrounded`. If the rounding made an end infinite,
+    `overflow` is the peak from before it.
     """
 
     low: Array
@@ -70,7 +72,13 @@ class Bounds:
     curve: Curve | None = None
     edges: Mapping[Edge, Range] = field(default_factory=dict)
     overflow: float | None = None
+    unrounded: object | None = None
     origin: object = field(default_factory=object)
+
+    @property
+    def nan_origin(self) -> object:
+        """Bounds that share it describe tensors with NaN in the same places, as one and its cast to another float."""
+        return self.origin if self.unrounded is None else self.unrounded
 
     @cached_property
     def range(self) -> Range:

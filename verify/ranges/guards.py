@@ -1,7 +1,7 @@
 """Guards against NaN, such as the `Where(IsNaN(p), 0, p)` that exporters put after a softmax.
 
 `x == x` tells the numbers of `x` from its NaNs, and so does its negation. A choice by such a test takes `x` only where
-it is a number.
+it is a number, even if it was cast to another float in between.
 """
 
 from dataclasses import replace
@@ -19,7 +19,7 @@ def through_map(x: Tensor, function: Function, args: list[Bounds], plain: Bounds
     if function == "eq" and first.origin is args[1].origin:
         if not first.nan:
             return between(1, 1, rank=x.rank)
-        return replace(plain, relation=Relation("number", first.origin, x.shape))
+        return replace(plain, relation=Relation("number", first.nan_origin, x.shape))
     if function == "xor" and x.dtype == BOOL and args[1].point == 1 and (test := _test(first, x)):
         return replace(plain, relation=replace(test, kind="nan" if test.kind == "number" else "number"))
     return _chosen(x, args, plain) if function == "where" else plain
@@ -35,7 +35,7 @@ def _chosen(x: Tensor, args: list[Bounds], plain: Bounds) -> Bounds:
     condition, chosen, otherwise = args
     if test := _test(condition, x):
         for_numbers, for_nans = (chosen, otherwise) if test.kind == "number" else (otherwise, chosen)
-        if for_numbers.origin is test.origin:
+        if for_numbers.nan_origin is test.origin:
             plain = replace(plain, nan=plain.nan and for_nans.nan)
     for own, weights, other in ((x.args[1], chosen, otherwise), (x.args[2], otherwise, chosen)):
         share = weights.relation

@@ -39,10 +39,13 @@ def round_to(x: Bounds, dtype: DType) -> Bounds:
     ends = rounded(x, dtype)
     if not dtypes.is_float(dtype):
         return ends
-    related = relations.after_rounding(x, ends, dtype)
-    if not ends.is_bounded and x.is_bounded:
-        related = replace(related, overflow=x.range.peak)
-    return replace(related, curve=curves.after_rounding(x, dtype), edges=edges.after_rounding(x, dtype))
+    return replace(
+        relations.after_rounding(x, ends, dtype),
+        curve=curves.after_rounding(x, dtype),
+        edges=edges.after_rounding(x, dtype),
+        overflow=x.range.peak if not ends.is_bounded and x.is_bounded else None,
+        unrounded=x.nan_origin,
+    )
 
 
 def of_modest_size(bounds: Bounds) -> Bounds:

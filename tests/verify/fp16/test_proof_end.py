@@ -34,7 +34,12 @@ def test_it_ends_at_the_first_tensor_that_may_overflow():
 def test_an_input_and_a_weight_have_no_maker():
     assert end("(float[4] x) => (y) { y = Relu(x) }") == ProofEnd("x", None, "has no bound", "--range x=LO:HI")
     text = "(float[1] x) => (y) <float[1] w = {3e5}> { y = Mul(x, w) }"
-    assert end(text, ranges={"x": (0, 1)}) == ProofEnd("w", None, "may reach 3e+05", None)
+    assert end(text, ranges={"x": (0, 1)}) == ProofEnd("w", None, "reaches 3e+05", None)
+
+
+def test_a_constant_is_known_exactly():
+    text = "(float16[1] x) => (y) { [fill] y = Constant<value = float {-inf}>() }"
+    assert end(text) == ProofEnd("y", "fill", "is not finite", None)
 
 
 def test_a_root_of_a_negative_number_may_be_nan():

@@ -76,6 +76,7 @@ def test_a_gate_from_other_elements_does_not():
 
 SCORES = "float[B,S,S] x, int64[B,S] m"
 KEYS = "b = Cast<to=9>(m) keys = Unsqueeze(b, second)"
+CASTS = "h = Cast<to=10>(p) c = Cast<to=1>(h)"
 CAUSAL = "s = Shape(m) n = Gather(s, i1) r = Range(i0, n, i1) q = Unsqueeze(r, second) causal = LessOrEqual(r, q)"
 
 
@@ -102,6 +103,7 @@ def test_a_guarded_softmax_mixes_its_values_under_any_mask():
     assert (y.range.peak, y.nan) == (pytest.approx(1, rel=1e-3), False)
     assert bounds(SCORES, body.replace("n, zero", "n, one")).range.peak >= 512
     assert bounds(SCORES, body.replace("IsNaN(p)", "IsNaN(w)")).nan
+    assert not bounds(SCORES, body.replace("g = Where(n, zero, p)", f"{CASTS} g = Where(n, zero, c)"), "declared").nan
 
 
 @pytest.mark.parametrize(("kind", "is_safe"), [("right", True), ("left", True), ("ones", True), ("any", False)])

@@ -188,6 +188,8 @@ def masks(d):
     tested = d.choice([weights, weights, weights, masked, d.node("Transpose<perm=[0,2,1]>", weights)])
     test, fill = d.node("IsNaN", tested), d.reals([d.choice([0, 0, 0, 1, "nan"])])
     test = d.node("Not", test) if d.random.random() < 0.3 else test
+    if d.random.random() < 0.3:
+        weights = d.node(f"Cast<to={d.code}>", d.node(f"Cast<to={d.choice([10, 11, 16])}>", weights))
     weights = d.node("Where", test, *d.choice([(fill, weights), (fill, weights), (weights, fill)]))
     mixed = d.node("MatMul", weights, d.node("Add", scores, d.weight(4)))
     normed = d.node(d.choice(["LayerNormalization", "RMSNormalization"]), mixed, d.weight(4))
