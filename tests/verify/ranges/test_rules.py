@@ -116,7 +116,8 @@ def test_a_mean_over_a_mask_is_finite_if_each_row_holds_a_one(kind, is_safe):
 def test_every_query_of_a_step_sees_a_key_in_its_cache():
     inputs = "float[1,S,32] x, float[1,1,P,8] past, int32[1] lengths, int64[T] m"
     body = """s = Shape(m) total = Cast<to=6>(s)
-        y, k, v = com.microsoft.GroupQueryAttention<num_heads=2, kv_num_heads=1>(x, "", "", past, past, lengths, total)"""
+        y, k, v = com.microsoft.GroupQueryAttention<num_heads=2, kv_num_heads=1>(
+            x, "", "", past, past, lengths, total)"""
     assert all(proof.is_safe for proof in proofs(inputs, body, "all", past=(-8, 8)).values())
     assert bounds(inputs, body, past=(-8, 8)).range.peak == pytest.approx(8, rel=1e-3)
 
