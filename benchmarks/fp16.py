@@ -38,8 +38,9 @@ source, result, *inputs = sys.argv[1:]
 """
 PEERS = {
     "AutoCast": """
-from modelopt.onnx.autocast import convert_to_mixed_precision as convert onnx.save(convert(source, keep_io_types=True,
-calibration_data=inputs[0] if inputs else None, providers=["cpu"]), result)
+from modelopt.onnx.autocast import convert_to_mixed_precision as convert
+samples = inputs[0] if inputs else None
+onnx.save(convert(source, keep_io_types=True, calibration_data=samples, providers=["cpu"]), result)
 """,
     "onnxruntime": """
 from onnxruntime.transformers.float16 import convert_float_to_float16 as convert

@@ -20,6 +20,7 @@ from graphcert.results.fp16 import Fp16ReportData, report_on
 from graphcert.results.wording import counted
 from graphcert.verify.evaluation import Trial
 from graphcert.verify.fp16 import around
+from graphcert.verify.fp16.masked_scores import excusing_masks
 from graphcert.verify.fp16.overflow import Examination
 from graphcert.verify.fp16.runner import Fp16Runner
 from graphcert.verify.inputs import distributions
@@ -80,7 +81,11 @@ class Job:
 
     def proofs(self, halves: Fp16Runner, narrowed: Narrowed = "declared") -> dict[str, ProvedRange]:
         self.progress("proving ranges")
-        return prove_ranges(halves.graph, self.analyzer, self.domain.value_bounds, "all" if halves.as_if else narrowed)
+        graph, domain = halves.graph, self.domain
+        proofs = prove_ranges(
+            graph, self.analyzer, domain.ranges, "all" if halves.as_if else narrowed, masks=domain.masks
+        )
+        return excusing_masks(graph, self.analyzer, proofs)
 
     def report(
         self, halves: Fp16Runner, proofs: Mapping[str, ProvedRange], runs: Iterable[Examination]

@@ -1,8 +1,10 @@
 """The page of `fp16`."""
 
+from graphcert.pages import error_plot
 from graphcert.pages.arrays import array_rows
 from graphcert.pages.frame import render, tone_of
 from graphcert.pages.plot import peak_text, plotted
+from graphcert.results import accuracy
 from graphcert.results import fp16 as wording
 from graphcert.results.fp16 import Fp16ReportData
 from graphcert.results.invocation import Invocation
@@ -28,6 +30,8 @@ def page(report: Fp16ReportData, invocation: Invocation) -> str:
         invocation,
         report=report,
         wording=wording,
+        accuracy=accuracy,
+        error_plot=report.repair and error_plot.plotted(report.repair.sources, report.repair.max_error),
         scene=scene,
         plot=plotted(tensors, scene),
         largest={name: tensors[name] for name in largest[:_LISTED]},

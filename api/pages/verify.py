@@ -1,8 +1,10 @@
 """The page of `verify`."""
 
 from graphcert.graph.window import PARTS
+from graphcert.pages import error_plot
 from graphcert.pages.arrays import array_rows
 from graphcert.pages.frame import Tone, render
+from graphcert.results import accuracy
 from graphcert.results import verification as wording
 from graphcert.results.invocation import Invocation
 from graphcert.results.verification import VerificationData
@@ -17,6 +19,8 @@ def page(verification: VerificationData, invocation: Invocation) -> str:
         invocation,
         verification=verification,
         wording=wording,
+        accuracy=accuracy,
+        error_plot=verification.max_error and error_plot.plotted(verification.sources, verification.max_error),
         scene=verification._scene,
         standing={part: "proved" if part in verification.proved else "tested" for part in PARTS},
         inputs=list(array_rows(verification.counterexample)),

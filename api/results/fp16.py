@@ -19,6 +19,7 @@ from graphcert.verify.fp16 import lint
 from graphcert.verify.fp16.depths import Depths, depths
 from graphcert.verify.fp16.measure import Culprit, Measurements, TensorRange, measure, tensor_ranges
 from graphcert.verify.fp16.overflow import Examination
+from graphcert.verify.fp16.proof_end import ProofEnd, proof_end
 from graphcert.verify.fp16.runner import Fp16Runner
 from graphcert.verify.ranges.analysis import ProvedRange
 
@@ -32,7 +33,7 @@ class Fp16ReportData:
     """Whether a model overflows in fp16. One that was judged as if `converted` is float32.
 
     `node` is the first whose overflow reaches an output, on the inputs in `witness`. `tensors` are the fp16 ones, and
-    the wider ones after them that may not be finite.
+    the wider ones after them that may not be finite. `unproved` is where the proof ends, if it does.
     """
 
     verdict: Fp16Verdict
@@ -48,6 +49,7 @@ class Fp16ReportData:
     masks: Mapping[str, MaskKind]
     witness: Mapping[str, Array] | None = field(repr=False, compare=False)
     _scene: Depths = field(repr=False, compare=False)
+    unproved: ProofEnd | None
     repair: Fp16Repair | None = None
 
     @property
@@ -95,6 +97,7 @@ def report_on(
         masks=domain.masks,
         witness=culprit.trial.saved if culprit else None,
         _scene=depths(graph, analyzer, proofs, culprit),
+        unproved=proof_end(graph, analyzer, proofs, domain),
     )
 
 
@@ -120,12 +123,12 @@ def details(report: Fp16ReportData) -> Iterator[str]:
     if report.verdict == "proved_safe":
         return
     counts = Counter[str](tensor.status for tensor in report.tensors.values())
-    yield "fp16 tensors: {proved_safe:,} proved safe, {overflows:,} overflow, {unknown:,} unknown".format_map(counts)
-    unknown = (name for name, tensor in report.tensors.items() if tensor.status == "unknown")
-    if report.verdict == "none_found" and (name := next(unknown, None)):
-        tensor = report.tensors[name]
-        reach = f"may reach {tensor.proved.peak:.3g}" if tensor.proved.peak > HALF_MAX else "may be NaN"
-        yield f"the proof ends at {tensor.node or name!r}, which {reach}; --range and --dim may take it further"
+    tally = "{proved_safe:,} proved safe, {overflows:,} overflow, {unknown:,} unknown".format_map(counts)
+    yield f"{report.repair.half if report.repair else 'fp16'} tensors: {tally}"
+    if end := report.unproved:
+        made_by = f" (from {end.node!r})" if end.node and end.node != end.tensor else ""
+        advice = f"; {end.flag} may take it further" if end.flag else ""
+        yield f"the proof ends at {end.tensor!r}{made_by}, which {end.reason}{advice}"
 
 
 def _verdict(

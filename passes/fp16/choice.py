@@ -13,6 +13,7 @@ from graphcert.ops import kinds
 from graphcert.ops.fp16_support import lacks_type
 from graphcert.ops.narrow_insides import inside_name
 from graphcert.ops.summary import scaling_slots
+from graphcert.passes.fp16.guards import AMPLE
 from graphcert.passes.fp16.norms import Norm, norms
 from graphcert.passes.fp16.survey import Survey
 
@@ -21,12 +22,6 @@ _MAX_SHIFT = 6
 
 _SMALL_MEAN = 256
 """Of the least normal number. What a repair scales down stays above this, so that its smaller elements are normal."""
-
-_LEAST_EPSILON = 1 / 16
-"""Of the least normal number. Beside an epsilon this large, squares that underflow do not matter."""
-
-_RESTORED_EPSILON = _LEAST_EPSILON * HALF_NORMAL
-"""One that fp16 has lost is raised to this."""
 
 _HIDDEN = 30
 """A score that is this far below another has no weight in a softmax."""
@@ -71,7 +66,7 @@ def choose(survey: Survey, kept: Collection[Node]) -> TypeChoice:
             choice.unfit.update(norm.nodes)
         elif norm.epsilon and (slot := _epsilon_slot(survey, norm)) is not None:
             if _is_lost(survey, norm, norm.epsilon.inputs[slot]):
-                choice.floors[norm.epsilon, slot] = _RESTORED_EPSILON
+                choice.floors[norm.epsilon, slot] = AMPLE
             elif _epsilon(survey, norm) > 0:
                 ample_epsilons.add(norm.epsilon)
     choice.guarded = survey.guarded(ample_epsilons | {node for node, _ in choice.floors})
@@ -157,7 +152,7 @@ def _is_huge_mask(survey: Survey, name: str) -> bool:
 def _fits(survey: Survey, norm: Norm, scale: float) -> bool:
     """Whether the squares and their mean stay in fp16's range, and the epsilon at work, with `x` scaled so."""
     epsilon = _epsilon(survey, norm)
-    if 0 < abs(epsilon) * scale**2 < _LEAST_EPSILON * survey.normal:
+    if 0 < abs(epsilon) * scale**2 < AMPLE * survey.normal / HALF_NORMAL:
         return False
     least, most = survey.range(norm.mean).low + epsilon, _greatest_square(survey, norm)
     return (

@@ -23,6 +23,9 @@ from graphcert.passes.fp16.growth import KEEP_SIZE, SHIFTS, carriers, growing_su
 
 _SMALL, _LARGE = 4 * HALF_NORMAL, 1000.0
 _MARGIN_LOST = 0.01
+AMPLE = HALF_NORMAL / 16
+"""Beside an epsilon this large, squares that underflow in fp16 do not matter."""
+
 _SHALLOW = 2.0**-7
 """A mask is deep if the floats near it lie further apart. Rounding changes a score's weight by half of that."""
 
@@ -37,7 +40,7 @@ class Guards:
         self._flow = flow
         self._data = downstream(flow.inputs)
         primitives = [point for point in flow.points if not point.name and any(arg.is_float for arg in point.args)]
-        self._epsilons = [point for point in primitives if _takes_epsilon(point, half)]
+        self._epsilons = [point for point in primitives if _takes_epsilon(point, half) and not self._is_ample(point)]
         self._fills = [point for point in primitives if point.is_float and _takes_fill(point)]
         self._filled = reached(self._fills, carriers)
         self._sums = growing_sums(flow)
@@ -86,6 +89,19 @@ class Guards:
     def tests_for_nan(self) -> bool:
         equalities = (point.args for point in self._flow.points if point.function == "eq")
         return any(a.is_float and a.source is b.source for a, b in equalities)
+
+    def _is_ample(self, point: Point) -> bool:
+        """Whether it adds a fused norm's own epsilon, which is at work only in there, and which fp16 would hold."""
+        literals = (arg.source.prim for arg in point.args)
+        if not any(isinstance(x, prim.Number) and isinstance(x.value, float) and x.value >= AMPLE for x in literals):
+            return False
+        small = {point}
+
+        def small_users(source: Point) -> list[Point]:
+            small.add(source)
+            return [user for user in source.users if user.is_float and self._stays_small(user, source, small)]
+
+        return not any(user.name for user in reached([point], small_users))
 
     def _stays_small(self, user: Point, point: Point, small: Collection[Point]) -> bool:
         """An epsilon's inverse counts too. Its work is done once it scales data, which is 0 there."""

@@ -88,7 +88,7 @@ class Survey:
         return tensor_type(self.types.get(name)).dtype
 
     def floats(self, names: tuple[str, ...]) -> list[str]:
-        return [name for name in names if self.dtype(name) in (FLOAT16, FLOAT32)]
+        return [name for name in names if name and self.dtype(name) in (FLOAT16, FLOAT32)]
 
     def takes_either_float(self, node: Node, slot: int) -> bool:
         """Beside an operand whose type is unknown, and so cannot be cast, all keep theirs."""

@@ -105,13 +105,13 @@ def corners(base: Trial, domain: Domain) -> Iterator[Trial]:
         yield _changed(base, mixed, domain)
 
 
-def spread_over_ranges(base: Trial, domain: Domain) -> Iterator[Trial]:
-    """The floats that have a range, drawn evenly from it."""
+def spread_over_ranges(base: Trial, domain: Domain, caches: Collection[str]) -> Iterator[Trial]:
+    """The floats that have a range, drawn evenly from it. What the `caches` hold is the model's own doing."""
     rng = np.random.default_rng(base.seed)
     drawn = {
         name: np.asarray(rng.uniform(ends[0] / 2, ends[1] / 2, base.inputs[name].shape) * 2, ends.dtype)
         for name, ends in _ends(base, domain).items()
-        if dtypes.is_float(ends.dtype)
+        if dtypes.is_float(ends.dtype) and name not in caches
     }
     if drawn:
         yield _changed(base, drawn, domain)

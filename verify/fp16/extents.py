@@ -36,7 +36,7 @@ def proved(graph: Graph, analyzer: Analyzer, domain: Domain) -> dict[str, Range]
     """Ranges that hold for all inputs within the domain."""
     stated = {name for inner in graph.graphs() for name in (*inner.constants, *(port.name for port in inner.inputs))}
     ranges = {}
-    for name, proof in prove_ranges(graph, analyzer, domain.value_bounds, "none").items():
+    for name, proof in prove_ranges(graph, analyzer, domain.ranges, "none", masks=domain.masks).items():
         room = 1 if name in stated else _PROOF_ROOM
         low, high = proof.range
         ranges[name] = Range(min(low * room, low), high * room)

@@ -62,6 +62,7 @@ class References:
     ) -> None:
         self._runner = runner
         self._inputs = inputs
+        self._caches = decoder.caches
         self._flow = flow_of(runner.graph, analyzer)
         self._trying = Trying(runner, WideRun)
         self.all = [Reference(run, "usual") for run in self._first_runs(samples, progress)]
@@ -146,7 +147,7 @@ class References:
         yield from trying.affordable(edge_inputs.hidden(base, domain, added_to_scores(flow)))
         yield from trying.affordable(edge_inputs.varied(base, rare_rows(flow, base, domain), domain))
         yield from trying.affordable(edge_inputs.varied(base, far_positions(flow, base, domain), domain))
-        yield from trying.first(edge_inputs.spread_over_ranges(base, domain))
+        yield from trying.first(edge_inputs.spread_over_ranges(base, domain, self._caches))
 
     def _at_ends(self, base: Trial) -> Iterator[WideRun]:
         inputs, domain = self._inputs, self._inputs.domain

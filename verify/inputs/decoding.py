@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from graphcert.graph import dims, dtypes
+from graphcert.graph import dtypes
 from graphcert.graph.dims import Dim
 from graphcert.graph.domain import Domain
 from graphcert.graph.dtypes import BOOL, Array
@@ -19,12 +19,12 @@ from graphcert.graph.ir import Graph, Port
 from graphcert.graph.traversal import reached
 from graphcert.graph.types import tensor_type
 from graphcert.interp.values import Held, RunValue
+from graphcert.ops import prim
 from graphcert.ops.analysis import Analyzer
-from graphcert.ops.flow import Flow, copies, flow_of, names
+from graphcert.ops.flow import Flow, Point, copies, flow_of, names
 from graphcert.verify.evaluation import Trial
 from graphcert.verify.inputs import ties
 from graphcert.verify.inputs.feeds import fitted
-from graphcert.verify.inputs.index_bounds import index_bounds
 
 
 def caches(graph: Graph, flow: Flow) -> dict[str, str]:
@@ -58,6 +58,20 @@ def _may_return(past: Port, present: Port, flow: Flow) -> bool:
     return len(old) == len(new) > 1 and sizes_agree and flow.values[present.name].is_float
 
 
+def _table_rows(flow: Flow) -> dict[str, int]:
+    """For each input that picks from tables, as it stands or shifted or clamped, the rows of the longest."""
+
+    def sources(point: Point) -> list[Point]:
+        return point.copied or (point.args if point.function in ("add", "sub", "max", "min") else [])
+
+    rows: dict[str, int] = {}
+    for point in (point for point in flow.points if isinstance(point.prim, prim.Gather) and len(point.args) == 2):
+        ((_, size),), index = point.tensor.indices, reached(point.args[1:], sources)
+        picking = (x.name for x in flow.inputs if x in index and x.tensor.rank and dtypes.is_integer(x.tensor.dtype))
+        rows |= {name: max(size, rows.get(name, 0)) for name in picking if isinstance(size, int)}
+    return rows
+
+
 class Decoder:
     """Makes the steps of a graph that gives these `logits`. One without `caches` has no next step."""
 
@@ -68,8 +82,7 @@ class Decoder:
         self._domain = domain
         self._shapes = {port.name: _shape(port) for port in graph.inputs}
         self._logits = logits[0] if logits else None
-        tables = index_bounds(flow).items() if self.caches else ()
-        self._rows = {name: dims.bounds(bounds.high)[0] + 1 for name, bounds in tables if self._shapes[name]}
+        self._rows = _table_rows(flow) if self.caches else {}
         states = (point.name for point in flow.inputs if point.is_float and point.name not in self.caches)
         self._encoded = {dim for name in states for dim in self._shapes[name][1:-1] if not isinstance(dim, int)}
 
@@ -141,7 +154,7 @@ class Decoder:
         if x.ndim > 1 and x.shape[-1] == total and shape[-1:] and shape[-1] not in self._encoded:
             if past == total and (is_integer or x.dtype == BOOL):  # The mask of a buffer.
                 return np.asarray(np.where(np.cumsum(x == 0, -1) <= count, 1, x), x.dtype)
-            if not isinstance(shape[-1], int) and (x.any() or dtypes.is_float(x.dtype)):  # Its greatest is "seen".
+            if not isinstance(shape[-1], int) and (x.max() == 1 or dtypes.is_float(x.dtype)):  # Its greatest is "seen".
                 return np.concatenate([x, np.repeat(x.max(-1, keepdims=True), count, -1)], -1)
         return x[..., -count:] if shape[-1:] == (axis,) else x
 
