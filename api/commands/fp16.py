@@ -149,7 +149,7 @@ def _checked(job: Job) -> Fp16Report:
     """Without samples it searches, unless the proof makes that needless."""
     halves, proofs = job.halves, job.proofs(job.halves)
     runs: Iterable[Examination] = Trying(halves, Examination).given(job.samples, job.progress)
-    if not job.samples and not all(proof.is_safe for proof in proofs.values()):
+    if not job.samples and (job.cut.unrun or not all(proof.is_safe for proof in proofs.values())):
         job.progress("searching for an overflow")
         runs = witness.search(halves, job.analyzer, job.domain, job.seed)
     return Fp16Report(**vars(job.report(halves, proofs, witness.with_next_steps(halves, job.decoder, runs))))

@@ -80,3 +80,18 @@ def test_the_table_lists_exactly_the_norms_that_fail_on_a_flat_input(norm):
     flats = (np.full((1, 2, 4, 100), level, np.float32) for level in np.linspace(1, 250, 20))
     fails = any(np.isnan(run_onnxruntime(model, {"x": x, **ones})[0]).any() for x in flats)
     assert fails == fp16_support.fails_when_flat(read_model(model).graph.nodes[0])
+
+
+def test_the_table_of_onnxruntimes_own_ops_agrees_with_their_schemas():
+    from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
+
+    schemas = {".".join(filter(None, (x.domain, x.name))): x for x in get_all_operator_schema() if x.since_version == 1}
+    for kind, halves in fp16_support._ONNXRUNTIME_HALVES.items():
+        inputs, outputs = ([set(x.types) for x in side] for side in (schemas[kind].inputs, schemas[kind].outputs))
+        either = [types for types in inputs + outputs if {"tensor(float)", "tensor(float16)"} <= types]
+        assert all("tensor(bfloat16)" in types for types in either) == (len(halves) == 2), kind
+        only_wide = [
+            [i for i, x in enumerate(side) if "tensor(float)" in x and x not in either] for side in (inputs, outputs)
+        ]
+        statistics = list(range(len(outputs)))[fp16_support._STATISTICS.get(kind, slice(0))]
+        assert only_wide == [list(fp16_support._FLOAT32_SLOTS.get(kind, ())), statistics], kind

@@ -5,7 +5,7 @@ grows once it is stored there. The roles of the inputs are told by what the grap
 the sample. If they are mistaken, the step does not run, and is left out.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -34,7 +34,7 @@ def caches(graph: Graph, flow: Flow) -> dict[str, str]:
     """
     pairs: dict[int, int] = {}
     for i, past in enumerate(graph.inputs):
-        copied = names(reached([flow.values[past.name]], copies)) if flow.values[past.name].is_float else set()
+        copied = names(reached([flow.values[past.name]], _kept_ahead)) if flow.values[past.name].is_float else set()
         presents = [j for j, port in enumerate(graph.outputs) if port.name in copied and _may_return(past, port, flow)]
         if len(presents) == 1 and presents[0] not in pairs.values():
             pairs[i] = presents[0]
@@ -45,6 +45,11 @@ def caches(graph: Graph, flow: Flow) -> dict[str, str]:
             if is_in_line and flow.values[past.name].is_float and _may_return(past, graph.outputs[i + offset], flow):
                 pairs[i] = i + offset
     return {graph.inputs[i].name: graph.outputs[j].name for i, j in sorted(pairs.items())}
+
+
+def _kept_ahead(point: Point) -> Iterator[Point]:
+    """The users that pass it on. What is appended to something else is the new part, and no past."""
+    return (user for user in copies(point) if not isinstance(user.prim, prim.Concat) or user.args[0] is point)
 
 
 def _shape(port: Port) -> tuple[Dim, ...]:

@@ -197,7 +197,7 @@ def test_a_huge_logit_hides_no_error():
 
 
 def test_a_conversion_of_nothing_is_not_written(capsys, tmp_path):
-    onnx.save(model_of(ROWS, "h = MatMul(x, w) y = Relu(h)"), tmp_path / "m.onnx")
+    onnx.save(model_of(ROWS, "h = MatMul(x, w) y = Sin(h)"), tmp_path / "m.onnx")
     code, out, _ = command(capsys, "fp16", tmp_path / "m.onnx", "--fix", tmp_path / "f.onnx")
     assert (
         (code, (tmp_path / "f.onnx").exists()) == (3, False)
@@ -285,9 +285,10 @@ def test_quiet_powers_keep_their_bits_up_to_a_floor():
 
 
 def test_a_branch_that_no_input_takes_stays_wide():
-    body = """c = Equal(rate, rare) y = If(c) <else_branch = a () => (float[?,?] p) { p = MatMul(x, w) },
+    body = """r = Mul(rate, rate) c = Equal(r, rare)
+        y = If(c) <else_branch = a () => (float[?,?] p) { p = MatMul(x, w) },
         then_branch = b () => (float[?,?] q) { s = Add(x, far) m = MatMul(s, w) q = Sub(m, shift) }>"""
-    constants = {"rare": np.array(11025), "far": np.float32(300), "shift": 300 * CONSTANTS["w"].sum(0)}
+    constants = {"rare": np.array(11025**2), "far": np.float32(300), "shift": 300 * CONSTANTS["w"].sum(0)}
     model, ranges = model_of(f"{ROWS}, int64 rate", body, **constants), {"x": (-4, 4), "rate": (8000, 16000)}
     repair = check(model, {"x": X, "rate": np.array(11025)}, inputs={"x": X, "rate": np.array(16000)}, ranges=ranges)
     assert (repair.half_products, repair.repairs["node that no input reached"]) == (1, 3)

@@ -1,25 +1,19 @@
 """Deliberate losses of precision."""
 
 import numpy as np
-import onnx
 import pytest
-from graphs import graph, proto
+from conversions import normal, weight, with_weights
+from graphs import graph
 
-from graphcert import verify_rewrite
+from graphcert import GraphcertError, verify_rewrite
 from graphcert.verify.judge.lossy import lowers_precision
 
 WEIGHT = np.random.default_rng(0).normal(size=(32, 16)).astype(np.float32)
 SCALE = np.float32(np.abs(WEIGHT).max() / 127)
 
 
-def with_weights(text, **weights):
-    model = proto(text)
-    model.graph.initializer.extend(onnx.numpy_helper.from_array(np.asarray(x), name) for name, x in weights.items())
-    return model
-
-
-def layer(type_="float", weight=WEIGHT, activation="Relu"):
-    return with_weights(f"({type_}[N,32] x) => ({type_}[N,16] y) {{ p = MatMul(x, w) y = {activation}(p) }}", w=weight)
+def layer(type_="float", w=WEIGHT, activation="Relu"):
+    return with_weights(f"({type_}[N,32] x) => ({type_}[N,16] y) {{ p = MatMul(x, w) y = {activation}(p) }}", w=w)
 
 
 def quantized(scale):
@@ -59,3 +53,70 @@ def test_a_cast_to_a_narrow_number_lowers_the_precision(to, lowers):
     before = graph("(float[N] x) => (float[N] y) { y = Abs(x) }")
     after = graph(f"(float[N] x) => (float[N] y) {{ h = Cast<to={to}>(x) y = Cast<to=1>(h) }}")
     assert lowers_precision(before, after) == lowers
+
+
+def test_an_error_over_the_budget_is_a_difference_though_rounding_explains_it():
+    verification = verify_rewrite(layer(), quantized(SCALE), lossy=True, max_error=1e-3)
+    assert (verification.verdict, verification.kind, verification.node) == ("different", "accuracy", "i")
+    assert 0.999 < verification.errors["y"].cosine < 1
+    with pytest.raises(GraphcertError, match="needs --lossy"):
+        verify_rewrite(layer(), layer(), max_error=0.1)
+
+
+def stack(prefix="", steps=None, halved=None):
+    """Four layers, each with its weight rounded to so many `steps`. The `prefix` goes on the names of the values."""
+    body, weights = [], {}
+    for i in range(4):
+        w, step = weight(32, 32, seed=i), np.float32(0.7 / (steps[i] if steps else 1))
+        if steps:
+            weights |= {f"q{i}": np.round(w / step).astype(np.int8), f"s{i}": step / (1 + (i == halved))}
+            body.append(f"w{i} = DequantizeLinear(q{i}, s{i})")
+        else:
+            weights[f"w{i}"] = w
+        x, y = f"{prefix}h{i}" if i else "x", f"{prefix}h{i + 1}" if i < 3 else "y"
+        body.append(f"[product{i}] {prefix}p{i} = MatMul({x}, w{i}) {prefix}t{i} = Tanh({prefix}p{i})")
+        body.append(f"{y} = Add({prefix}t{i}, {x})")
+    return with_weights(f"(float[N,32] x) => (float[N,32] y) {{ {' '.join(body)} }}", **weights)
+
+
+@pytest.mark.parametrize("prefix", ["", "renamed_"])
+def test_the_coarsest_layer_ranks_first_unless_another_is_wrong(prefix):
+    options = {"lossy": True, "inputs": {"x": normal(8, 32)}}
+    coarse = verify_rewrite(stack(), stack(prefix, (127, 127, 12, 127)), **options)
+    first = coarse.sources[0]
+    assert (coarse.verdict, first.node, first.measured, first.is_wrong) == ("equivalent", "product2", True, False)
+    assert first.error == pytest.approx(coarse.errors["y"].error, rel=0.1)
+    wrong = verify_rewrite(stack(), stack(prefix, (1.2, 127, 127, 127), halved=3), **options)
+    assert (wrong.verdict, wrong.node, wrong.counterpart) == ("different", "product3", "product3")
+    assert wrong.sources[0].is_wrong and wrong.sources[0].error < wrong.sources[1].error
+
+
+def test_a_layer_counts_by_what_reaches_the_output():
+    text = "(float[N] x) => (float[N] y) {{ {} a = Add(p, far) b = Sub(a, far) y = Add(b, q) }}"
+    exact = "p = Tanh(x) n = Neg(x) q = Mul(n, tiny)"
+    rounded = "t = Tanh(x) h = Cast<to=10>(t) [fine] p = Cast<to=1>(h) m = Neg(x) g = Cast<to=16>(m) n = Cast<to=1>(g)"
+    models = (
+        with_weights(text.format(x), far=np.float32(1), tiny=np.float32(1e-3))
+        for x in (exact, f"{rounded} q = Mul(n, tiny)")
+    )
+    first, second = verify_rewrite(*models, lossy=True, inputs={"x": normal(500)}).sources[:2]
+    assert (first.node, second.node) == ("h", "g") and first.local < second.local
+
+
+def test_logits_are_judged_by_their_spread_and_report_their_top_token():
+    text = "(float[N,32] x) => (float[N,16] y) {{ p = MatMul(x, w) {} }}"
+    rounded = "a = Add(p, bias) h = Cast<to=16>(a) y = Cast<to=1>(h)"
+    models = (
+        with_weights(text.format(x), w=weight(32, 16), bias=np.float32(-200)) for x in ("y = Add(p, bias)", rounded)
+    )
+    verification = verify_rewrite(*models, lossy=True, inputs={"x": normal(50, 32)})
+    off = verification.errors["y"]
+    assert verification.verdict == "different" and off.relative < 0.002 and 0 < off.same_top < off.rows == 50
+
+
+def test_only_the_models_own_outputs_are_reported():
+    text = "(float[N] x) => (float[N] y, float[N] z) {{ {} y = Abs(r) z = mine.Op(r) }}"
+    models = [with_weights(text.format(x)) for x in ("r = Relu(x)", "h = Cast<to=10>(x) f = Cast<to=1>(h) r = Relu(f)")]
+    verification = verify_rewrite(*models, lossy=True)
+    assert (verification.verdict, list(verification.errors)) == ("equivalent", ["y"])
+    assert verify_rewrite(*models, lossy=True, max_error=1e-6).verdict == "different"
