@@ -91,7 +91,7 @@ class Examination:
         self._nonfinite = set[str]()
         try:
             outputs = twin_outputs(runner, trial, self._glance, wide=False, in_loops=self.ranges)
-        except (_Suspect, RunError):
+        except _Suspect:
             outputs = twin_outputs(runner, trial, self._note, wide=True, in_loops=self.ranges)
         self._healed = [x.narrow for x in outputs]
         self._truth = [x.wide for x in outputs if x.wide is not None] if self.losses else []

@@ -133,7 +133,7 @@ class Decoder:
         if past not in trial.inputs or present not in results:
             return None
         sizes = list(zip(trial.inputs[past].shape, results[present].shape))
-        return next(((old, new) for old, new in sizes if old != new), sizes[-2])
+        return next(((old, new) for old, new in sizes if old != new), sizes[-2]) if sizes[1:] else None
 
     def _token_input(self, trial: Trial, results: Mapping[str, Held]) -> str | None:
         """The input that picks from the table with about a row for each logit."""

@@ -241,7 +241,25 @@ def test_verify_shows_another_interface_and_a_conversions_error():
     assert rows(other["interface"])[1:] == [["y", "float32[N]", "missing"], ["z", "missing", "float32[N]"]]
     half = proto("(float[N] x) => (float[N] y) { h = Cast<to=10>(x) s = Sin(h) y = Cast<to=1>(s) }")
     found = graphcert.verify_rewrite(before, half, lossy=True)
-    assert rows(parsed(found.to_html())["errors"])[0][:2] == ["y", f"{found.errors['y'].relative:.3%}"]
+    assert rows(parsed(found.to_html())["errors"])[0][:2] == ["y", f"{found.errors['y'].error * 100:.3g}%"]
+
+
+def test_the_layers_of_a_conversion_are_plotted_by_what_they_add():
+    before = proto("(float[N,1] x) => (float[N,N] y) { s = Sin(x) t = Transpose(s) y = MatMul(x, t) }")
+    after = proto(
+        """(float[N,1] x) => (float[N,N] y) { h = Cast<to=16>(x) s = Sin(h) f = Cast<to=1>(s)
+        t = Transpose(f) y = MatMul(x, t) }""",
+        22,
+    )
+    after.graph.node[1].name = HOSTILE
+    inputs = {"x": np.linspace(0, 1, 40, dtype=np.float32)[:, None]}
+    verification = graphcert.verify_rewrite(before, after, lossy=True, inputs=inputs)
+    refusal = graphcert.fix_fp16(before, inputs=inputs, max_error=1e-6).report
+    for result, sources in ((verification, verification.sources), (refusal, refusal.repair.sources)):
+        section = parsed(result.to_html())["sources"]
+        heights = [float(circle.attrs["cy"]) for circle in section.all("circle")]
+        assert len(heights) == len(sources) > 1 and heights == sorted(heights, reverse=True)
+    assert SHOWN in [row[2] for row in rows(parsed(verification.to_html())["sources"])]
 
 
 def plot_of(report):
