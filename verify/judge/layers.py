@@ -161,11 +161,13 @@ class _Cutter:
         return False
 
     def is_wrong(self, layer: Layer) -> bool:
+        """An error that is the same share of every element is no noise, so it gets no allowance."""
         plain = self._run(layer, {}).get(layer.result)
         with suppress(RunError):
             (moved,) = shaken(self._evaluator, *self._cut_out(layer), self._trial, 0)
             if plain is not None and isinstance(moved, Held):
-                return layer.local > ALLOWANCE * _off(moved, plain)[0]
+                noise, truth = _off(moved, plain)[0], self._truth[layer.counterpart]
+                return layer.local > ALLOWANCE * noise or _common_share(plain, truth) > max(noise, _GROSS)
         return False
 
     def _layer(self, name: str, x: Held) -> Layer | None:
@@ -239,6 +241,14 @@ def _distance(sketch: Array, truths: Array) -> Array:
     sizes = np.abs(truths) + np.abs(sketch)
     typical = np.quantile(sizes, 0.5, -1, keepdims=True, method="lower")
     return np.asarray(2 * np.sqrt(np.mean(np.square((sketch - truths) / (sizes + typical + 1e-300)), -1)))
+
+
+def _common_share(x: Held, truth: Held) -> float:
+    """By how much of the truth `x` is too large or too small as a whole."""
+    if x.shape != truth.shape:
+        return 0.0
+    got, wanted = _sketch(x), _sketch(truth)
+    return float(abs((got - wanted) @ wanted) / (wanted @ wanted or 1))
 
 
 def _off(x: Held, truth: Held) -> tuple[float, Array | None]:
