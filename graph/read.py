@@ -152,8 +152,8 @@ class _Reader:
             defined.update(node.output[:])
         fields = "node", "initializer", "sparse_initializer", "input", "output", "value_info"
         return Graph(
-            tuple(_port(info, scope[info.name]) for info in inputs),
-            tuple(_port(info, scope[info.name]) for info in outputs),
+            tuple(typed_port(info, scope[info.name]) for info in inputs),
+            tuple(typed_port(info, scope[info.name]) for info in outputs),
             _in_order(read),
             {scope[name]: weight for name, weight in weights.items() if name not in listed},
             {scope[name]: weight for name, weight in weights.items() if name in listed},
@@ -271,7 +271,7 @@ def _check_attributes(node: onnx.NodeProto, rules: onnx.defs.OpSchema) -> None:
             raise InvalidModelError(f"the attribute {name!r} of {node.op_type} {problem}")
 
 
-def _port(info: onnx.ValueInfoProto, name: str) -> Port:
+def typed_port(info: onnx.ValueInfoProto, name: str) -> Port:
     tensor, shape = info.type.tensor_type, []
     if not tensor.elem_type:
         return Port(name, UNKNOWN, info.SerializeToString())

@@ -177,7 +177,7 @@ def _float32_ports(job: Job) -> list[tuple[str, ...]]:
     free = [name for name in names if job.floats.get(name) == FLOAT32 and name not in touched]
     pairs = job.decoder.caches
     alone = [(name,) for name in free if name not in pairs and name not in pairs.values()]
-    return [*alone, *(pair for pair in pairs.items() if all(name in free for name in pair))]
+    return [*alone, *(tuple(dict.fromkeys(pair)) for pair in pairs.items() if all(name in free for name in pair))]
 
 
 def _fixed(job: Job, request: Request, most: float) -> tuple[Fp16Report, Model | None]:

@@ -6,13 +6,14 @@ run to 1 or to 255, so the wider range is taken where it costs little.
 """
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from graphcert.commands.fp16_job import Job
 from graphcert.graph.ranges import Range
-from graphcert.ops.flow import downstream, flow_of, names
+from graphcert.graph.traversal import reached
+from graphcert.ops.flow import Point, downstream, flow_of, names
 from graphcert.ops.narrow_insides import inside_name
 from graphcert.passes.fp16.repair import Converter, Request
 from graphcert.passes.fp16.survey import Basis
@@ -78,24 +79,45 @@ class Footings:
         """A model that has fp16 already is repaired for whatever the search can find, so nothing is assumed of it."""
         job, seen = self._job, ranges_in(x for x in self._references.all if x.role == "usual")
         inputs = (point.name for point in self._flow.inputs if point.name in job.floats and job.halves.as_if)
-        taken = {*job.domain.value_bounds, *self._masks, *job.unknown}
+        taken = {*job.domain.value_bounds, *self._masks, *job.unsampled}
         peaks = {name: seen[name].peak if name in seen else 0 for name in inputs if name not in taken}
         ends = {name: max(level, math.ceil(peak) if name in job.decoder.caches else 0) for name, peak in peaks.items()}
         return {name: (-end, end) for name, end in ends.items()}
 
     def _on(self, references: Sequence[Reference]) -> Converter:
-        """What the runs do not show rests on the proof: a branch that none takes, or what follows an unknown value."""
-        job = self._job
+        """What the runs do not show rests on a proof, from the ranges that the inputs are seen or said to have.
+
+        That is a branch which none takes, what follows from its results, and what follows from a value that is made up.
+        """
+        job, untested = self._job, self._references.untested
         ranges = extents.with_headroom(job.graph, job.analyzer, ranges_in(references)) | self._weights
-        guessed = names(downstream(self._flow.values[name] for name in job.unknown))
         nodes = list(job.graph.all_nodes())
+        unseen = {name for node in nodes for name in node.outputs if name in job.floats and name not in ranges}
+        if not job.unsampled and all(map(self._is_empty, unseen - {""})):
+            return self._converter(ranges)
+        seen = {x.name: ranges[x.name] for x in self._flow.inputs if x.name in ranges and x.name not in job.unsampled}
+        given = {name: (-extent.peak, extent.peak) for name, extent in seen.items() if name not in self._masks}
+        job.progress("proving ranges")
+        proved = extents.proved(job.graph, job.analyzer, replace(job.domain, ranges={**given, **job.domain.ranges}))
+        starts = [self._flow.values[name] for name in job.unsampled]
+        starts += [point for point in self._flow.points if self._may_be_larger(point, untested, ranges, proved)]
+        guessed = names(downstream(starts))
         guessed |= {inside_name(node) for node in nodes if not guessed.isdisjoint(node.reads)}
-        made = (
-            name for node in nodes for name in node.outputs if name and name in job.floats and not self._is_empty(name)
+        return self._converter(proved | {name: extent for name, extent in ranges.items() if name not in guessed})
+
+    def _may_be_larger(
+        self, result: Point, untested: Collection[str], ranges: Mapping[str, Range], proved: Mapping[str, Range]
+    ) -> bool:
+        """Whether it leaves a subgraph that no run enters, and may be larger from there than it was ever seen."""
+        if not (result.name in ranges and result.node and result.node.subgraphs):
+            return False
+        copied = reached(result.moved, lambda x: x.copied if x.name in untested or not x.name else ())
+        peaks = (
+            (proved[x.name] if x.name in untested else ranges.get(x.name, proved[x.name])).peak
+            for x in copied
+            if x.name and x.is_float and (x.name not in untested or not x.args[0].copied)
         )
-        if guessed or any(name not in ranges for name in made):
-            ranges = self._proved_ranges | {name: extent for name, extent in ranges.items() if name not in guessed}
-        return self._converter(ranges)
+        return any(x.name in untested for x in copied) and max(peaks, default=0) > ranges[result.name].peak
 
     def _is_empty(self, name: str) -> bool:
         return 0 in self._flow.values[name].tensor.shape

@@ -19,7 +19,7 @@ from graphcert.ops.insides import all_types
 from graphcert.results.fp16 import Fp16ReportData, report_on
 from graphcert.results.wording import counted
 from graphcert.verify.evaluation import Trial
-from graphcert.verify.fp16 import around
+from graphcert.verify.fp16 import around, extents
 from graphcert.verify.fp16.masked_scores import excusing_masks
 from graphcert.verify.fp16.overflow import Examination
 from graphcert.verify.fp16.runner import Fp16Runner
@@ -28,7 +28,8 @@ from graphcert.verify.inputs.decoding import Decoder
 from graphcert.verify.inputs.feeds import Feeds, read_samples, samples
 from graphcert.verify.inputs.generate import Inputs
 from graphcert.verify.judge.budget import Yardstick
-from graphcert.verify.ranges.analysis import Narrowed, ProvedRange, prove_ranges
+from graphcert.verify.pairing import why_not_run
+from graphcert.verify.ranges.analysis import Narrowed, ProvedRange
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,8 @@ class Job:
     """`source` is the part of the `whole` model that can be run, and `graph` is that within the `domain`.
 
     The result of a node that cannot be run is an input of that part. The user may give it a range, or put it in the
-    samples. Otherwise it is `unknown`, and without `guess` what follows from it is left out.
+    samples. It is `unsampled` unless it is in them all. With neither it is `unknown`, and without `guess` what follows
+    from it is left out.
     """
 
     def __init__(self, whole: Model, options: Options, refused: Collection[Node], *, guess: bool) -> None:
@@ -81,11 +83,8 @@ class Job:
 
     def proofs(self, halves: Fp16Runner, narrowed: Narrowed = "declared") -> dict[str, ProvedRange]:
         self.progress("proving ranges")
-        graph, domain = halves.graph, self.domain
-        proofs = prove_ranges(
-            graph, self.analyzer, domain.ranges, "all" if halves.as_if else narrowed, masks=domain.masks
-        )
-        return excusing_masks(graph, self.analyzer, proofs)
+        proofs = extents.proofs(halves.graph, self.analyzer, self.domain, "all" if halves.as_if else narrowed)
+        return excusing_masks(halves.graph, self.analyzer, proofs)
 
     def report(
         self, halves: Fp16Runner, proofs: Mapping[str, ProvedRange], runs: Iterable[Examination]
@@ -103,7 +102,8 @@ class Job:
         self.source = with_own_dims(replace(self.whole, graph=self.cut.graph), feeds)
         self.domain = stated_domain(self.source, options.dims, options.ranges, options.mask)
         given = {name for name in self.cut.stand_ins if feeds and all(name in sample for sample in feeds)}
-        self.unknown = [name for name in self.cut.stand_ins if name not in given and name not in self.domain.ranges]
+        self.unsampled = [name for name in self.cut.stand_ins if name not in given]
+        self.unknown = [name for name in self.unsampled if name not in self.domain.ranges]
 
     @staticmethod
     def _sampled(cut: around.Cut) -> Graph:
@@ -124,9 +124,11 @@ class Job:
         if not cut.unrun:
             return
         more = f" and {len(cut.unrun) - 1:,} more" if cut.unrun[1:] else ""
-        yield f"{cut.unrun[0].kind} {cut.unrun[0].label!r}{more} cannot be run, and stayed as in the original"
+        node = cut.unrun[0]
+        cause = f" ({why_not_run(node)})" if node.subgraphs and why_not_run(node) else ""
+        yield f"{node.kind} {node.label!r}{cause}{more} cannot be run, and stayed as in the original"
         if self.unknown:
-            advice = "give it a --range, or put it in the samples"
+            advice = "put it in the samples, or give it a --range"
             yield f"what follows from {self.unknown[0]!r} is narrowed only where that is proved safe; {advice}"
         if behind := len(cut.left_out) - len(cut.unrun):
             advice = "declare the type of its result and give that a --range, or define the op"

@@ -19,7 +19,7 @@ from graphcert.graph.ranges import HALF_NORMAL
 from graphcert.graph.traversal import reached
 from graphcert.ops import prim
 from graphcert.ops.flow import Flow, Point, downstream
-from graphcert.passes.fp16.growth import KEEP_SIZE, SHIFTS, carriers, growing_sums
+from graphcert.passes.fp16.growth import KEEP_SIZE, SHIFTS, carriers, running_sums
 
 _SMALL, _LARGE = 4 * HALF_NORMAL, 1000.0
 _MARGIN_LOST = 0.01
@@ -43,7 +43,7 @@ class Guards:
         self._epsilons = [point for point in primitives if _takes_epsilon(point, half) and not self._is_ample(point)]
         self._fills = [point for point in primitives if point.is_float and _takes_fill(point)]
         self._filled = reached(self._fills, carriers)
-        self._sums = growing_sums(flow)
+        self._sums = running_sums(flow)
         shallow = _SHALLOW * 2.0 ** dtypes.float_format(half)[0]
         self._given_masks = [flow.values[name] for name, depth in masks.items() if depth > shallow]
 

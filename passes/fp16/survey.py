@@ -18,7 +18,7 @@ from graphcert.ops.fp16_support import takes_either_float
 from graphcert.ops.insides import all_types, links
 from graphcert.ops.standard.creation import stated_constant
 from graphcert.ops.summary import Summary
-from graphcert.passes.fp16.growth import phase_makers
+from graphcert.passes.fp16.growth import outgrowing, phase_makers
 from graphcert.passes.fp16.guards import Guards
 
 LARGE_WEIGHT = 1 << 12
@@ -173,8 +173,9 @@ class Survey:
         coordinates = (name for node in sampling for name in self.does(node).coordinates)
         makers = plain_makers((*needed_whole, *coordinates))
         feeding = reached(makers, lambda node: plain_makers(self.floats(node.inputs)))
-        phases = phase_makers(flow_of(self.graph, self._analyzer))
-        return positions | steps | exact | sampling | feeding | phases | self._making_angles() | self._near_poles()
+        flow = flow_of(self.graph, self._analyzer)
+        growing = phase_makers(flow) | outgrowing(flow)
+        return positions | steps | exact | sampling | feeding | growing | self._making_angles() | self._near_poles()
 
     def _making_angles(self) -> set[Node]:
         """The way to each angle, back through arithmetic and through the graph's first products.

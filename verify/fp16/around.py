@@ -1,19 +1,23 @@
 """A graph without the nodes that cannot be run, so that the rest can be judged and converted around them.
 
 What such a node reads becomes an output, and must stay as it is. What it gives becomes an input, a *stand-in*, of the
-type that the file declares for it. Failing that, it is taken to have the shape and type of the node's first float
-operand, if its readers can take no other type. What follows from a value that has no stand-in is left out too.
+type that the file declares for it. Failing that, it is taken to have the rank and type of the node's first float
+operand, if its readers can take no other type, and its dims are left open. What follows from a value that has no
+stand-in is left out too.
 """
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
-from graphcert.graph import dtypes
+from graphcert.graph import dims, dtypes
+from graphcert.graph.domain import axis_name
 from graphcert.graph.dtypes import FLOAT64
 from graphcert.graph.errors import ModelError
 from graphcert.graph.ir import Graph, Names, Node, Port
+from graphcert.graph.read import typed_port
 from graphcert.graph.traversal import needs_first
 from graphcert.graph.types import UNKNOWN, TensorType, Type, tensor_type
+from graphcert.graph.write import value_info
 from graphcert.ops.analysis import Analyzer, entry_types
 from graphcert.verify.pairing import why_not_run
 
@@ -37,7 +41,7 @@ class Cut:
         constants = {name: weight for name, weight in whole.constants.items() if name in wanted}
         # The conversion did not know the names of what was left out, and may have used one, or changed its type.
         inner = {name for node in self.left_out for body in node.subgraphs for g in body.graphs() for name in g.defined}
-        ports = {port.name: port for port in (*converted.inputs, *converted.outputs)}
+        ports = {port.name: port for port in (*converted.outputs, *converted.inputs)}
         constants = {name: weight for name, weight in constants.items() if name not in ports}
         fresh = Names({name for g in (*whole.graphs(), *converted.graphs()) for name in g.defined}).fresh
         converted = converted.renamed(
@@ -61,7 +65,9 @@ def cut(graph: Graph, analyzer: Analyzer, refused: Collection[Node], only: Colle
     unrun = [node for node in graph.nodes if node in refused or why_not_run(node)]
     if not unrun:
         return Cut(graph, graph)
-    declared = {port.name: port.type for port in (*graph.annotations, *graph.outputs)}
+    declared = {
+        port.name: typed_port(value_info(port), port.name).type for port in (*graph.annotations, *graph.outputs)
+    }
     read = {name for node in graph.nodes for name in node.reads}
     types, stand_ins, left_out = entry_types(graph), dict[str, Port](), list[Node]()
     for i, node in enumerate(graph.nodes):
@@ -96,7 +102,8 @@ def _stand_in(
         return None
     guess = TensorType(stated.dtype or like.dtype, like.shape)
     is_forced = stated.dtype is not None or not _suits(name, replace(guess, dtype=FLOAT64), nodes[1:], types, analyzer)
-    return guess if is_forced and _suits(name, guess, nodes[1:], types, analyzer) else None
+    opened = replace(guess, shape=tuple(dims.symbol(axis_name((name, axis))) for axis in range(len(guess.shape or ()))))
+    return opened if is_forced and _suits(name, opened, nodes[1:], types, analyzer) else None
 
 
 def _suits(

@@ -4,15 +4,18 @@ A measured range is widened by some headroom, since other inputs will go further
 """
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from graphcert.graph.domain import Domain
 from graphcert.graph.ir import Graph
 from graphcert.graph.ranges import Range
 from graphcert.graph.traversal import reached
+from graphcert.ops.agreement import second_reading
 from graphcert.ops.analysis import Analyzer
 from graphcert.ops.flow import Flow, Point, downstream, flow_of, names
 from graphcert.ops.narrow_insides import inside_name
-from graphcert.verify.ranges.analysis import prove_ranges
+from graphcert.verify.ranges.analysis import Narrowed, ProvedRange, prove_ranges
+from graphcert.verify.ranges.bounds import between, union
 
 HEADROOM = 4.0
 """Values may be this many times larger or smaller than on the sample inputs. Their squares get its square."""
@@ -32,11 +35,22 @@ def with_headroom(graph: Graph, analyzer: Analyzer, measured: Mapping[str, Range
     return {name: _widened(extent, rooms.get(name, 1)) for name, extent in measured.items()}
 
 
+def proofs(graph: Graph, analyzer: Analyzer, domain: Domain, narrowed: Narrowed) -> dict[str, ProvedRange]:
+    """What holds within the domain by the standard, and also where onnxruntime reads a disputed form otherwise."""
+    first = prove_ranges(graph, analyzer, domain.ranges, narrowed, masks=domain.masks)
+    reread = second_reading(graph, analyzer)
+    second = prove_ranges(reread.graph, analyzer, domain.ranges, narrowed, masks=domain.masks) if reread.forms else {}
+    for name in first.keys() & second.keys():
+        both = union([between(*x.range, x.bounds.nan) for x in (first[name], second[name])])
+        first[name] = replace(first[name], bounds=both)
+    return first
+
+
 def proved(graph: Graph, analyzer: Analyzer, domain: Domain) -> dict[str, Range]:
     """Ranges that hold for all inputs within the domain."""
     stated = {name for inner in graph.graphs() for name in (*inner.constants, *(port.name for port in inner.inputs))}
     ranges = {}
-    for name, proof in prove_ranges(graph, analyzer, domain.ranges, "none", masks=domain.masks).items():
+    for name, proof in proofs(graph, analyzer, domain, "none").items():
         room = 1 if name in stated else _PROOF_ROOM
         low, high = proof.range
         ranges[name] = Range(min(low * room, low), high * room)

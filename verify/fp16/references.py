@@ -6,7 +6,6 @@ runs on it and gives something that its output types can hold.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
@@ -14,20 +13,20 @@ import numpy as np
 
 from graphcert.graph import dtypes
 from graphcert.graph.dims import MAX_DIM
-from graphcert.graph.errors import RunError, UnsupportedError
+from graphcert.graph.errors import RunError
 from graphcert.graph.ir import Graph
 from graphcert.graph.ranges import Range
 from graphcert.ops.analysis import Analyzer
 from graphcert.ops.flow import flow_of
 from graphcert.verify.differences import flat
 from graphcert.verify.evaluation import Trial
-from graphcert.verify.fp16 import edge_inputs
-from graphcert.verify.fp16.branches import other_ways
 from graphcert.verify.fp16.positions import far_positions
 from graphcert.verify.fp16.rare_rows import rare_rows
 from graphcert.verify.fp16.runner import Fp16Runner
 from graphcert.verify.fp16.trying import Trying
 from graphcert.verify.fp16.wide_run import Ranges, WideRun
+from graphcert.verify.inputs import edge_inputs
+from graphcert.verify.inputs.branches import other_ways
 from graphcert.verify.inputs.decoding import Decoder
 from graphcert.verify.inputs.generate import Inputs
 from graphcert.verify.reliance.masks import added_to_scores
@@ -134,10 +133,9 @@ class References:
                 is_float = any(self._flow.values[name].is_float for name in wanted)
                 if not is_float or any(not wanted.isdisjoint(run.ranges) for run in runs):
                     continue
-                with suppress(UnsupportedError):  # No input of other sizes can be made.
-                    tried = self._trying.each(other_ways(node, self._flow, self._inputs, runs[-1].trial))
-                    taking = next((run for run in tried if not wanted.isdisjoint(run.ranges) and _counts(run)), None)
-                    runs += [taking] if taking else []
+                tried = self._trying.each(other_ways(node, self._flow, self._inputs, runs[-1].trial))
+                taking = next((run for run in tried if not wanted.isdisjoint(run.ranges) and _counts(run)), None)
+                runs += [taking] if taking else []
         return [Reference(run, "usual") for run in runs[known:]]
 
     def _edges(self, base: Trial) -> Iterator[WideRun]:

@@ -11,12 +11,11 @@ from graphcert.graph.ranges import HALF_MAX
 from graphcert.ops.analysis import Analyzer
 from graphcert.ops.flow import flow_of
 from graphcert.verify.evaluation import Trial
-from graphcert.verify.fp16 import edge_inputs
 from graphcert.verify.fp16.overflow import Examination
 from graphcert.verify.fp16.rare_rows import rare_rows
 from graphcert.verify.fp16.runner import Fp16Runner
 from graphcert.verify.fp16.trying import Trying
-from graphcert.verify.inputs import distributions
+from graphcert.verify.inputs import distributions, edge_inputs
 from graphcert.verify.inputs.decoding import Decoder
 from graphcert.verify.inputs.generate import Inputs, special_numbers
 from graphcert.verify.inputs.mask_patterns import with_masks_kept

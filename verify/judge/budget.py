@@ -71,7 +71,8 @@ def noise_warnings(noise: Mapping[str, float], budget: float) -> Iterator[str]:
     """One for the noisiest output, if its noise is of any weight beside the budget."""
     name = max(noise, key=noise.__getitem__, default="")
     if name and _NOISE_ROOM * noise[name] > budget / 10:
-        effect = f"rounding alone moves it by {noise[name]:.2%}, so {allowed(budget, noise[name]):.2%} is allowed"
+        level, most = (f"{100 * share:.3g}%" for share in (noise[name], allowed(budget, noise[name])))
+        effect = f"rounding alone moves it by {level}, so {most} is allowed"
         yield f"output {name!r} is unstable in the original too: {effect}"
 
 

@@ -73,7 +73,7 @@ def shares(
 
     `trials` has the inputs as each graph takes them.
     """
-    old, new = (_branches_taken(evaluator, graph, trial) for graph, trial in zip((before, after), trials))
+    old, new = (branches_taken(evaluator, graph, trial) for graph, trial in zip((before, after), trials))
     cut = layers(evaluator, old, new, trials)
     truth = evaluator.evaluate(old, trials[0], Mode.STRICT).outputs
 
@@ -162,7 +162,7 @@ def _with_gaps(evaluator: Evaluator, graph: Graph, trial: Trial, group: Sequence
         return walk(graph, {name: moved(name, x) for name, x in evaluator.start(graph, trial).items()}, step)
 
 
-def _branches_taken(evaluator: Evaluator, graph: Graph, trial: Trial) -> Graph:
+def branches_taken(evaluator: Evaluator, graph: Graph, trial: Trial) -> Graph:
     """The graph with each If replaced by the branch that the trial takes, so that its layers can be told apart."""
     while branching := [node for node in graph.nodes if node.kind == "If"]:
         conditions = evaluator.outputs(graph.computing([node.inputs[0] for node in branching]), trial, Mode.STRICT)

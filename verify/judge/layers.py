@@ -5,7 +5,8 @@ of one that they have rescaled. The converted graph runs *healed*: each value th
 layer reads true operands, and what its result is off by is its own doing.
 
 A grossly wrong value matches nothing, and its layer runs on to the next that does. Such a layer is cut again at the
-first value whose healing mends it.
+first value whose healing mends it. A false match, as of a product with the same after its bias, is known by the
+opposite: healing it harms the next layer.
 """
 
 import math
@@ -35,7 +36,10 @@ _LEAST_UNNAMED = 4
 _MATCH, _GROSS, _MENDED = 0.25, 0.05, 1 / 3
 """A match is off by at most the first. A layer that is off by the second is cut where that leaves the third of it."""
 
-_CUTS, _TRIED_IN_A_LAYER = 4, 16
+_NOTABLE, _HARMED = 0.005, 0.8
+"""A layer that is off by the first is run on an unhealed operand too. The match is false if that leaves the second."""
+
+_CUTS, _TRIED_IN_A_LAYER = 5, 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +65,8 @@ def layers(evaluator: Evaluator, before: Graph, after: Graph, trials: tuple[Tria
     with np.errstate(all="ignore"):
         cut = cutter.layers()
         for _ in range(_CUTS):
-            if not [layer for layer in cut if layer.local > _GROSS and cutter.cut_again(layer)]:
+            joined = [layer for layer in cut if layer.local > _NOTABLE and cutter.join_earlier(layer)]
+            if not joined and not [layer for layer in cut if layer.local > _GROSS and cutter.cut_again(layer)]:
                 break
             cut = cutter.layers()
         return [replace(layer, is_wrong=cutter.is_wrong(layer)) if layer.local > _GROSS else layer for layer in cut]
@@ -121,6 +126,7 @@ class _Cutter:
         self._varying = set(_varying(after))
         self._places = {node: i for i, node in enumerate(after.nodes)}
         self._forced = {new.name: old.name for old, new in zip(truth.values.graph.outputs, after.outputs)}
+        self._unmatched: set[str] = set()
         self._matched: dict[str, tuple[str, dtypes.DType]] = {}
 
     def layers(self) -> list[Layer]:
@@ -133,7 +139,9 @@ class _Cutter:
             return [healed(name, x) if isinstance(x, Held) else x for name, x in zip(node.outputs, results)]
 
         def healed(name: str, x: Held) -> Held:
-            layer = self._layer(name, x) if name in self._varying and _is_float(x) else None
+            layer = (
+                self._layer(name, x) if name in self._varying and name not in self._unmatched and _is_float(x) else None
+            )
             if layer is None:
                 return x
             cut.extend([layer] if layer.local else [])
@@ -146,11 +154,23 @@ class _Cutter:
             walk(self._after, self._evaluator.start(self._after, self._trial), step)
         return cut
 
+    def join_earlier(self, layer: Layer) -> bool:
+        """Whether an operand of the layer was found to be falsely matched, and is part of it from now on."""
+        reads = dict.fromkeys(name for node in layer.nodes for name in node.reads)
+        for name in (name for name in reads if name in self._matched and name not in self._forced):
+            nodes = sorted({*self._nodes_for(name), *layer.nodes}, key=self._places.__getitem__)
+            result = self._run(replace(layer, nodes=tuple(nodes)), {}).get(layer.result)
+            if result is not None and _off(result, self._truth[layer.counterpart])[0] < _HARMED * min(layer.local, 1):
+                self._unmatched.add(name)
+                return True
+        return False
+
     def cut_again(self, layer: Layer) -> bool:
         """Whether a value within the layer was found whose healing mends it."""
         values = self._run(layer, {})
         taken = {old for old, _ in self._matched.values()}
         inner = ((name, x) for name, x in values.items() if name != layer.result and name in self._varying)
+        inner = ((name, x) for name, x in inner if name not in self._unmatched)
         guesses = ((name, self._truth.resembling(name, x), x.dtype) for name, x in inner if _is_float(x))
         for name, old, dtype in [guess for guess in guesses if guess[1] and guess[1] not in taken][:_TRIED_IN_A_LAYER]:
             assert old is not None

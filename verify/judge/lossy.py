@@ -20,7 +20,7 @@ from graphcert.interp.values import Mode, RunValue, tensors
 from graphcert.ops import kinds
 from graphcert.ops.insides import insides
 from graphcert.verify.differences import mismatch, where
-from graphcert.verify.evaluation import Evaluator, Trial
+from graphcert.verify.evaluation import Evaluation, Evaluator, Trial
 from graphcert.verify.judge.budget import Errors, Yardstick, allowed, worst
 from graphcert.verify.judge.judge import Void
 from graphcert.verify.judge.roundings import ALLOWANCE, shaken
@@ -100,12 +100,26 @@ def _judged(
     floors = {port.name: _always_allowed(value) for port, value in zip(before.outputs, truth)}
     open_errors = {name: off.error for name, off in errors.items() if off.error > floors[name]}
     for name, explained in _explained(evaluator, after, narrow_trial, yardstick, open_errors).items():
-        if errors[name].error > explained:
+        if errors[name].error > explained and not _may_clip(strict):
             message = (
                 f"output {name!r} is off by {errors[name].error:.2%} (its lower precision explains {explained:.2%})"
             )
             return Loss(truth, errors, noise, Finding("accuracy", message), name)
     return Loss(truth, errors, noise)
+
+
+def _may_clip(values: Evaluation) -> bool:
+    """Whether activations that are quantized by a fixed scale reach an end of their type.
+
+    Calibration clips what lies beyond on purpose. That is no rounding, so only the budget can judge it.
+    """
+    graph = values.graph
+    for name in (name for node in graph.nodes for name in kinds.quantized_operands(node) if name in graph.producers):
+        x = tensors(values[name])[0]
+        is_calibrated = len(graph.producers[name].reads) > 1 and dtypes.is_integer(x.dtype)
+        if is_calibrated and np.isin(dtypes.integer_range(x.dtype), x.array).any():
+            return True
+    return False
 
 
 def _always_allowed(output: RunValue) -> float:

@@ -5,6 +5,7 @@ samples, or else on a few generated inputs, and a decoder on its next steps too.
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import Literal
 
@@ -14,9 +15,11 @@ from graphcert.graph.errors import RunError
 from graphcert.graph.window import Evidence
 from graphcert.interp.values import Mode
 from graphcert.ops.analysis import Analyzer
+from graphcert.ops.flow import flow_of
 from graphcert.verify.evaluation import Evaluator, Trial
 from graphcert.verify.inputs import distributions
 from graphcert.verify.inputs.assumptions import assumptions
+from graphcert.verify.inputs.branches import other_ways
 from graphcert.verify.inputs.decoding import Decoder
 from graphcert.verify.inputs.generate import Inputs
 from graphcert.verify.inputs.sizes import distinct
@@ -48,6 +51,7 @@ class _Conversion:
         self._real = [port.name for port in pair.before.outputs[: pair.real]]
         self._judged: list[tuple[Trial, Loss]] = []
         self._voids: list[Void] = []
+        self._untaken: list[str] = []
 
     def result(self) -> Result:
         pair, samples = self._pair, self._options.samples
@@ -79,6 +83,34 @@ class _Conversion:
                     break
                 trial, loss = step, judged
                 yield trial, loss
+        yield from self._on_other_branches()
+
+    def _on_other_branches(self) -> Iterator[tuple[Trial, Loss]]:
+        """A branch that stays untaken is noted in `_untaken`."""
+        before = self._pair.before
+        if "If" not in before.kinds or not self._judged:
+            return
+        flow = flow_of(before, self._analyzer)
+
+        def run_by(trial: Trial) -> set[str]:
+            with suppress(RunError):
+                self._evaluator.evaluate(before, trial, Mode.EXACT)
+                return set(error_sources.branches_taken(self._evaluator, before, trial).producers)
+            return set()
+
+        made, base = {name for trial, _ in self._judged for name in run_by(trial)}, self._judged[-1][0]
+        for node in (node for node in before.all_nodes() if node.kind == "If"):
+            for way in ("then_branch", "else_branch"):
+                wanted = {name for name in node.attrs[way].producers if flow.values[name].is_float}
+                if not wanted or not made.isdisjoint(wanted) or made.isdisjoint(node.outputs):
+                    continue
+                ways = other_ways(node, flow, self._inputs, base)
+                trial = next((trial for trial in ways if not wanted.isdisjoint(run_by(trial))), None)
+                if trial is None or isinstance(loss := self._judge(trial), Void):
+                    self._untaken.append(f"no input took the {way} of {node.label!r}, so it is not judged")
+                else:
+                    made |= run_by(trial)
+                    yield trial, loss
 
     def _on_samples(self) -> Iterator[tuple[Trial, Loss]]:
         for trial in self._options.samples:
@@ -114,7 +146,7 @@ class _Conversion:
         errors = joined(loss.errors for _, loss in self._judged)
         errors = {name: errors[name] for name in self._real if name in errors}
         noise = {name: level for _, loss in self._judged for name, level in loss.noise.items() if name in self._real}
-        warnings = (*self._pair.warnings, *noise_warnings(noise, self._options.max_error))
+        warnings = (*self._pair.warnings, *self._untaken, *noise_warnings(noise, self._options.max_error))
         return Result(
             verdict, Evidence(kind, how, len(passed), tuple(distinct(passed))), warnings=warnings, losses=errors
         )

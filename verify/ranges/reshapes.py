@@ -22,7 +22,7 @@ class _Piece(NamedTuple):
 
 def regrouped(source: Bounds, old: Shape, new: Shape) -> Bounds:
     """The plain bounds of a tensor of the shape `old`, once it has the shape `new`."""
-    source = source.plain()
+    source = source.plain().merged(axis for axis, dim in enumerate(old) if not isinstance(dim, int))
     if source.low.size == 1:
         return Bounds(source.low.reshape((1,) * len(new)), source.high.reshape((1,) * len(new)), source.nan)
     before, after = ([_Piece(*pair) for pair in enumerate(shape) if pair[1] != 1] for shape in (old, new))

@@ -159,3 +159,31 @@ def test_an_overflow_in_a_4_bit_product_is_found_and_repaired():
     result = converted(model, inputs=feeds).model
     assert np.isclose(np.square(graphcert.Session(result).run(None, feeds)[0]).mean(-1), 1, atol=0.01).all()
     assert_close(result, result, feeds)
+
+
+def with_microsoft(model):
+    model.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
+    return model
+
+
+@pytest.mark.parametrize("declared", ["", "<float[2,5000] d>"])
+@pytest.mark.parametrize("sampled", [False, True])
+def test_an_unknown_ops_result_may_be_far_longer_than_its_operand(declared, sampled):
+    text = f"""(float[2,8] x) => (float[2,8] y) {declared} {{ d = com.microsoft.CDist(x, c) g = Add(d, gain)
+        s = Sigmoid(g) t = ReduceSum(s, last) u = Mul(t, gain) h = MatMul(x, w) y = Mul(h, u) }}"""
+    model = with_microsoft(
+        with_weights(text, c=normal(5000, 8), gain=np.float32(20), last=np.array([-1]), w=weight(8, 8))
+    )
+    feeds = {"x": normal(2, 8)}
+    report = converted(model, inputs=feeds | ({"d": np.abs(normal(2, 5000))} if sampled else {})).report
+    assert report.repair.half_products == 1 and "u" not in report.tensors
+
+
+@pytest.mark.parametrize(("branch", "half_products"), [("Mul(h, gain)", 1), ("Transpose<perm=[0,1]>(h)", 2)])
+def test_what_follows_a_branch_that_no_input_takes_has_room_for_it(branch, half_products):
+    text = f"""(float[N,72] x, int64 k) => (float[N,72] y) {{ h = MatMul(x, w) s = Mul(k, k) c = Equal(s, rare)
+        r = If(c) <then_branch = t () => (float[?,72] p) {{ p = {branch} }},
+            else_branch = e () => (float[?,72] q) {{ q = Identity(h) }}> y = MatMul(r, w) }}"""
+    model = with_weights(text, w=W, gain=np.float32(32768), rare=np.array(97**2))
+    fixed = converted(model, {"x": X, "k": np.array(97)}, inputs={"x": X, "k": np.array(1)})
+    assert fixed.report.repair.half_products == half_products

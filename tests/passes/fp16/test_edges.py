@@ -171,7 +171,7 @@ def test_the_ends_of_a_dim_are_tried(grows, options):
 
 
 def test_an_end_that_is_too_large_to_try_is_named(monkeypatch):
-    monkeypatch.setattr("graphcert.verify.fp16.edge_inputs.LARGEST", 1000)
+    monkeypatch.setattr("graphcert.verify.inputs.edge_inputs.LARGEST", 1000)
     report = graphcert.fix_fp16(model_of(ROWS, "y = MatMul(x, w)"), inputs={"x": X}, dims={"N": (1, 800)}).report
     assert "tested up to N=100;" in report.warnings[0]
 

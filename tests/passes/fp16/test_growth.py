@@ -42,3 +42,18 @@ def test_a_divisor_that_changes_its_sign_stays_wide():
     model = with_weights(text, w=W, gain=np.float32(0.7), shift=np.float32(0.35))
     near = np.float32(0.5 + 1e-4 * np.sign(SHORT["x"]))
     assert converted(model, {"x": near}, inputs=SHORT).report.repair.half_products == 1
+
+
+@pytest.mark.parametrize(
+    ("total", "half_products"),
+    [
+        ("s = ReduceSum(p, first) y = MatMul(s, w)", 1),
+        ("t = Transpose(p) y = MatMul(t, p)", 1),
+        ("s = ReduceSum(p, first) n = ReduceSum(p) r = Reciprocal(n) m = Mul(s, r) y = MatMul(m, w)", 2),
+        ("t = Transpose(p) a = Softmax(t) y = MatMul(a, p)", 2),
+    ],
+)
+def test_a_long_sum_stays_wide_through_products_and_in_the_interface(total, half_products):
+    text = f"(float[N,8] x) => (float[?,8] y) {{ h = MatMul(x, w) p = Exp(h) {total} }}"
+    fixed = converted(with_weights(text, w=W, first=np.array([0])), LONG, inputs=SHORT, half_io=True)
+    assert fixed.report.repair.half_products == half_products

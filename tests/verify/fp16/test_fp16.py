@@ -242,6 +242,16 @@ LAST = "int64[1] last = {-1}"
             " => (bool d, float[N] q) { d = Identity(c) q = Mul(p, p) }> }",
             {"ranges": {"x": (20, 30)}},
         ),
+        (  # The standard leaves no window, and onnxruntime one.
+            "(float[1,1,1,1] x) => (float[1,1,?,?] y) { p = MaxPool<kernel_shape=[2,2], strides=[2,2]>(x)"
+            " y = Mul(p, p) }",
+            {"ranges": {"x": (200, 300)}},
+        ),
+        (  # Its bounds are by channel, on an axis whose size is open.
+            "(float[N,D] x) => (float[?] y) <float[2] g = {1, 70000}, int64[1] s = {-1}>"
+            " { n = LayerNormalization(x, g) y = Reshape(n, s) }",
+            {"ranges": {"x": (-1, 1)}},
+        ),
     ],
 )
 def test_what_can_overflow_is_never_proved_safe(text, options):

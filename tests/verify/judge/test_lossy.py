@@ -120,3 +120,30 @@ def test_only_the_models_own_outputs_are_reported():
     verification = verify_rewrite(*models, lossy=True)
     assert (verification.verdict, list(verification.errors)) == ("equivalent", ["y"])
     assert verify_rewrite(*models, lossy=True, max_error=1e-6).verdict == "different"
+
+
+def test_a_product_is_not_taken_for_the_same_with_its_bias():
+    weights = {"w": weight(32, 16), "b": normal(16) / 10}
+    before = with_weights("(float[N,32] x) => (float[N,16] y) { g = Gemm(x, w, b) y = Tanh(g) }", **weights)
+    text = "(float[N,32] x) => (float[N,16] y) { f = Cast<to=1>(w) p = MatMul(x, f) g = Add(p, b) y = Tanh(g) }"
+    after = with_weights(text, **weights | {"w": weights["w"].astype(np.float16)})
+    (source,) = verify_rewrite(before, after, lossy=True).sources
+    assert (source.node, source.is_wrong) == ("p", False) and source.local < 1e-3
+
+
+def test_a_calibrated_model_may_clip_within_the_budget():
+    before = with_weights("(float[N] x) => (float[N] y) { y = Neg(x) }")
+    text = "(float[N] x) => (float[N] y) { q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z) y = Neg(d) }"
+    after, inputs = with_weights(text, s=np.float32(2.2 / 127), z=np.int8(0)), {"x": normal(2000)}
+    assert verify_rewrite(before, after, lossy=True, inputs=inputs).verdict == "equivalent"
+    assert verify_rewrite(before, after, lossy=True, inputs=inputs, max_error=0.03).verdict == "different"
+
+
+@pytest.mark.parametrize(("condition", "verdict"), [("Identity(k)", "different"), ("Equal(k, k)", "equivalent")])
+def test_a_branch_that_the_samples_leave_out_is_taken_or_named(condition, verdict):
+    text = """(float[N] x, bool k) => (float[N] y) {{ c = {} [choice] y = If(c) <
+        then_branch = t () => (float[N] p) {{ p = Abs(x) }}, else_branch = e () => (float[N] q) {{ q = {}(x) }}> }}"""
+    models = (with_weights(text.format(condition, op)) for op in ("Relu", "Neg"))
+    verification = verify_rewrite(*models, lossy=True, inputs={"x": normal(9), "k": np.array(True)})
+    assert verification.verdict == verdict
+    assert any("else_branch of 'choice'" in warning for warning in verification.warnings) == (verdict == "equivalent")

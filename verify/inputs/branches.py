@@ -16,7 +16,7 @@ from graphcert.graph.ir import Node
 from graphcert.graph.types import MAX_TRACKED, tensor_type
 from graphcert.ops.flow import Flow, Point, upstream
 from graphcert.verify.evaluation import Trial
-from graphcert.verify.fp16 import edge_inputs
+from graphcert.verify.inputs import edge_inputs
 from graphcert.verify.inputs.generate import Inputs
 from graphcert.verify.inputs.sizes import distinct
 
