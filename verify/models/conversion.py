@@ -156,7 +156,7 @@ class _Conversion:
         result = replace(self._told("different", "a counterexample was run"), finding=loss.finding, trial=trial)
         if loss.finding.kind == "accuracy":
             result, blame = self._ranked(result, trial)
-            hint = () if trial.sample else ("the inputs are generated, and a calibrated model needs --inputs",)
+            hint = () if self._options.samples else ("the inputs are generated, and a calibrated model needs --inputs",)
             return replace(result, blame=blame, warnings=(*result.warnings, *hint))
         before, after = self._pair.before, self._pair.after
         with np.errstate(all="ignore"):
