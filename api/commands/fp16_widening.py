@@ -1,11 +1,12 @@
 """The search for the fewest nodes to keep in float32, so that a repair is within its budget.
 
-Each round ranks the layers on the input that is worst off, and widens the first of them, until what the others add
+Each round ranks the layers on an input that is over the budget, and widens the first of them, until what the others add
 would fit. Errors are taken to add as independent ones do, which they need not, so each round aims lower than the last.
 Once a repair passes, the nodes that it can do without are narrowed again, products first.
 """
 
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -20,12 +21,11 @@ from graphcert.verify.fp16.runner import Fp16Runner
 from graphcert.verify.judge.error_sources import Share
 
 _AIMS = (0.7, 0.4, 0.2, 0.05, 0.0)
-"""For each round, the share of the budget that the layers which stay narrow may add."""
+"""Each time that one input is over the budget, the share of that which the layers that stay narrow may add."""
+
+_ROUNDS = 12
 
 _WORK_FOR_NARROWING, _WORK_FOR_A_NODE, _LEAST_TRIES = 5e9, 1e6, 4
-
-_MOST_HARD = 4
-"""Narrowing goes by the references that have failed. If it makes another fail it starts again, up to so many."""
 
 
 @dataclass(frozen=True)
@@ -67,15 +67,20 @@ class Widening:
 
     def best(self) -> Attempt:
         """One that is accepted, or else the one that came closest. Either has run on all the references."""
-        closest = attempt = self._in_full(self._tried(()))
-        for aim in _AIMS if self._is_of_use(attempt) else ():
-            if more := [] if self._fits(attempt) else self._suspects(attempt, aim * self._budget):
-                attempt = self._tried((*attempt.kept, *more))
-                attempt = self._in_full(attempt) if self._fits(attempt) else attempt
-                closest = min(filter(self._is_of_use, (closest, attempt)), key=lambda x: x.worst.needs)
-        if self._fits(attempt) and attempt.kept:
-            attempt = self._narrowed(attempt)
-        return attempt if self.accepts(attempt) else self._in_full(closest)
+        closest = attempt = self._until_it_fails(self._tried(()))
+        misses = Counter[Reference]()
+        for _ in range(_ROUNDS if self._is_of_use(attempt) else 0):
+            if self._fits(attempt) or misses[attempt.worst.reference] == len(_AIMS):
+                break
+            more = self._suspects(attempt, _AIMS[misses[attempt.worst.reference]] * self._budget)
+            misses[attempt.worst.reference] += 1
+            attempt = self._tried((*attempt.kept, *more)) if more else attempt
+            if self._fits(attempt):
+                attempt = self._until_it_fails(self._narrowed(attempt))
+            closest = min(filter(self._is_of_use, (closest, attempt)), key=lambda x: x.worst.needs)
+        if self.accepts(attempt):
+            return attempt
+        return replace(closest, outcomes=list(self._accuracy.outcomes(closest.runner, self._references)))
 
     def accepts(self, attempt: Attempt) -> bool:
         return self._fits(attempt) and self._is_of_use(attempt)
@@ -100,11 +105,14 @@ class Widening:
         outcomes = self._accuracy.outcomes(runner, [reference for reference in self._references if reference in hard])
         return Attempt(kept, repair, runner, list(outcomes))
 
-    def _in_full(self, attempt: Attempt) -> Attempt:
-        if len(attempt.outcomes) < len(self._references):
-            attempt = replace(attempt, outcomes=list(self._accuracy.outcomes(attempt.runner, self._references)))
-        self._hard += [] if self._fits(attempt) else [attempt.worst.reference]
-        return attempt
+    def _until_it_fails(self, attempt: Attempt) -> Attempt:
+        outcomes = []
+        for outcome in self._accuracy.outcomes(attempt.runner, self._references):
+            outcomes.append(outcome)
+            if outcome.needs > self._budget:
+                self._hard.append(outcome.reference)
+                break
+        return replace(attempt, outcomes=outcomes)
 
     def _suspects(self, attempt: Attempt, room: float) -> list[Node]:
         """The nodes behind the first layers, so many that the others add no more than `room`."""
@@ -138,8 +146,4 @@ class Widening:
             elif len(part) > 1:
                 halves = [part[: len(part) // 2], part[len(part) // 2 :]]
                 waiting = halves + waiting if part[0] in costly else waiting + halves
-        known = len(self._hard)
-        leaner = self._in_full(leaner)
-        if self._fits(leaner):
-            return leaner
-        return self._narrowed(attempt) if known < _MOST_HARD else attempt
+        return leaner

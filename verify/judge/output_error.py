@@ -28,13 +28,16 @@ _FILL = 10
 _LEAST_TYPICAL = 1 / 16
 """Of 1, or of a smaller peak. Most probabilities are far smaller, and nobody reads their digits."""
 
+_MEDIAN_OF = 1 << 14
+"""About so many elements of a larger tensor stand for its median."""
+
 _MASKED = 5e3
 """An element of this size is taken for a mask's constant."""
 
 
-_OUTLIER = 10
-"""One element of a large tensor may be off by so many times the error, as a share of the largest. A few always are:
-a plain conversion leaves Whisper's encoder 0.5% off as a whole, and 8% in its worst element."""
+_OUTLIER = 25
+"""One element of a large tensor may be off by so many times the error, as a share of the largest. A few always are: a
+plain conversion leaves Whisper's encoder 1% off on a flat input, and 25% in its worst element."""
 
 _MANY_CLASSES = 16
 """A shorter row of logits has too few to tell their spread."""
@@ -118,8 +121,8 @@ class Deviation:
 
         Elements that stand far above the rest, as masked logits do, form a *band* of their own. A band's error is the
         greatest of three shares: the norm of its gaps over its own; the root mean square of each gap over its element's
-        size plus the typical one; and its widest gap over its largest value, divided by the fifth root of the number
-        of elements, up to 10. With `least_size`, a tensor that is small by chance counts as that large.
+        size plus the typical one; and its widest gap over its largest value, divided by the fourth root of the number
+        of elements, up to 25. With `least_size`, a tensor that is small by chance counts as that large.
         """
         if not self.rounded:
             return self.relative
@@ -156,7 +159,7 @@ def output_error(result: Held, truth: Held, *, logits: bool, least_size: float =
     A softmax ignores what a row has in common. GPT-2's logits lie near -100, where 2% would change every token.
     """
     off = deviation(result, truth)
-    error = off.error(least_size)
+    error = off.error(least_size) if off.gaps.any() else 0.0
     if error == math.inf or not truth.size:
         return OutputError(off.largest, off.relative, error, float(error == 0))
     got, wanted = (numeric(x).array.real.astype(FLOAT64 if x.dtype == FLOAT64 else FLOAT32) for x in (result, truth))
@@ -195,7 +198,7 @@ def _share(gaps: Array, sizes: Array, least_size: float) -> float:
     peak = max(float(sizes.max()), least_size) or 1
     whole = _root_mean_square(gaps / peak) / (max(_root_mean_square(sizes / peak), least_size / peak) or 1)
     each = _root_mean_square(gaps / (sizes + (max(_typical(sizes), least_size) or 1)))
-    return max(whole, each, float(gaps.max()) / peak / min(gaps.size**0.2, _OUTLIER))
+    return max(whole, each, float(gaps.max()) / peak / min(gaps.size**0.25, _OUTLIER))
 
 
 def _root_mean_square(x: Array) -> float:
@@ -204,7 +207,8 @@ def _root_mean_square(x: Array) -> float:
 
 def _typical(sizes: Array) -> float:
     present = sizes[sizes > 0]
-    return max(float(np.median(present)), _LEAST_TYPICAL * min(float(present.max()), 1)) if present.size else 0.0
+    some = present[:: present.size // _MEDIAN_OF | 1]
+    return max(float(np.median(some)), _LEAST_TYPICAL * min(float(present.max()), 1)) if present.size else 0.0
 
 
 def _bands(sizes: Array) -> Iterator[Array]:
@@ -212,7 +216,9 @@ def _bands(sizes: Array) -> Iterator[Array]:
 
     A band lies above 1, and is narrower than the gap below it. A chance gap among the least elements is not.
     """
-    octaves = sorted(map(int, np.unique(np.frexp(sizes[sizes > 0])[1].astype(np.int16))), reverse=True)
+    exponents = np.frexp(sizes[sizes > 0])[1]
+    least = int(exponents.min(initial=0))
+    octaves = [least + int(i) for i in np.flatnonzero(np.bincount(exponents - least))[::-1]]
     if octaves and octaves[-1] >= _FILL and not sizes.all():
         octaves.append(0)
     left, top = np.ones(sizes.shape, bool), octaves[0] if octaves else 0

@@ -32,7 +32,7 @@ def test_outliers_of_every_size_hide_nothing():
 
 
 def test_one_wrong_element_counts():
-    assert error(np.where(np.arange(1000) == 7, LOGITS + 1, LOGITS), LOGITS) > 0.05
+    assert error(np.where(np.arange(1000) == 7, LOGITS + 1, LOGITS), LOGITS) > 0.04
 
 
 def test_zeros_beside_a_fill_count():
