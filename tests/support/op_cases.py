@@ -287,6 +287,7 @@ def reshape(c):
     target = c.choice(shape, shape[::-1], [math.prod(shape[:2]), *shape[2:]], [*shape, 1], c.shape())
     target = [c.choice(size, size, size, 0, -1) for size in target]
     attributes = {"allowzero": c.flag()} if c.opset >= 14 else {}
+    c.departs(bool(attributes.get("allowzero")) and {0, -1} <= set(target), "it refuses a constant 0 beside a -1")
     c.node("Reshape", c.input(shape, c.choice(*MOVED)), c.constant(target), **attributes)
 
 

@@ -14,6 +14,8 @@ from graphcert.fuzz.case import Case
 from graphcert.fuzz.targets.probe import Bench, Probe
 from graphcert.graph.read import read_model
 from graphcert.interp.values import Mode, tensors
+from graphcert.ops.agreement import second_reading
+from graphcert.ops.analysis import Analyzer
 
 EXAMPLES = int(os.environ.get("GRAPHCERT_EXAMPLES", "300"))
 BENCH = Bench()
@@ -52,7 +54,7 @@ def test_hypothesis_alone_shrinks_a_model():
 def test_the_interpreter_agrees_with_onnxruntime(model):
     graph = read_model(model).graph
     trial, strict = Probe(BENCH, graph, Case(b"")).first or (None, None)
-    assume(trial)
+    assume(trial and not second_reading(graph, Analyzer()).forms)
     values = [x for name in graph.producers for x in tensors(strict[name])]
     # onnxruntime computes fp16 as float32, and the standard is silent on NaN, and on a Loop of no trips.
     assume(all(x.array.size and x.dtype.name not in ("float16", "bfloat16") for x in values))
