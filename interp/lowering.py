@@ -22,9 +22,11 @@ from graphcert.graph.dtypes import FLOAT64, DType
 from graphcert.graph.errors import UnsupportedError
 from graphcert.graph.traversal import needs_first, reached
 from graphcert.interp.arithmetic import Arithmetic, combining_step
+from graphcert.interp.blocks import by_blocks
 from graphcert.interp.compiled.codes import Region, Step, Storage
 from graphcert.interp.faults import FaultSites
 from graphcert.interp.layout import PACKED, WIDTHS, Buffer, Matrices, View
+from graphcert.interp.loops import body_of
 from graphcert.interp.placement import MAX_REUSES
 from graphcert.interp.tape import Assembler
 from graphcert.interp.terms import Lanes, Lazy
@@ -65,9 +67,23 @@ class Lowering:
         self._node = 0
         self._sites = sites
         self._needs: dict[Tensor, tuple[Tensor, ...]] = {}
-        needed = reached(wanted, lambda x: self._needs.setdefault(x, _operands(x)))
-        self._uses = Counter([*wanted, *(arg for args in self._needs.values() for arg in args)])
-        self._multiplied = {arg for x in needed if isinstance(x.prim, prim.MatMul) for arg in x.args}
+        self._outcomes: dict[Tensor, list[View]] = {}
+        self._replaced: dict[Tensor, Tensor] = {}
+        self._find_needs(wanted)
+        self.unmade: set[Tensor] = set()
+        for x in [x for x in self._needs if isinstance(x.prim, prim.MatMul)]:
+            if x not in self.unmade and (blocked := by_blocks(x, self._uses)):
+                self._replaced[x] = blocked.result
+                self.unmade |= blocked.unmade
+        if self._replaced:
+            self._find_needs(wanted)
+
+    def _find_needs(self, wanted: Sequence[Tensor]) -> None:
+        needs, replaced = self._needs, self._replaced
+        needs.clear()
+        reached(wanted, lambda x: needs.setdefault(x, (replaced[x],) if x in replaced else _operands(x)))
+        self._uses = Counter([*wanted, *(arg for args in needs.values() for arg in args)])
+        self._multiplied = {arg for x, args in needs.items() if isinstance(x.prim, prim.MatMul) for arg in args}
 
     @property
     def rounds(self) -> bool:
@@ -77,7 +93,13 @@ class Lowering:
     def lower(self, result: Tensor, node: int) -> None:
         self._node = node
         terms, needs = self._terms, self._needs
-        for x in needs_first([result] if result in needs else [], lambda x: () if x in terms else needs[x]):
+
+        def ahead(x: Tensor) -> Sequence[Tensor]:
+            if x in terms:
+                return ()
+            return body_of(x, needs, terms).given if isinstance(x.prim, prim.Repeat) else needs[x]
+
+        for x in needs_first([result] if result in needs else [], ahead):
             if x not in terms:
                 self._lower_one(x)
 
@@ -122,7 +144,7 @@ class Lowering:
             case prim.Reduce(combiner, axes):
                 return self._reduce(x, combiner, axes)
             case prim.MatMul():
-                return self._matmul(x, *args)
+                return self._terms[self._replaced[x]] if x in self._replaced else self._matmul(x, *args)
             case prim.Jitter(precision):
                 return self._arithmetic.node_result(self._terms[args[0]], precision)
             case prim.Concat(axis):
@@ -141,6 +163,14 @@ class Lowering:
                 return self._scatter(x, combiner)
             case prim.Argsort(descending):
                 return self._argsort(x, descending)
+            case prim.Repeat(count, carried):
+                return self._repeat(x, count, carried)
+            case prim.Outcome(index):
+                return self._outcomes[args[0]][index]
+            case prim.Carried():
+                target = self.assembler.allocate(self._storage(x.dtype), _shape(x))
+                self.assembler.store(self._terms[args[0]], target)
+                return target
             case prim.Dims() | prim.Given() | prim.Opaque():
                 raise AssertionError(f"{x.prim} is folded, or only in traces that are not run")
             case other:
@@ -307,6 +337,31 @@ class Lowering:
         return as_it_lies or cast(
             Matrices, Matrices.of(self._reshaped(view, _shape(x)).broadcast(shape), rows, shape[-1])
         )
+
+    def _repeat(self, x: Tensor, count: int, carried: int) -> Lanes:
+        """What the loop only reads is stored ahead of it, and a product's operand as that reads it fastest."""
+        assembler, body = self.assembler, body_of(x, self._needs, self._terms)
+        for given in body.given:
+            view = assembler.filled(self._view(given))
+            is_as_read = view.is_contiguous and view.storage is self._storage(given.dtype)
+            if given in self._multiplied and dtypes.is_float(given.dtype) and not is_as_read:
+                self._terms[given] = assembler.stored(view, self._storage(given.dtype))
+        states, rows = [self._view(state) for state in x.args[:carried]], x.args[2 * carried :]
+        stacks = [assembler.allocate(self._storage(y.dtype), (count, *_shape(y))) for y in rows]
+        with assembler.repeated(count, stacks):
+            for inner in body.inner:
+                self._lower_one(inner)
+            following = [self._view(y) for y in x.args[carried : 2 * carried]]
+            for y, stack in zip(rows, stacks):
+                start = Lazy(Step.I_MUL, [states[0], assembler.constant([stack.strides[0]])], _shape(y))
+                places = Lazy(Step.I_ADD, [start, assembler.offsets(_shape(y), stack.strides[1:])], _shape(y))
+                assembler.map(Lazy(Step.PUT, [places, self._terms[y]], _shape(y), stack, 0))
+            held = {state.buffer for state in states}  # One that is handed on as it is must not be overwritten first.
+            following = [self._copy(view) if view.buffer in held else assembler.filled(view) for view in following]
+            for state, view in zip(states, following):
+                assembler.store(view, state)
+        self._outcomes[x] = [*states, *stacks]
+        return states[0]
 
     def _offsets(self, data: View, indices: Sequence[Tensor], axis: int, shape: tuple[int, ...], site: int) -> Lanes:
         """Where in `data` each element of an indexed result lies."""

@@ -13,6 +13,7 @@ from graphcert.interp.lowering import Lowering, is_folded
 from graphcert.interp.tape import Tape
 from graphcert.interp.tracer import Stretch, Trace, members, trace
 from graphcert.interp.values import STORAGES, Held, Mode, RunValue, hold, tensors
+from graphcert.ops.repetition import taking_loops
 from graphcert.ops.tensor import Tensor
 
 _ARRAY_TYPES = {storage: dtype for dtype, storage in reversed(STORAGES.items())}
@@ -78,12 +79,15 @@ class TapeSegment:
 
 
 def lower(stretch: Stretch, mode: Mode, threads: int) -> Segment:
-    return assemble(trace(stretch, noisy=mode is Mode.JITTER), mode, threads)
+    with taking_loops(True):
+        traced = trace(stretch, noisy=mode is Mode.JITTER)
+    return assemble(traced, mode, threads)
 
 
 def assemble(traced: Trace, mode: Mode, threads: int) -> Segment:
     tracer, sites = traced.tracer, FaultSites(traced.labels)
     lowering = Lowering(mode, threads, members(traced.wanted.values()), sites)
+    largest = traced.largest(without=lowering.unmade)
     for index, results in enumerate(traced.results):
         for x in results:
             lowering.lower(x, index)
@@ -103,7 +107,5 @@ def assemble(traced: Trace, mode: Mode, threads: int) -> Segment:
 
     outputs = {name: list(map(output, v)) if isinstance(v, tuple) else output(v) for name, v in traced.wanted.items()}
     tape = lowering.assembler.finish(sites)
-    head = Head(
-        traced.end, tuple(tracer.inputs), tracer.read, tracer.largest, tape.work, len(tape.code), lowering.rounds
-    )
+    head = Head(traced.end, tuple(tracer.inputs), tracer.read, largest, tape.work, len(tape.code), lowering.rounds)
     return TapeSegment(head, tape, arrays, outputs, lowering.kept)

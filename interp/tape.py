@@ -13,7 +13,8 @@ from __future__ import annotations
 import math
 import struct
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import cast
 
@@ -44,6 +45,7 @@ from graphcert.interp.workers import enlist, workspace
 _PRODUCTS_PER_STEP = 32  # About how many multiply-adds take the time of one step on one element.
 _PART_WORK = 1 << 15  # In such steps: about 10 microseconds, which is worth handing to another thread.
 _THREADED_WORK = 1 << 19  # What it takes to be worth waking one.
+_WORK_OF_A_WORD = 10  # What reading a word of code costs, which only in a loop is of any weight.
 _PICKING_COST = 8  # Of an element of an expansion that is computed on its own, over one of a whole run.
 _FLOATS = (Storage.F32, Storage.F64)
 _NO_PROGRESS = (0,) * PROGRESS_WORDS
@@ -257,6 +259,23 @@ class Assembler:
         if math.prod(keys.shape):
             operands = self._describe(keys), self._describe(out)
             self._emit(Instruction.SORT, math.prod(rows), 1, 32 * math.prod(keys.shape), size, *operands)
+
+    @contextmanager
+    def repeated(self, count: int, filled: Sequence[View]) -> Iterator[None]:
+        """The instructions that are written meanwhile run so many times.
+
+        What they read from before lives to the end, and what is `filled` bit by bit lives from the start.
+        """
+        for view in filled:
+            view.buffer.first = view.buffer.last = len(self._code) - 1
+        start, described, work, shared_work = len(self._code), len(self._descriptors), self._work, self._shared_work
+        yield
+        end = len(self._code)
+        for _, buffer in self._descriptors[described:]:
+            buffer.last = end if buffer.first < start else buffer.last
+        self._code += (Instruction.REPEAT, HEADER + 1, count, count, end - start)
+        self._work += (count - 1) * (self._work - work) + count * _WORK_OF_A_WORD * (end - start)
+        self._shared_work += (count - 1) * (self._shared_work - shared_work)
 
     def finish(self, sites: FaultSites) -> Tape:
         arena_size = place(self._buffers)

@@ -10,9 +10,10 @@ shape that depends on more data than is worth reading raises `UnsupportedError`.
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import cast
 
 from graphcert.graph.dtypes import STRING
-from graphcert.graph.errors import ModelError, RunError, UnsupportedError
+from graphcert.graph.errors import LimitError, ModelError, RunError, UnsupportedError
 from graphcert.graph.ir import Node
 from graphcert.graph.limits import check_size
 from graphcert.graph.traversal import reached
@@ -48,6 +49,17 @@ class Trace:
     labels: Sequence[str]
     wanted: Mapping[str, Traced]
     tracer: "Tracer"
+
+    def largest(self, without: Collection[Tensor] = ()) -> int:
+        """The elements of the largest result. Raises `LimitError`, with the node's name, if that is too many."""
+        largest = 0
+        for label, results in zip(self.labels, self.results):
+            try:
+                sizes = [check_size(cast(tuple[int, ...], x.shape)) for x in results if x not in without]
+            except LimitError as error:
+                raise LimitError(f"{label}{error}") from None
+            largest = max(largest, *sizes, 0)
+        return largest
 
 
 def signature(env: Mapping[str, RunValue], inputs: Sequence[str], read: Collection[str]) -> Hashable:
@@ -128,7 +140,6 @@ class Tracer:
         self.read = read
         self.inputs: list[str] = []
         self.slots = 0
-        self.largest = 0
         self._env = env
         self._constants = constants
         self._traced: dict[str, Traced] = {}
@@ -161,7 +172,6 @@ class Tracer:
         return self.read | names
 
     def _result(self, x: Tensor) -> Tensor:
-        self.largest = max(self.largest, check_size(x.shape))  # type: ignore[arg-type]
         return Tensor(prim.Rounding(), (x,), x.dtype, x.shape, x.known)
 
     def operand(self, name: str) -> Traced:

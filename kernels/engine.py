@@ -136,6 +136,7 @@ class Engine(Interpreter):
 
     def _segment(self, stretch: Stretch) -> Segment:
         traced = trace(stretch, _has_kernels)
+        traced.largest()  # Nothing is planned past the limit.
         if traced.end > stretch.start:
             return self._planned(traced)
         self._warn(stretch.nodes[stretch.start])
@@ -181,7 +182,7 @@ class Engine(Interpreter):
         plan = Plan(steps, lambda b: resident(self.device, planner.constants[b]).memory, sites, self._workshop)
         used = {buffer.region - Region.FIRST_VALUE for step in steps for buffer in step.reads}
         used |= {x.slot for x in placed.values() if isinstance(x, _DeviceOutput)}
-        head = Head(traced.end, tuple(tracer.inputs), tracer.read, tracer.largest)
+        head = Head(traced.end, tuple(tracer.inputs), tracer.read, traced.largest())
         return _PlanSegment(head, plan, frozenset(used), results, outputs, self)
 
 

@@ -204,6 +204,8 @@ class Fusion:
                 return self._reduce(x, position, use, combiner, axes)
             case prim.Given() | prim.Constant() | prim.Number() | prim.Dims() | prim.Iota():
                 raise AssertionError(f"{x.prim} has no operands, and is loaded or spelled out")
+            case prim.Carried() | prim.Repeat() | prim.Outcome():
+                raise AssertionError("only the interpreter's traces have loops")
             case prim.Scan() | prim.Scatter() | prim.Argsort() | prim.Jitter() | prim.Opaque():
                 raise AssertionError(f"{x.prim} is stored by the planner, or never comes to a device")
             case other:

@@ -12,10 +12,10 @@ from graphcert.graph.ir import Graph, Node, schema
 from graphcert.graph.read import read_model
 from graphcert.graph.write import fill_node
 from graphcert.ops import registry, scans
-from graphcert.ops.primitives import concat, unrolled_steps
+from graphcert.ops.repetition import swept
 from graphcert.ops.tensor import Tensor, constant, inside, opaque
 from graphcert.ops.tracing import is_symbolic, same, same_shape
-from graphcert.ops.views import move_axis, pick, unsqueeze
+from graphcert.ops.views import move_axis
 
 _LOCAL = "graphcert.body"
 
@@ -118,9 +118,6 @@ def _unrolled(scan: scans.ScanLayout, operands: Sequence[Tensor], env: Mapping[s
     elif count == 0:
         raise UnsupportedError("inside another op, a Scan of no steps is not implemented")
     else:
-        rows = []
-        for i in unrolled_steps(count):
-            state, row = step([*state, *(pick(x, 0, i) for x in series)])
-            rows.append(row)
-        stacks = [concat([unsqueeze(y, 0) for y in column], 0) for column in zip(*rows)]
+        last, rows = swept(lambda old, slices: step([*old, *slices]), tuple(state), tuple(series))
+        state, stacks = list(last), list(rows)
     return [*state, *(move_axis(y, 0, course.axis_in(y.rank)) for y, course in zip(stacks, scan.outputs))]

@@ -176,6 +176,32 @@ class Argsort:
     descending: bool
 
 
+# Loops. Only the interpreter's traces have them; `repetition.py` builds them.
+
+
+@dataclass(frozen=True, slots=True)
+class Carried:
+    """What a loop hands from trip to trip: on the first its operand. Whatever follows from one lies in that loop."""
+
+
+@dataclass(frozen=True, slots=True)
+class Repeat:
+    """A loop of `count` trips. Its operands are so many `carried` tensors, their next values, and then rows to stack.
+
+    The first that is carried counts the trips.
+    """
+
+    count: int
+    carried: int
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """A result of its operand, a `Repeat`. The last values of the carried tensors come first, and then the stacks."""
+
+    index: int
+
+
 # Marks
 
 
@@ -211,6 +237,7 @@ Primitive: TypeAlias = (
     (Given | Constant | Number | Dims | Iota)
     | (Restriding | Concat | Pad | Gather)
     | (Map | Reduce | Scan | Scatter | MatMul | Argsort)
+    | (Carried | Repeat | Outcome)
     | (Rounding | Jitter | Opaque)
 )
 
@@ -267,6 +294,9 @@ TRAITS: Mapping[Function | type[Primitive], Traits] = {
     Scatter: Traits(moves=(0, 2), exact=True, reproducible=True),
     MatMul: _NOTHING,
     Argsort: _NOTHING,
+    Carried: _NOTHING,
+    Repeat: _NOTHING,
+    Outcome: _NOTHING,
     Rounding: _MOVES_ALL,
     Jitter: _NOTHING,
     Opaque: _NOTHING,

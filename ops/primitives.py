@@ -11,12 +11,10 @@ import numpy as np
 from graphcert.graph import dims, dtypes
 from graphcert.graph.dims import Dim, Shape
 from graphcert.graph.dtypes import INT64, Array
-from graphcert.graph.errors import LimitError
-from graphcert.graph.limits import MAX_TRIPS
 from graphcert.ops import elements, prim
 from graphcert.ops.prim import Combiner, Primitive
-from graphcert.ops.tensor import Tensor, objects, opaque, trackable
-from graphcert.ops.tracing import broadcast_shape, is_symbolic, require, require_at_most, same, same_shape
+from graphcert.ops.tensor import Tensor, objects, trackable
+from graphcert.ops.tracing import broadcast_shape, require, require_at_most, same_shape
 
 
 def _moved(primitive: Primitive, args: tuple[Tensor, ...], shape: Shape, move: Callable[..., Array]) -> Tensor:
@@ -162,32 +160,3 @@ def _indexed_shape(x: Tensor, indices: Sequence[Tensor], axis: int) -> Shape:
         for at in () if index.known is None else index.values():
             require_at_most(dims.maximum(at + 1, -at), size, "index {} is out of range for a dim of {}", at, size)
     return (*x.shape[:axis], *broadcast_shape((), *(i.shape for i in indices)), *x.shape[axis + len(indices) :])
-
-
-def recur(
-    step: Callable[[tuple[Tensor, ...], tuple[Tensor, ...]], tuple[Tensor, ...]],
-    state: tuple[Tensor, ...],
-    series: tuple[Tensor, ...],
-) -> tuple[tuple[Tensor, ...], Tensor]:
-    """Run `state = step(state, slices)` along the first axis of `series`. The state keeps its shapes.
-
-    Gives the last state, and the first member of every new state stacked.
-    """
-    count = fold(same, (x.shape[0] for x in series))
-    if is_symbolic():
-        state = step(state, tuple(opaque(x.dtype, x.shape[1:]) for x in series))
-        last = tuple(Tensor(prim.Opaque("recurs"), (), s.dtype, s.shape) for s in state)
-        return last, Tensor(prim.Opaque("recurs"), (), state[0].dtype, (count, *state[0].shape))
-    history = []
-    for i in unrolled_steps(count):
-        state = step(state, tuple(reshape(strided(x, 0, i, 1), x.shape[1:]) for x in series))
-        history.append(reshape(state[0], (1, *state[0].shape)))
-    return state, concat(history, 0) if history else broadcast(state[0], (0, *state[0].shape))
-
-
-def unrolled_steps(count: Dim) -> range:
-    """The steps of a recurrence, in a trace that is not symbolic."""
-    assert isinstance(count, int)
-    if count > MAX_TRIPS:
-        raise LimitError(f"a recurrence of {count:,} steps passes the limit of {MAX_TRIPS:,}")
-    return range(count)

@@ -13,6 +13,7 @@ the parts. Then follow:
           each gives, and their bytes; its free size, its depth, the strides of these two, its first position and the
           descriptor of its batch; then a GEMM, and the MAP that computes it. A unit is a panel.
     SORT  the size of a row, the descriptor of the keys, and that of the indices. A unit is a row.
+    REPEAT  the words back to the start of a loop. Its count is that of the trips, and it has no parts.
 
 A descriptor is region, byte offset, storage, rank, then a size and a stride in elements for each axis, innermost first.
 Where elements are packed, the offset counts them instead of bytes, and so does the address that is made from it.
@@ -35,6 +36,7 @@ class Instruction(IntEnum):
     GEMM = auto()
     PANELS = auto()
     SORT = auto()
+    REPEAT = auto()
 
 
 class Region(IntEnum):

@@ -69,8 +69,13 @@ def machine() -> Any:
         # Parts are numbered through the whole tape. One is taken only when it can start, so no thread ever waits for
         # a helper that has yet to wake. The leader alone runs instructions of one part, which are all that can fault.
         taken, done, at, first = progress, progress + 64, code, version & 0
+        trips = 0
         while at < end:
             kind, count, grain = i64(at)[0], i64(at)[2], i64(at)[3]
+            if kind == Instruction.REPEAT:  # Each thread counts the trips itself, and the parts run on through them.
+                trips = (trips + 1) % count
+                at += 8 * (-i64(at)[HEADER] if trips else i64(at)[1])
+                continue
             parts, part = 1 if grain >= count else -(-count // grain), atomic_load((taken,))
             if part >= first + parts or (parts == 1 and not leads):
                 at, first = at + 8 * i64(at)[1], first + parts

@@ -9,8 +9,9 @@ from graphcert.graph.dtypes import FLOAT32, INT64, Array
 from graphcert.ops.ml.attributes import Floats, Ints, Strings, floats, labels, matrix, refuse_unless, samples
 from graphcert.ops.ml.linear import linear_scores
 from graphcert.ops.ml.scores import best_label, transformed
-from graphcert.ops.primitives import concat, gather, iota, matmul, recur, reduce, strided, transpose
+from graphcert.ops.primitives import concat, gather, iota, matmul, reduce, strided, transpose
 from graphcert.ops.registry import op
+from graphcert.ops.repetition import recur
 from graphcert.ops.standard.activations import sigmoid
 from graphcert.ops.tensor import Tensor, absolute, cast, constant, elementwise, exp, maximum, minimum, tanh, where
 from graphcert.ops.views import full, pick, unsqueeze

@@ -2,8 +2,9 @@
 
 from graphcert.graph import dims
 from graphcert.graph.dtypes import FLOAT64
-from graphcert.ops.primitives import argsort, gather, iota, recur, reshape
+from graphcert.ops.primitives import argsort, gather, iota, reshape
 from graphcert.ops.registry import op
+from graphcert.ops.repetition import recur
 from graphcert.ops.tensor import Tensor, absolute, convert, equal, where
 from graphcert.ops.tracing import require, same
 from graphcert.ops.views import along, full, unsqueeze

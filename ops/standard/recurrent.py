@@ -9,8 +9,9 @@ from typing import TypeAlias
 from graphcert.graph.dims import Dim
 from graphcert.graph.dtypes import INT64
 from graphcert.graph.errors import UnsupportedError
-from graphcert.ops.primitives import concat, gather, iota, matmul, recur, reshape, strided, transpose
+from graphcert.ops.primitives import concat, gather, iota, matmul, reshape, strided, transpose
 from graphcert.ops.registry import op
+from graphcert.ops.repetition import recur
 from graphcert.ops.standard.activations import elu, hard_sigmoid, leaky_relu, relu, sigmoid, softplus, softsign
 from graphcert.ops.tensor import Tensor, cast, maximum, minimum, tanh, where
 from graphcert.ops.tracing import require, same_shape

@@ -175,7 +175,8 @@ class Elements:
                 return self._matmul(x, index, *x.args)
             case prim.Argsort(descending):
                 return self._argsort(x, index, descending)
-            case prim.Dims() | prim.Jitter() | prim.Opaque():  # The first is known, and no traced side has the others.
+            case prim.Dims() | prim.Jitter() | prim.Opaque() | prim.Carried() | prim.Repeat() | prim.Outcome():
+                # The first is known, and no traced side has the others.
                 raise TooHard
             case other:
                 assert_never(other)

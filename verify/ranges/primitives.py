@@ -116,7 +116,9 @@ def _by_rule(x: Tensor, args: list[Bounds], known: Mapping[Tensor, Bounds]) -> B
             return sums.scatter(x, combiner, *args)
         case prim.Rounding():
             return round_to(args[0], x.dtype)
-        case prim.Given() | prim.Dims() | prim.Jitter() | prim.Opaque():
+        case (
+            prim.Given() | prim.Dims() | prim.Jitter() | prim.Opaque() | prim.Carried() | prim.Repeat() | prim.Outcome()
+        ):
             return anything(x.dtype, x.rank)
         case other:
             assert_never(other)

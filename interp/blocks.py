@@ -1,0 +1,124 @@
+"""A product whose left operand is huge and is made on the spot, such as the weights of an attention, by blocks of rows.
+
+Each row of such an operand follows from a row of the queries alone. So the primitives that make it are traced again for
+a few rows, inside a loop, and no tensor of the square of the length is stored. Every element is computed by the same
+steps as before, so no bit changes.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple, cast
+
+from graphcert.graph.traversal import needs_first
+from graphcert.interp.compiled.codes import TILE_ROWS
+from graphcert.ops import prim
+from graphcert.ops.primitives import concat, gather, iota, reshape, transpose
+from graphcert.ops.repetition import loop
+from graphcert.ops.tensor import Tensor
+
+HUGE = 1 << 22
+"""In elements."""
+
+_BLOCK = 1 << 19
+_LEAST_ROWS = 4 * TILE_ROWS
+"""The other operands are gathered anew for each block."""
+
+_SHRINKS = 8
+"""A tensor that is so many times smaller than the operand is computed whole."""
+
+
+class _Rows(NamedTuple):
+    """A tensor, with the axis along which it is cut."""
+
+    tensor: Tensor
+    axis: int
+
+
+class Blocked(NamedTuple):
+    """The `result` takes the place of a product, and the `unmade` tensors are then not needed."""
+
+    result: Tensor
+    unmade: set[Tensor]
+
+
+def by_blocks(product: Tensor, uses: Mapping[Tensor, int]) -> Blocked | None:
+    """None if the operand is small, is not made by a product, or is needed whole by something else."""
+    left = product.args[0]
+    size, length = _size(left), cast(int, left.shape[-2])
+    height = max(_BLOCK * length // max(size, 1) // TILE_ROWS * TILE_ROWS, _LEAST_ROWS)
+    if size < HUGE or length < 2 * height or _size(product) * 2 > size:
+        return None
+    order = _cut(_Rows(product, product.rank - 2), size)
+    inner = {x for (x, _), sources in order.items() if sources is not None}
+    made = inner - {product}
+    used_within = Counter(arg for x in inner for arg in x.args)
+    if not any(isinstance(x.prim, prim.MatMul) for x in made) or any(uses[x] > used_within[x] for x in made):
+        return None
+
+    count, axis = length // height, product.rank - 2
+    _, (blocks,) = loop(count, lambda trip, _: ((), [_block(order, trip * height + iota(height))]), ())
+    blocks = transpose(blocks, [*range(1, axis + 1), 0, axis + 1, axis + 2])
+    parts = [reshape(blocks, (*product.shape[:-2], count * height, product.shape[-1]))]
+    parts += [_block(order, count * height + iota(length % height))] if length % height else []
+    return Blocked(concat(parts, axis), made)
+
+
+def _size(x: Tensor) -> int:
+    return math.prod(cast(tuple[int, ...], x.shape))
+
+
+def _cut(start: _Rows, size: int) -> dict[_Rows, list[_Rows | Tensor] | None]:
+    """In order, each tensor that is cut, with its operands, cut or whole. One without any is gathered from."""
+    known: dict[_Rows, list[_Rows | Tensor] | None] = {}
+
+    def needs(rows: _Rows) -> list[_Rows]:
+        x = rows.tensor
+        is_small = _size(x) * _SHRINKS < size and rows != start
+        is_of_rows = isinstance(x.prim, prim.Reduce) or x.shape[-1] == 1  # As a softmax's maximum is.
+        operands = None if is_small and not (is_of_rows and _follows_from_large(x, size)) else list(_operands(rows))
+        known[rows] = None if operands is None or len(operands) != len(x.args) or not x.args else operands
+        return [operand for operand in known[rows] or () if isinstance(operand, _Rows)]
+
+    return {rows: known[rows] for rows in needs_first([start], needs)}
+
+
+def _follows_from_large(x: Tensor, size: int) -> bool:
+    """Whether it is a reduction of a large tensor, or follows from one by a few steps on one number for each row."""
+    chain = needs_first([x], lambda y: y.args if y.shape[-1:] == (1,) and not isinstance(y.prim, prim.Reduce) else ())
+    return any(isinstance(y.prim, prim.Reduce) and _size(y.args[0]) * _SHRINKS >= size for y in chain)
+
+
+def _operands(rows: _Rows) -> Iterator[_Rows | Tensor]:
+    """None are given if the primitive mixes the rows."""
+    x, axis = rows
+    match x.prim:
+        case prim.Map() | prim.Rounding() | prim.Jitter() | prim.Broadcast():
+            for arg in x.args:
+                own = axis - x.rank + arg.rank
+                yield _Rows(arg, own) if own >= 0 and arg.shape[own] == x.shape[axis] else arg
+        case prim.MatMul() if axis == x.rank - 2:
+            yield from (_Rows(x.args[0], x.args[0].rank - 2), x.args[1])
+        case prim.Reduce(_, axes):
+            yield _Rows(x.args[0], [i for i in range(x.args[0].rank) if i not in axes][axis])
+        case prim.Transpose(order):
+            yield _Rows(x.args[0], order[axis])
+        case prim.Concat(along) | prim.Strided(along) if along != axis:
+            yield from (_Rows(arg, axis) for arg in x.args)
+        case prim.Reshape():
+            old, ahead = cast(tuple[int, ...], x.args[0].shape), math.prod(cast(tuple[int, ...], x.shape[:axis]))
+            same = (i for i in range(len(old)) if old[i] == x.shape[axis] and math.prod(old[:i]) == ahead)
+            yield from [_Rows(x.args[0], i) for i in same][:1]
+
+
+def _block(order: Mapping[_Rows, list[_Rows | Tensor] | None], places: Tensor) -> Tensor:
+    """These rows of the last tensor."""
+    blocks: dict[_Rows, Tensor] = {}
+    for rows, operands in order.items():
+        x, axis = rows
+        if operands is None:
+            blocks[rows] = gather(x, [places], axis)
+        else:
+            args = tuple(blocks[arg] if isinstance(arg, _Rows) else arg for arg in operands)
+            blocks[rows] = Tensor(x.prim, args, x.dtype, (*x.shape[:axis], places.shape[0], *x.shape[axis + 1 :]))
+    return blocks[rows]
