@@ -40,6 +40,13 @@ def checked_error(max_error: float) -> float:
     return float(max_error)
 
 
+def checked_effort(effort: float) -> float:
+    """The effort as a `float`. Raises `InputError` if it is none."""
+    if not isinstance(effort, Real) or not 0 <= effort < math.inf:
+        raise InputError(f"--effort is a number, 0 or more, not {effort!r}")
+    return float(effort)
+
+
 def by_dim(graph: Graph, given: Mapping[str, T] | None) -> dict[str, T]:
     """The given values by symbol. A key is a dim's name, in the file or in our messages, or a glob of such names."""
     return _expanded(given or {}, dim_names(graph))

@@ -37,6 +37,9 @@ MaxError = Annotated[
     float | None,
     typer.Option(metavar="E", help="The error to accept, as a share: by default 0.1 for --lossy, and 0.02 for --fix."),
 ]
+Effort = Annotated[
+    float, typer.Option(metavar="N", help="Scales the work for optional trials. No proof depends on it.")
+]
 Seed = Annotated[int, typer.Option(help="The same seed gives the same result.")]
 Json = Annotated[Path | None, typer.Option("--json", metavar="FILE", help="Write the report for programs.")]
 Html = Annotated[Path | None, typer.Option("--html", metavar="FILE", help="Write the report for people.")]

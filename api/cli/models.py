@@ -13,6 +13,7 @@ from graphcert.cli import flags, outputs, replay, terminal
 from graphcert.cli.flags import (
     Counterexample,
     DimFlags,
+    Effort,
     Html,
     Json,
     Masks,
@@ -42,6 +43,7 @@ def optimize(
     mask: Masks = None,
     kept: Outputs = None,
     inputs: Samples = None,
+    effort: Effort = 1,
     seed: Seed = 0,
     report: Json = None,
     html: Html = None,
@@ -68,6 +70,7 @@ def optimize(
             skip=flags.names(skip),
             enable=flags.names(enable),
             specialize=flags.cases(specialize),
+            effort=effort,
             seed=seed,
             progress=progress,
         )
@@ -118,6 +121,7 @@ def verify(
     mask: Masks = None,
     kept: Outputs = None,
     inputs: Samples = None,
+    effort: Effort = 1,
     seed: Seed = 0,
     report: Json = None,
     html: Html = None,
@@ -143,6 +147,7 @@ def verify(
             nonfinite=nonfinite,
             lossy=lossy,
             max_error=max_error,
+            effort=effort,
             seed=seed,
             progress=progress,
         )
@@ -177,6 +182,7 @@ def fp16(
     inputs: Annotated[
         list[Path] | None, typer.Option("--inputs", metavar="FILE.npz|DIR", help="Sample inputs, instead of a search.")
     ] = None,
+    effort: Effort = 1,
     seed: Seed = 0,
     report: Json = None,
     html: Html = None,
@@ -195,7 +201,8 @@ def fp16(
         from graphcert.pages.fp16 import page
         from graphcert.results.fp16 import summary
 
-        options: dict[str, Any] = {"dims": dims, "ranges": ranges, "mask": masks, "inputs": inputs or (), "seed": seed}
+        options: dict[str, Any] = {"dims": dims, "ranges": ranges, "mask": masks, "inputs": inputs or ()}
+        options |= {"effort": effort, "seed": seed}
         fixed = fix_fp16(model, fix, progress=progress, **options, **repair) if fix else None
         result = fixed.report if fixed else check_fp16(model, progress=progress, **options)
     lines = list(summary(result))

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import onnx
 
-from graphcert.arguments import DimBounds, Masks, ValueBounds, checked_error, matching
+from graphcert.arguments import DimBounds, Masks, ValueBounds, checked_effort, checked_error, matching
 from graphcert.commands.fp16_basis import Footing, Footings
 from graphcert.commands.fp16_job import Job, Options
 from graphcert.commands.fp16_widening import Attempt, Widening
@@ -79,16 +79,21 @@ def check_fp16(
     ranges: ValueBounds | None = None,
     mask: Masks | None = None,
     inputs: Sequence[Feeds] | Feeds = (),
+    effort: float = 1,
     seed: int = 0,
     progress: Callable[[str], None] = lambda step: None,
 ) -> Fp16Report:
     """Find the first fp16 overflow that reaches an output, or prove that none is within `dims`, `ranges` and `mask`.
 
-    A model with no fp16 in it is judged as if its float32 were converted. `inputs` replace the search for a witness.
+    A model with no fp16 in it is judged as if its float32 were converted. `inputs` replace the search for a witness,
+    and `effort` scales it.
     """
     progress("reading the model")
     return _around_refusals(
-        _checked, read_model(model), Options(dims, ranges, mask, inputs, seed, progress), guess=False
+        _checked,
+        read_model(model),
+        Options(dims, ranges, mask, inputs, checked_effort(effort), seed, progress),
+        guess=False,
     )
 
 
@@ -104,6 +109,7 @@ def fix_fp16(
     keep: Sequence[str] = (),
     half_io: bool = False,
     dtype: str = "float16",
+    effort: float = 1,
     seed: int = 0,
     progress: Callable[[str], None] = lambda step: None,
 ) -> Fixed:
@@ -126,7 +132,9 @@ def fix_fp16(
     def fixed(job: Job) -> tuple[Fp16Report, Model | None]:
         return _fixed(job, Request(_HALVES[dtype], kept, _float32_ports(job) if half_io else ()), most)
 
-    report, result = _around_refusals(fixed, whole, Options(dims, ranges, mask, inputs, seed, progress), guess=True)
+    report, result = _around_refusals(
+        fixed, whole, Options(dims, ranges, mask, inputs, checked_effort(effort), seed, progress), guess=True
+    )
     if result is None or output is None:
         return Fixed(report, result)
     progress("writing the model")
@@ -151,7 +159,7 @@ def _checked(job: Job) -> Fp16Report:
     runs: Iterable[Examination] = Trying(halves, Examination).given(job.samples, job.progress)
     if not job.samples and (job.cut.unrun or not all(proof.is_safe for proof in proofs.values())):
         job.progress("searching for an overflow")
-        runs = witness.search(halves, job.analyzer, job.domain, job.seed)
+        runs = witness.search(halves, job.analyzer, job.domain, job.seed, job.effort)
     return Fp16Report(**vars(job.report(halves, proofs, witness.with_next_steps(halves, job.decoder, runs))))
 
 
@@ -210,7 +218,7 @@ def _repaired(
     if widening.accepts(attempt) and not job.samples and not all(proof.is_safe for proof in proofs.values()):
         job.progress("searching for an overflow")
         domain = replace(job.domain, ranges={**job.domain.ranges, **footing.assumed})
-        runs = chain(runs, witness.search(halves, job.analyzer, domain, job.seed, _SEARCH_EFFORT))
+        runs = chain(runs, witness.search(halves, job.analyzer, domain, job.seed, job.effort * _SEARCH_EFFORT))
     report = job.report(halves, proofs, runs)
     narrows = repair.narrows or not must_narrow
     is_too_far = narrows and not widening.accepts(attempt)

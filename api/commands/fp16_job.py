@@ -40,6 +40,7 @@ class Options:
     ranges: ValueBounds | None
     mask: Masks | None
     inputs: Sequence[Feeds] | Feeds
+    effort: float
     seed: int
     progress: Callable[[str], None]
 
@@ -56,6 +57,7 @@ class Job:
         self.whole = whole
         self.analyzer = Analyzer()
         self.progress = options.progress
+        self.effort = options.effort
         self.seed = checked_seed(options.seed)
         self.cut = around.cut(whole.graph, self.analyzer, refused)
         feeds = read_samples(self._sampled(self.cut), options.inputs)

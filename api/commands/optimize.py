@@ -10,7 +10,16 @@ from typing import Any
 
 import onnx
 
-from graphcert.arguments import DimBounds, Masks, ValueBounds, by_dim, checked_seed, stated_domain, with_own_dims
+from graphcert.arguments import (
+    DimBounds,
+    Masks,
+    ValueBounds,
+    by_dim,
+    checked_effort,
+    checked_seed,
+    stated_domain,
+    with_own_dims,
+)
 from graphcert.cutting import output_names, with_outputs
 from graphcert.graph.domain import Domain
 from graphcert.graph.domain_metadata import stamped
@@ -72,6 +81,7 @@ def optimize(
     enable: Collection[str] = (),
     specialize: Mapping[str, Sequence[int]] | None = None,
     rules: Sequence[Rule] = (),
+    effort: float = 1,
     seed: int = 0,
     progress: Callable[[str], None] = lambda step: None,
 ) -> Optimized:
@@ -80,7 +90,8 @@ def optimize(
     `dims` fixes or bounds symbolic dims, and the result then holds for those sizes only. `ranges` and `mask` narrow
     the generated inputs, and `inputs` adds samples to them. `passes`, `skip` and `enable` take names of passes or
     rules, and `rules` adds your own. `specialize` adds a copy of the graph for each of the given sizes of a dim.
-    With `outputs` the result gives only those values, which may be inner ones.
+    With `outputs` the result gives only those values, which may be inner ones. `effort` scales the work for optional
+    trials.
 
     A pass that fails its check is rolled back, and listed in the certificate's `rejected`.
     """
@@ -102,7 +113,7 @@ def optimize(
     while True:
         domain = stated_domain(source, dims, ranges, mask)
         cases = by_dim(source.graph, specialize)
-        run = _rewritten(source, domain, feeds, chosen, cases, seed, progress, keep_loadable)
+        run = _rewritten(source, domain, feeds, chosen, cases, checked_effort(effort), seed, progress, keep_loadable)
         if exposed := ties.exposed(source.graph, run.graph):
             source = replace(source, graph=ties.untied(source.graph, exposed))
             continue
@@ -165,6 +176,7 @@ def _rewritten(
     feeds: Sequence[Feeds],
     chosen: Sequence[Pass],
     specialize: Mapping[str, Sequence[int]],
+    effort: float,
     seed: int,
     progress: Callable[[str], None],
     keep_loadable: bool,
@@ -179,7 +191,9 @@ def _rewritten(
     given = samples(source.graph, feeds, domain, seed)
     cases = checked_cases(original, domain, specialize)
     pinned = [dict(zip(cases, sizes)) for sizes in itertools.product(*cases.values()) if sizes]
-    checker = Checker(original, analyzer, domain, given, pinned, seed, progress, keep_loadable=keep_loadable)
+    checker = Checker(
+        original, analyzer, domain, given, pinned, seed, progress, effort=effort, keep_loadable=keep_loadable
+    )
     manager = PassManager(source.opset, analyzer, checker, progress)
     graph = manager.run(original, chosen)
     if cases:

@@ -5,7 +5,16 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
-from graphcert.arguments import DimBounds, Masks, ValueBounds, checked_error, checked_seed, stated_domain, with_own_dims
+from graphcert.arguments import (
+    DimBounds,
+    Masks,
+    ValueBounds,
+    checked_effort,
+    checked_error,
+    checked_seed,
+    stated_domain,
+    with_own_dims,
+)
 from graphcert.cutting import output_names, with_outputs
 from graphcert.graph.errors import GraphcertError, InputError, InvalidModelError
 from graphcert.graph.ir import Flaw, Graph
@@ -47,12 +56,14 @@ def verify_rewrite(
     nonfinite: bool = False,
     lossy: bool = False,
     max_error: float | None = None,
+    effort: float = 1,
     seed: int = 0,
     progress: Callable[[str], None] = lambda step: None,
 ) -> Verification:
     """Whether `after` may replace `before`, for every size and input within `dims`, `ranges` and `mask`.
 
     With `outputs` only those values are compared, and they may be inner ones.
+    `effort` scales the work for optional trials.
     `inputs` adds samples to the generated ones. `nonfinite` adds infinities and NaNs, and requires the same NaNs.
     `lossy` says that `after` is a conversion to a lower precision: its error is then measured, on `inputs` if there are
     any. It is a difference if it is over `max_error`, by default 0.1, or if that precision does not explain it.
@@ -75,7 +86,7 @@ def verify_rewrite(
     domain = stated_domain(old, dims, ranges, mask)
     seed = checked_seed(seed)
     given = samples(old.graph, feeds, domain, seed)
-    options = SearchOptions(domain, given, seed, nonfinite, lossy, progress, max_error=budget)
+    options = SearchOptions(domain, given, seed, nonfinite, lossy, progress, checked_effort(effort), budget)
     result = _result(with_sampled_ranks(old.graph, given), new, replacement.flaw, options)
     finding, blame = result.finding, result.blame
     warnings = (*result.warnings, *own.reliance(old.graph, new))

@@ -68,9 +68,9 @@ def _spread(halves: Fp16Runner, analyzer: Analyzer, domain: Domain, seed: int, w
     start = halves.evaluator.work
     plan, small = inputs.sizes, inputs.sizes.ordinary()[:1]
     ones = dict.fromkeys(plan.primes(), 1)
-    long = distinct(plan.solve({**ones, s.name: size}) for size in _LONG for s in plan.symbols)
+    long = distinct(plan.solve({**ones, s.name: size}) for size in _LONG for s in plan.leading)
     plans = [(sizes, style) for style in _WILD for sizes in small]
-    plans[1:1] = [(sizes, distributions.NORMAL) for sizes in long[: len(plan.symbols)]]
+    plans[1:1] = [(sizes, distributions.NORMAL) for sizes in long[: len(plan.leading)]]
     plans += [(sizes, style) for sizes in long for style in (distributions.TAME[0], distributions.LARGE_SUMS)]
     for sizes, style in plans:
         if halves.evaluator.work - start < work and inputs.largest(sizes) <= _LARGEST:

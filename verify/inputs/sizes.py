@@ -10,6 +10,7 @@ from graphcert.graph.dims import Call, Dim, Symbol
 from graphcert.graph.ir import Graph, Weight
 from graphcert.graph.types import MAX_TRACKED, TensorType, dims_of
 from graphcert.ops.analysis import Facts
+from graphcert.verify.inputs.equal_dims import Merged, merged
 
 Sizes = Mapping[str, int]
 
@@ -23,8 +24,9 @@ _MAX_CONDITIONS = 24
 class SizePlan:
     """Its symbols are the inputs' dims, and those of their elements that decide a shape.
 
-    `slack` are expressions that had better not be negative, and that are usually 0 if they link several dims.
-    `ranges` bounds the values of inputs, and so the symbols of their elements, as `bounded` has them.
+    `slack` are expressions that had better not be negative, and that are usually 0 if they link several dims. `ranges`
+    bounds the values of inputs, and so the symbols of their elements, as `bounded` has them. Of dims that must be equal
+    only the first is among the `leading` ones, since to vary another is to vary that.
     """
 
     def __init__(
@@ -48,6 +50,8 @@ class SizePlan:
         linked = [dims.is_zero(room) for room in slack if len(dims.symbols(room)) > 1]
         tiers = (usual + within + linked, usual + within, holds + within, holds)
         self._tiers = [tuple(dict.fromkeys(tier + real)) for tier in tiers]
+        leaders = merged(self.bounded, self._tiers[-1]).leaders
+        self.leading = tuple(s for s in self.bounded if leaders[s.name] == s.name)
         self._strides = dict.fromkeys(self.symbols, 1)
         for call in calls(shapes):
             if call.kind == "//" and isinstance(call.args[1], int) and call.args[1] <= _LARGEST_STRIDE:
@@ -65,7 +69,7 @@ class SizePlan:
         if any(wish[name] != size for name, size in clamped if name in pinned):
             return None
         for conditions in dict.fromkeys(self._tiers if usual else self._tiers[2:]):
-            solution = _solve(self.bounded, (*conditions, meeting), clamped, tuple(pinned), far)
+            solution = _solve(merged(self.bounded, conditions), meeting, clamped, tuple(pinned), far)
             if solution is not None:
                 return solution
         return None
@@ -92,16 +96,16 @@ class SizePlan:
         """Slightly larger sizes, with room for several kinds of value in one tensor."""
         return self.solve({name: size + _ROOMY for name, size in sizes.items()}) or sizes
 
-    def empty(self) -> list[Sizes]:
+    def empty(self) -> Iterator[Sizes]:
         """Each dim that may be 0 at 0, one at a time."""
-        names = [s.name for s in self.symbols if s.low <= 0]
-        return distinct(self.solve({**self.primes(), name: 0}, [name]) for name in names)
+        primes = self.primes()
+        return filter(None, (self.solve({**primes, s.name: 0}, [s.name]) for s in self.leading if s.low <= 0))
 
     def edges(self) -> list[Sizes]:
         """Each dim alone at 1, and alone above 1; equal dims; negative elements; and the ends of narrow ranges."""
         solutions = [self.solve(dict.fromkeys(self.primes(), size)) for size in (2, 4, 8)]
         solutions.append(self.solve(self.primes(len(_PRIMES))))
-        for s in self.bounded:
+        for s in self.leading:
             solutions.append(self.solve({**dict.fromkeys(self.primes(), 1), s.name: 3}, [s.name], usual=False))
             for size in (1, -1, -3, *([s.low, s.high] if s.high < _LARGEST_HINT else [])):
                 solutions.append(self.solve({**self.primes(), s.name: size}, [s.name], usual=False))
@@ -116,7 +120,7 @@ class SizePlan:
     def around(self, hints: Iterable[int]) -> Iterator[Sizes]:
         """Each dim on either side of each hint, while the others stay small."""
         for hint in hints:
-            for s in self.symbols:
+            for s in self.leading:
                 wishes = ({**dict.fromkeys(self.primes(), 2), s.name: size} for size in (hint + 1, hint, hint - 1))
                 yield from distinct(self.solve(wish, [s.name]) for wish in wishes)
 
@@ -161,17 +165,26 @@ def calls(expressions: Iterable[Dim]) -> Iterator[Call]:
 
 @lru_cache(1 << 12)
 def _solve(
-    symbols: tuple[Symbol, ...],
-    conditions: tuple[Dim, ...],
-    wish: tuple[tuple[str, int], ...],
-    pinned: tuple[str, ...],
-    far: bool,
+    problem: Merged, meeting: Dim, wish: tuple[tuple[str, int], ...], pinned: tuple[str, ...], far: bool
 ) -> Sizes | None:
-    sizes = dict(wish)
-    if all(dims.substitute(condition, sizes) != 0 for condition in conditions):
-        return sizes
-    if any(dims.substitute(condition, {name: sizes[name] for name in pinned}) == 0 for condition in conditions):
+    """Of dims that must be equal, a pinned one says what is wished for all, and else the first."""
+    wished, leaders = dict(wish), problem.leaders
+    fixed = {leaders[name]: wished[name] for name in pinned}
+    if any(fixed[leaders[name]] != wished[name] for name in pinned):
         return None
-    from graphcert.verify.solver import nearest  # Most graphs never need Z3, which is slow to import.
+    # A dim is 0 only if it is wished so.
+    symbols = {s.name: s for s in problem.symbols}
+    filled = {leaders[name] for name, size in wished.items() if size > 0 and leaders[name] != name}
+    lows = {name: max(s.low, 1) if name in filled else s.low for name, s in symbols.items()}
+    sizes = {name: fixed.get(name, min(max(wished[name], lows[name]), s.high)) for name, s in symbols.items()}
+    if not all(lows[name] <= size <= symbols[name].high for name, size in sizes.items()):
+        return None
+    conditions = (*problem.conditions, problem.renamed(meeting))
+    solution: Sizes | None = sizes
+    if any(dims.substitute(condition, sizes) == 0 for condition in conditions):
+        if any(dims.substitute(condition, fixed) == 0 for condition in conditions):
+            return None
+        from graphcert.verify.solver import nearest  # Most graphs never need Z3, which is slow to import.
 
-    return nearest(symbols, conditions, sizes, pinned, far=far)
+        solution = nearest(problem.symbols, conditions, sizes, fixed, far=far)
+    return None if solution is None else {name: solution[leaders[name]] for name in wished}

@@ -360,11 +360,13 @@ class _Search:
             real = _Search(pairing.Pairing(old, new, self._pair.real, (), None), self._options).run()
             doubt = f"{finding.message}, which flows into {', '.join(self._pair.unrun)}, and that cannot be run"
             return real if real.verdict == "different" else self._result("inconclusive", doubt)
-        self._options.progress("shrinking the counterexample")
-        quick, limit = replace(self._terms, samples=_QUICK_SAMPLES), self._evaluator.work + self._budget / 2
+        quick, start = replace(self._terms, samples=_QUICK_SAMPLES), self._evaluator.work
+        limit = start + self._budget / 2
         hollow = self._is_hollow(trial)
 
         def fails(candidate: Trial) -> bool:
+            spent = min((self._evaluator.work - start) / max(limit - start, 1), 1)
+            self._options.progress(f"shrinking the counterexample: {spent:.0%} of the work that it may take")
             judged = self._judge(candidate, quick) if self._evaluator.work < limit else None
             alike = isinstance(judged, Finding) and judged.kind == finding.kind
             return alike and self._shows(candidate) and (hollow or not self._is_hollow(candidate))

@@ -72,7 +72,7 @@ class TrialPlanner:
         sizes = self._inputs.sizes
         if has_position_bias(self._before.flow) or has_position_bias(self._after.flow):
             least = dict.fromkeys(sizes.primes(), 1)
-            longest = (sizes.solve({**least, s.name: min(s.high, _LONG)}, [s.name], far=True) for s in sizes.bounded)
+            longest = (sizes.solve({**least, s.name: min(s.high, _LONG)}, [s.name], far=True) for s in sizes.leading)
             for at, rows in product(distinct(longest), longest_and_shortest(self._inputs.domain)):
                 yield TrialPlan(at, needed=True, chosen=rows)
         if Level.MEANING <= proof.level < Level.UNSIGNED:

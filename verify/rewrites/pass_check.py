@@ -9,6 +9,7 @@ import numpy as np
 from graphcert.graph.domain import Domain, with_sizes
 from graphcert.graph.errors import RunError, UnsupportedError
 from graphcert.graph.ir import Graph
+from graphcert.graph.limits import MAX_ELEMENTS
 from graphcert.graph.window import Evidence, Finding, Window
 from graphcert.interp.values import Mode, tensors
 from graphcert.ops.agreement import second_reading
@@ -40,7 +41,8 @@ class Checker:
     """`not_run` holds the nodes that whole-graph runs leave out, with all that depends on them, and says why.
 
     Whole-graph trials include one for each of the `pinned` sizes, so that each specialized clone is run. With
-    `keep_loadable`, a pass also fails if a runtime would refuse the graph that it leaves.
+    `keep_loadable`, a pass also fails if a runtime would refuse the graph that it leaves. `effort` scales the
+    work for optional whole-graph trials. A window's stay as they are, so that a certificate can be replayed.
     """
 
     def __init__(
@@ -53,6 +55,7 @@ class Checker:
         seed: int,
         progress: Callable[[str], None],
         *,
+        effort: float = 1,
         keep_loadable: bool = False,
     ) -> None:
         self.warnings: list[str] = []
@@ -71,6 +74,7 @@ class Checker:
         self._progress = progress
         self._evaluator = Evaluator()
         self._windows = WindowChecker(analyzer, seed)
+        self._work = effort * _WORK
         self._terms = JudgeOptions(noise={}, analyzer=analyzer)
         self._loader = Loader(analyzer, stale=True) if keep_loadable else None
         self._unsupported: set[str] = set()
@@ -154,7 +158,7 @@ class Checker:
         """The user's samples, and generated inputs on which the original runs."""
         trials = [trial for trial in self._samples if self._runs(trial)]
         inputs = Inputs(self._original, self._analyzer, self._domain, self._seed)
-        ordinary, empty = inputs.sizes.ordinary(), inputs.sizes.empty()[:_MAX_EMPTY]
+        ordinary, empty = inputs.sizes.ordinary(), islice(inputs.sizes.empty(), _MAX_EMPTY)
 
         def add(sizes: Sizes, override: bool = False) -> None:
             self._progress(f"running the original, trial {len(trials) + 1}")
@@ -168,20 +172,22 @@ class Checker:
 
         # However costly the model, it is run twice, and once more at size 0 if it can be.
         for i, sizes in enumerate([*ordinary, *ordinary[:1] * (2 - len(ordinary))]):
-            if len(trials) < 2 or not i or self._evaluator.work < _WORK:
+            if len(trials) < 2 or not i or self._evaluator.work < self._work:
                 add(sizes, override=i == 1)
         for pinned in self._pinned:
             for sizes in distinct([inputs.sizes.solve({**inputs.sizes.primes(1, strided=True), **pinned}, pinned)]):
                 add(sizes)
         for trial in [trial for trial in trials if not trial.sample][:1]:
             bends = extremes(flow_of(self._original, self._analyzer), inputs)
-            trials += filter(self._runs, (bend(trial) for bend in bends if self._evaluator.work < _WORK))
+            trials += filter(self._runs, (bend(trial) for bend in bends if self._evaluator.work < self._work))
         before_empty = len(trials)
         for sizes in empty:
-            if len(trials) == before_empty or self._evaluator.work < _WORK:
+            if len(trials) == before_empty or self._evaluator.work < self._work:
                 add(sizes)
         if not trials:
-            self.warnings.append(f"the whole graph was not run, only each rewrite: {self._reason}; give sample inputs")
+            is_too_large = bool(ordinary) and min(map(inputs.largest, ordinary)) > MAX_ELEMENTS  # On any sample too.
+            advice = "" if is_too_large else "; give sample inputs"
+            self.warnings.append(f"the whole graph was not run, only each rewrite: {self._reason}{advice}")
         return trials
 
     def _runs(self, trial: Trial) -> bool:

@@ -145,7 +145,7 @@ def _schedule(inputs: Inputs, before: Graph, suggested: list[int], passed: list[
     )
     roomy = next((sizes for sizes in passed if 0 not in sizes.values()), ordinary[0])
     if inputs.largest(roomy) < _ROOMY:  # A few elements would seldom hold the one value that matters.
-        wide = (plan.solve({**roomy, s.name: _ROOMY}, [s.name]) for s in plan.symbols)
+        wide = (plan.solve({**roomy, s.name: _ROOMY}, [s.name]) for s in plan.leading)
         roomy = next((sizes for sizes in wide if sizes and _ROOMY <= inputs.largest(sizes) <= limit), roomy)
     for style in distributions.ALL[1 : 3 if by_shape else None]:
         yield TrialPlan(roomy, style)

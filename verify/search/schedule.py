@@ -135,7 +135,7 @@ def schedule(
     parting = [*(sizes for _, sizes in parting_sizes(inputs, before, after)), *_one_sided_turns(inputs, before, after)]
     yield from (TrialPlan(sizes, needed=not is_meaning_proved()) for sizes in distinct(parting))
     suggested = hints(constants_in([*before.rewritten, *after.rewritten], before.graph, after.graph))
-    large = (plan.solve({**plan.primes(), s.name: size}, [s.name]) for size in _LARGE for s in plan.symbols)
+    large = (plan.solve({**plan.primes(), s.name: size}, [s.name]) for size in _LARGE for s in plan.leading)
     yield from _in_turns(
         (TrialPlan(roomy, style, override=i % 4 > 0) for i, style in enumerate(distributions.ALL, 1)),
         (TrialPlan(sizes) for sizes in plan.edges()),
@@ -205,7 +205,7 @@ def _changed_rows(inputs: Inputs, before: Compared, after: Compared, sizes: Size
 def sizes_reaching(plan: SizePlan, position: int) -> list[Sizes]:
     """Each dim in turn long enough to have that position, with the others as small as they go."""
     ones = dict.fromkeys(plan.primes(), 1)
-    return distinct(plan.solve({**ones, s.name: position + 1}, [s.name]) for s in plan.symbols)
+    return distinct(plan.solve({**ones, s.name: position + 1}, [s.name]) for s in plan.leading)
 
 
 def parting_sizes(inputs: Inputs, before: Compared, after: Compared) -> Iterator[tuple[str, Sizes]]:
