@@ -157,7 +157,8 @@ UNDEFINED = (
     ),
     Undefined(
         "BatchNormalization GRU LSTM ConvInteger MatMulInteger QLinearConv QLinearMatMul RNN ReduceMean"
-        " SoftmaxCrossEntropyLoss com.microsoft.DynamicQuantizeMatMul com.microsoft.MatMulIntegerToFloat"
+        " NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss"
+        " com.microsoft.DynamicQuantizeMatMul com.microsoft.MatMulIntegerToFloat"
         f" com.microsoft.QAttention com.microsoft.DynamicQuantizeLSTM {_QLINEAR}",
         "a mean, a last state or a quantized product is taken of no elements",
         _is_from_nothing,

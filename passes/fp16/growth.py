@@ -4,14 +4,14 @@ A sum outgrows its terms, and a term is lost once the total is 2,048 times as la
 angle it is a *phase*. Only its last few digits are left by the sine, while the errors of all its terms add up.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from graphcert.graph import dims
 from graphcert.graph.dims import Dim
 from graphcert.graph.ir import Node
 from graphcert.graph.traversal import reached
 from graphcert.ops import prim
-from graphcert.ops.flow import Flow, Point, downstream, upstream
+from graphcert.ops.flow import Flow, Point, upstream
 from graphcert.ops.tensor import is_inside
 
 SHIFTS = frozenset({"add", "sub", "max", "min"})
@@ -38,35 +38,56 @@ def outgrowing(flow: Flow) -> set[Node]:
 
     No sample shows how large that gets, so the products on its way are among them.
     """
-    data = downstream(flow.inputs)
-
-    def is_ratio(point: Point) -> bool:
-        """Whether it is divided by what the inputs or the sizes decide, as a mean or a softmax is."""
-        quotients = reached([point], lambda x: x.copied or [arg for arg in x.args if x.function == "mul"])
-        divisors = (x.args[1] for x in quotients if x.function == "div")
-        return any(x in data or x.numbers is None for x in divisors)
-
-    def onward(point: Point) -> Iterator[Point]:
-        for user in (*carriers(point), *(x for x in point.users if isinstance(x.prim, prim.MatMul))):
-            others = [arg for arg in user.args if arg is not point and user.function == "mul"]
-            if not (user.function == "div" and is_ratio(user)) and not any(map(is_ratio, others)):
-                yield user
-
-    def is_total(point: Point) -> bool:
-        if isinstance(point.prim, prim.MatMul):
-            depths = point.args[0].tensor.shape[-1], point.args[1].tensor.shape[-2]
-            return all(map(_is_long, depths)) and not any(map(is_ratio, point.args))
-        if isinstance(point.prim, prim.Reduce) and point.combiner == "add":
-            return _is_long(dims.product(point.args[0].tensor.shape[axis] for axis in point.prim.axes))
-        if isinstance(point.prim, prim.Scan) and point.combiner == "add":
-            return _is_long(point.tensor.shape[point.prim.axis])
-        sums = reached(_sums_of(point), _sums_of) if _is_carried(point) else set()
-        return point in sums and any(x.function in ("add", "sub") and point in reached([x], _sums_of) for x in sums)
-
     # One that its own node divides is never stored.
-    grown = reached((point for point in flow.points if point.is_float and is_total(point)), onward)
+    grown = reached((point for point in flow.points if point.is_float and _is_long_total(point)), _growing_users)
     stored = [point for point in grown if point.name or is_inside(point.tensor)]
     return {x.node for point in stored for x in (point, *point.users) if x.node and x.is_float}
+
+
+def _is_long_total(point: Point) -> bool:
+    """The weights of a softmax add up to 1 however many they are, so a product with them is none."""
+    if isinstance(point.prim, prim.MatMul):
+        depths = point.args[0].tensor.shape[-1], point.args[1].tensor.shape[-2]
+        return all(map(_is_long, depths)) and not any(_is_divided(arg, _is_long_sum) for arg in point.args)
+    if isinstance(point.prim, prim.Scan) and point.combiner == "add":
+        return _is_long(point.tensor.shape[point.prim.axis])
+    sums = reached(_sums_of(point), _sums_of) if _is_carried(point) else set()
+    is_summed_up = point in sums and any(x.function in ("add", "sub") and point in reached([x], _sums_of) for x in sums)
+    return is_summed_up or _is_long_sum(point)
+
+
+def _is_long_sum(point: Point) -> bool:
+    if not isinstance(point.prim, prim.Reduce) or point.combiner != "add":
+        return False
+    return _is_long(dims.product(point.args[0].tensor.shape[axis] for axis in point.prim.axes))
+
+
+def _growing_users(point: Point) -> Iterator[Point]:
+    def sums(x: Point) -> bool:
+        return isinstance(x.prim, prim.Reduce | prim.Scan | prim.MatMul)
+
+    others = (user for user in point.users if isinstance(user.prim, prim.MatMul) or user.function == "sqrt")
+    for user in (*carriers(point), *others):
+        scales = (
+            [user] if user.function == "div" else [x for x in user.args if x is not point and user.function == "mul"]
+        )
+        if not any(_is_divided(scale, sums) for scale in scales):
+            yield user
+
+
+def _is_divided(point: Point, is_total: Callable[[Point], bool]) -> bool:
+    """Whether it is a quotient by a size or by such a total, as a mean or a softmax is and a sigmoid is not."""
+
+    def parts(x: Point) -> list[Point]:
+        return x.copied or (x.args if x.function in ("add", "mul", "div", "max", "sqrt", "pow") else [])
+
+    def is_size(x: Point) -> bool:
+        elements = () if x.tensor.known is None else x.tensor.known.flat
+        return any(isinstance(number, dims.Expr) for number in (*elements, getattr(x.prim, "value", None)))
+
+    quotients = reached([point], lambda x: x.copied or (x.args if x.function == "mul" else []))
+    divisors = reached((x.args[1] for x in quotients if x.function == "div"), parts)
+    return any(is_total(x) or is_size(x) for x in divisors)
 
 
 def phase_makers(flow: Flow) -> set[Node]:

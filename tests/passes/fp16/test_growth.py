@@ -49,6 +49,9 @@ def test_a_divisor_that_changes_its_sign_stays_wide():
     [
         ("s = ReduceSum(p, first) y = MatMul(s, w)", 1),
         ("t = Transpose(p) y = MatMul(t, p)", 1),
+        ("g = Sigmoid(h) t = Transpose(g) y = MatMul(t, p)", 1),
+        ("y = ReduceL2(p, first)", 1),
+        ("m = ReduceMean(p, first) y = MatMul(m, w)", 2),
         ("s = ReduceSum(p, first) n = ReduceSum(p) r = Reciprocal(n) m = Mul(s, r) y = MatMul(m, w)", 2),
         ("t = Transpose(p) a = Softmax(t) y = MatMul(a, p)", 2),
     ],
