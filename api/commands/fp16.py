@@ -171,7 +171,8 @@ def _kept_values(graph: Graph, keep: Sequence[str]) -> set[str]:
     labels, ops = {node.label for node in nodes}, {node.op for node in nodes}
     for key in map(str, keep):
         named = {key} if key in labels else set(matching(labels, key))
-        meant = [node for node in nodes if node.label in named] or [x for x in nodes if x.op in matching(ops, key)]
+        named_ops = set() if named else set(matching(ops, key))
+        meant = [node for node in nodes if node.label in named or node.op in named_ops]
         if not meant:
             raise InputError(f"--keep {key!r} matches no node and no op of the model")
         kept.update(name for node in meant for name in node.outputs if name)
@@ -200,7 +201,8 @@ def _fixed(job: Job, request: Request, most: float) -> tuple[Fp16Report, Model |
         footing = footings.with_more(footing, more) if more else footings.proved
     report = replace(report, warnings=(*references.untried, *report.warnings))
     is_accepted = report.repair is not None and report.repair.accepted
-    return Fp16Report(**vars(report)), _as_file(job, attempt.repair.graph) if is_accepted else None
+    result = _as_file(job, attempt.repair.graph, lossy=bool(request.ports)) if is_accepted else None
+    return Fp16Report(**vars(report)), result
 
 
 def _repaired(
@@ -248,7 +250,7 @@ def _repaired(
     return replace(report, repair=summary, warnings=warnings), attempt, overflow
 
 
-def _as_file(job: Job, graph: Graph) -> Model:
+def _as_file(job: Job, graph: Graph, *, lossy: bool) -> Model:
     """The file takes every size that its source took, so it declares none that follows from `dims` alone."""
     source = job.source.graph
     types = [tensor_type(port.type).dtype for port in graph.inputs]
@@ -259,6 +261,6 @@ def _as_file(job: Job, graph: Graph) -> Model:
     mended = job.cut.mended(replace(graph, inputs=inputs))
     whole = replace(job.whole, graph=replace(job.whole.graph, inputs=source.inputs[: len(job.whole.graph.inputs)]))
     result = replace(whole, graph=annotated(mended, job.analyzer), mended=())
-    if flaw := as_replacement(whole, result, stamped_domain(whole), lossy=True, analyzer=job.analyzer).flaw:
+    if flaw := as_replacement(whole, result, stamped_domain(whole), lossy=lossy, analyzer=job.analyzer).flaw:
         raise ModelError(f"the result is not written, since {flaw.message}")
     return result
