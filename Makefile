@@ -17,6 +17,7 @@ $(INSTALLED): pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]' \
 		--config-settings editable_mode=strict
+	$(BIN)/python -m compileall -q build/__editable__*
 	rm -f .venv/installed-*
 	touch $@
 
@@ -30,7 +31,7 @@ lint: install
 	$(BIN)/lint-imports
 
 test: lint
-	$(BIN)/python -c 'from graphcert.interp.compiled.machine import machine; machine()'
+	$(BIN)/python -c 'from graphcert.interp.compiled.native import machine; machine()'
 	OPENBLAS_NUM_THREADS=1 PYTHONHASHSEED=0 $(BIN)/pytest -q -n auto --dist worksteal --ignore tests/toolchain
 
 # Long campaigns against onnxruntime. `make test` runs the first cases of each.

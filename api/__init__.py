@@ -44,7 +44,7 @@ __all__ = [
     "verify_rewrite",
 ]
 
-# Imported on first use, so that `graphcert --help` does not wait for Numba.
+# Imported on first use, so that `graphcert --help` does not wait for NumPy and onnx.
 _HOMES = {
     "Certificate": "results.certificate",
     "CertificateCheck": "results.certificate_check",

@@ -71,7 +71,7 @@ def stop_runners() -> None:
 def _serve(pipe: Connection) -> None:
     gc.set_threshold(100_000)
     from graphcert.fuzz.worker import Hunter
-    from graphcert.interp.compiled.machine import machine
+    from graphcert.interp.compiled.native import machine
 
     machine()
     import_module("graphcert.verify.solver")  # Or each fork would import Z3 again.

@@ -24,7 +24,9 @@ from graphcert.interp.compiled.codes import (
     BLOCK,
     HEADER,
     PANEL_BYTES,
+    PROGRESS_WORDS,
     REGISTER_BYTES,
+    SCRATCH_BYTES,
     STEP_WORDS,
     TILE_BYTES,
     TILE_ROWS,
@@ -34,8 +36,7 @@ from graphcert.interp.compiled.codes import (
     Step,
     Storage,
 )
-from graphcert.interp.compiled.machine import PROGRESS_WORDS, machine
-from graphcert.interp.compiled.products import SCRATCH_BYTES
+from graphcert.interp.compiled.native import machine
 from graphcert.interp.faults import FaultSites
 from graphcert.interp.layout import PACKED, WIDTHS, Buffer, Matrices, View, ceil_div, described, place
 from graphcert.interp.panels import Panels
@@ -72,7 +73,7 @@ class Tape:
         def take_part(scratch: int, leads: bool) -> int:
             start, progress = self.code.buffer_info()[0], shared.buffer_info()[0]
             regions = progress + 8 * PROGRESS_WORDS
-            return int(machine()(start, start + 8 * len(self.code), regions, progress, scratch, leads, seed, amplitude))
+            return machine()(start, start + 8 * len(self.code), regions, progress, scratch, leads, seed, amplitude)
 
         def help_out() -> None:
             _kept, own = workspace(self.scratch_size)

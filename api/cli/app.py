@@ -48,4 +48,4 @@ def main() -> None:
         with exits.termination_as_interrupt():
             app(prog_name="graphcert")
     finally:
-        gc.freeze()  # Or Python would walk every object of Numba's on its way out.
+        gc.freeze()  # Or Python would walk every object on its way out.

@@ -30,6 +30,16 @@ PANELS_WORDS = 11  # Ahead of the two inner instructions.
 TILE_ROWS, TILE_BYTES = 6, 64  # Twelve vectors of sums, which with their operands fill AVX2's registers.
 DEPTH, PANEL_BYTES = 128, 1024  # A block of B and the next one fit in a core's second-level cache.
 
+# Where a product keeps what in its scratch area, in bytes.
+AT_OFFSETS = 0
+AT_EDGE = AT_OFFSETS + 8 * DEPTH
+AT_TILE = AT_EDGE + TILE_ROWS * TILE_BYTES
+AT_PANEL = AT_TILE + TILE_ROWS * 8 * DEPTH
+SCRATCH_BYTES = AT_PANEL + DEPTH * (PANEL_BYTES + TILE_BYTES)
+
+PROGRESS_WORDS = 16
+"""Zeros that the threads of one run share: how many parts are taken and, a cache line on, how many are done."""
+
 
 class Instruction(IntEnum):
     MAP = auto()

@@ -16,25 +16,25 @@ from numba.extending import intrinsic
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-OPTIONS = {"error_model": "numpy", "nogil": True, "no_cfunc_wrapper": True, "_nrt": False}
+_OPTIONS = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
 
 
 def compiled(function: F) -> F:
     """Compile a function that only the machine calls."""
-    return cast(F, _compile(function))
+    return cast(F, dispatcher_of(function))
 
 
 def compiled_reassociating(function: F) -> F:
-    return cast(F, _compile(function, fastmath={"reassoc"}))
+    return cast(F, dispatcher_of(function, fastmath={"reassoc"}))
 
 
 def inlined(function: F) -> F:
     """Compile a function into its callers, whose loops could not vectorize around a call."""
-    return cast(F, _compile(function, forceinline=True))
+    return cast(F, dispatcher_of(function, forceinline=True))
 
 
-def _compile(function: Callable[..., Any], **options: object) -> Any:
-    dispatcher = numba.njit(function, no_cpython_wrapper=True, **options, **OPTIONS)
+def dispatcher_of(function: Callable[..., Any], **options: object) -> Any:
+    dispatcher = numba.njit(function, **options, **_OPTIONS)
 
     template = dispatcher.get_call_template
     # Numba would otherwise compile another copy for each call that passes a literal.

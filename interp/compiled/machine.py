@@ -1,14 +1,7 @@
 """The loop that runs a tape. See `codes` for the format."""
 
-import hashlib
-from functools import cache
-from pathlib import Path
-from typing import Any
-
-from graphcert.interp.compiled.caching import compiled_once
 from graphcert.interp.compiled.codes import HEADER, Fault, Instruction, Region
 from graphcert.interp.compiled.intrinsics import (
-    OPTIONS,
     atomic_add,
     atomic_load,
     atomic_replace,
@@ -21,8 +14,6 @@ from graphcert.interp.compiled.memory import base_of
 from graphcert.interp.compiled.panels import multiply_panels
 from graphcert.interp.compiled.products import multiply
 
-PROGRESS_WORDS = 16
-"""Zeros that the threads of one run share: how many parts are taken and, a cache line on, how many are done."""
 _ABANDONED = 1 << 60
 
 
@@ -56,48 +47,38 @@ def _sort(at: int, begin: int, end_row: int, regions: int) -> None:
                 parent = top
 
 
-@cache
-def machine() -> Any:
-    """The compiled `run`, which takes addresses and gives a Fault. It comes from Numba's cache after the first time."""
-    # Numba's cache notices changes to this file alone, but it also keys on what a function closes over.
-    sources = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
-    version = int.from_bytes(sources.digest()[:7])
-
-    def run(
-        code: int, end: int, regions: int, progress: int, scratch: int, leads: bool, seed: int, amplitude: float
-    ) -> int:
-        # Parts are numbered through the whole tape. One is taken only when it can start, so no thread ever waits for
-        # a helper that has yet to wake. The leader alone runs instructions of one part, which are all that can fault.
-        taken, done, at, first = progress, progress + 64, code, version & 0
-        trips = 0
-        while at < end:
-            kind, count, grain = i64(at)[0], i64(at)[2], i64(at)[3]
-            if kind == Instruction.REPEAT:  # Each thread counts the trips itself, and the parts run on through them.
-                trips = (trips + 1) % count
-                at += 8 * (-i64(at)[HEADER] if trips else i64(at)[1])
-                continue
-            parts, part = 1 if grain >= count else -(-count // grain), atomic_load((taken,))
-            if part >= first + parts or (parts == 1 and not leads):
-                at, first = at + 8 * i64(at)[1], first + parts
-            elif atomic_load((done,)) < first:
-                yield_processor()
-            elif atomic_replace((taken, part, part + 1)) == part:
-                begin = (part - first) * grain
-                stop = min(begin + grain, count)
-                if kind == Instruction.GEMM:
-                    multiply(at, begin, stop, regions, scratch, 0, 0)
-                elif kind == Instruction.PANELS:
-                    multiply_panels(at, begin, stop, regions, scratch, seed, amplitude)
-                elif kind == Instruction.SORT:
-                    _sort(at, begin, stop, regions)
-                else:
-                    fault = run_steps(at, begin, stop, regions, scratch, seed, amplitude, 0)
-                    if fault:
-                        atomic_add((taken, _ABANDONED))
-                        return fault
-                atomic_add((done, 1))
-        while leads and atomic_load((done,)) < first:
+def run(code: int, end: int, regions: int, progress: int, scratch: int, leads: int, seed: int, amplitude: float) -> int:
+    """Runs the instructions from `code` to `end`, with the other threads that share `progress`. Gives a Fault."""
+    # Parts are numbered through the whole tape. One is taken only when it can start, so no thread ever waits for
+    # a helper that has yet to wake. The leader alone runs instructions of one part, which are all that can fault.
+    taken, done, at, first = progress, progress + 64, code, 0
+    trips = 0
+    while at < end:
+        kind, count, grain = i64(at)[0], i64(at)[2], i64(at)[3]
+        if kind == Instruction.REPEAT:  # Each thread counts the trips itself, and the parts run on through them.
+            trips = (trips + 1) % count
+            at += 8 * (-i64(at)[HEADER] if trips else i64(at)[1])
+            continue
+        parts, part = 1 if grain >= count else -(-count // grain), atomic_load((taken,))
+        if part >= first + parts or (parts == 1 and not leads):
+            at, first = at + 8 * i64(at)[1], first + parts
+        elif atomic_load((done,)) < first:
             yield_processor()
-        return Fault.NONE.value
-
-    return compiled_once(run, "int64(int64, int64, int64, int64, int64, boolean, int64, float64)", OPTIONS)
+        elif atomic_replace((taken, part, part + 1)) == part:
+            begin = (part - first) * grain
+            stop = min(begin + grain, count)
+            if kind == Instruction.GEMM:
+                multiply(at, begin, stop, regions, scratch, 0, 0)
+            elif kind == Instruction.PANELS:
+                multiply_panels(at, begin, stop, regions, scratch, seed, amplitude)
+            elif kind == Instruction.SORT:
+                _sort(at, begin, stop, regions)
+            else:
+                fault = run_steps(at, begin, stop, regions, scratch, seed, amplitude, 0)
+                if fault:
+                    atomic_add((taken, _ABANDONED))
+                    return fault
+            atomic_add((done, 1))
+    while leads and atomic_load((done,)) < first:
+        yield_processor()
+    return Fault.NONE.value

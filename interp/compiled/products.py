@@ -5,17 +5,21 @@ windows are never laid out whole, and narrow weights are never held wide. Each e
 and in order, so its bits depend on neither the other sizes nor the threads.
 """
 
-from graphcert.interp.compiled.codes import DEPTH, HEADER, PANEL_BYTES, TILE_BYTES, TILE_ROWS, Region, Storage
+from graphcert.interp.compiled.codes import (
+    AT_EDGE,
+    AT_OFFSETS,
+    AT_PANEL,
+    AT_TILE,
+    DEPTH,
+    HEADER,
+    TILE_BYTES,
+    TILE_ROWS,
+    Region,
+    Storage,
+)
 from graphcert.interp.compiled.intrinsics import compiled, f32, i64
 from graphcert.interp.compiled.memory import base_of, load, load_single, offset_of
 from graphcert.interp.compiled.vectors import VECTOR_BYTES, copy_vector, tile_f32, tile_f64, tile_i64
-
-# The scratch area, in bytes.
-_OFFSETS = 0
-_EDGE = _OFFSETS + 8 * DEPTH
-_TILE = _EDGE + TILE_ROWS * TILE_BYTES
-_PANEL = _TILE + TILE_ROWS * 8 * DEPTH
-SCRATCH_BYTES = _PANEL + DEPTH * (PANEL_BYTES + TILE_BYTES)
 
 
 @compiled
@@ -88,7 +92,7 @@ def multiply(at: int, begin: int, end: int, regions: int, scratch: int, a_shift:
         8 if i64(b_rows)[2] in (Storage.F64.value, Storage.I64.value) else 4 if i64(b_rows)[2] == Storage.F32 else 2
     )
     across, stacked = -(-n // breadth), -(-m // height)
-    offsets, edge, c_down = scratch + _OFFSETS, scratch + _EDGE, n * width
+    offsets, edge, c_down = scratch + AT_OFFSETS, scratch + AT_EDGE, n * width
     for block in range(begin, end):
         batch, top, left = block // (across * stacked), block // across % stacked * height, block % across * breadth
         bottom, size = min(top + height, m), min(breadth, n - left) * width
@@ -104,7 +108,10 @@ def multiply(at: int, begin: int, end: int, regions: int, scratch: int, a_shift:
             source = b + (b_start + first * i64(b_rows)[5] + left) * b_width
             panel, down = source, i64(b_rows)[5] * width
             if not in_place:
-                panel, down = scratch + _PANEL, -(-size // TILE_BYTES) * TILE_BYTES | TILE_BYTES  # Odd, for the cache.
+                panel, down = (
+                    scratch + AT_PANEL,
+                    -(-size // TILE_BYTES) * TILE_BYTES | TILE_BYTES,
+                )  # Odd, for the cache.
                 _offsets(b_rows, first, depth, offsets)
                 for row in range(depth):
                     i64(offsets)[row] += b_start
@@ -120,7 +127,7 @@ def multiply(at: int, begin: int, end: int, regions: int, scratch: int, a_shift:
                 a_down, a_across = i64(a_rows)[5] * width, i64(a_columns)[5] * width
                 tile = a + a_start * width + row * a_down + first * a_across
                 if not a_plain:
-                    tile, a_down, a_across = scratch + _TILE, DEPTH * width, width
+                    tile, a_down, a_across = scratch + AT_TILE, DEPTH * width, width
                     _offsets(a_rows, row, rows, offsets)
                     for i in range(rows):
                         i64(offsets)[i] += a_start

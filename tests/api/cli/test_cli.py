@@ -140,10 +140,8 @@ def test_a_warm_run_compiles_nothing_and_the_result_does_not_depend_on_hash_orde
     graphcert.Session("m.onnx").run(None, GOOD)
     script = f"""
 import sys, graphcert
-from numba.core import event
-with event.install_recorder("numba:compile") as recorder:
-    print(graphcert.optimize({str(EXAMPLE)!r}).certificate.to_json())
-assert not recorder.buffer and "onnxruntime" not in sys.modules and "onnx.reference" not in sys.modules"""
+print(graphcert.optimize({str(EXAMPLE)!r}).certificate.to_json())
+assert not {{"numba", "onnxruntime", "onnx.reference"}} & sys.modules.keys()"""
     runs = [
         subprocess.run(
             [sys.executable, "-c", script], env={**os.environ, "PYTHONHASHSEED": seed}, capture_output=True, check=True
