@@ -32,6 +32,7 @@ lint: install
 
 test: lint
 	$(BIN)/python -c 'from graphcert.interp.compiled.native import machine; machine()'
+	$(BIN)/python -c 'from graphcert.verify.elementwise import compiled_sweep; compiled_sweep()'
 	OPENBLAS_NUM_THREADS=1 PYTHONHASHSEED=0 $(BIN)/pytest -q -n auto --dist worksteal --ignore tests/toolchain
 
 # Long campaigns against onnxruntime. `make test` runs the first cases of each.

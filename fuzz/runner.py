@@ -72,8 +72,10 @@ def _serve(pipe: Connection) -> None:
     gc.set_threshold(100_000)
     from graphcert.fuzz.worker import Hunter
     from graphcert.interp.compiled.native import machine
+    from graphcert.verify.elementwise import compiled_sweep
 
     machine()
+    compiled_sweep()
     import_module("graphcert.verify.solver")  # Or each fork would import Z3 again.
     os.register_at_fork(after_in_child=pipe.close)
     hunter = None

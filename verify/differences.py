@@ -6,9 +6,10 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from graphcert.graph import dtypes
-from graphcert.graph.dtypes import FLOAT64, Array
+from graphcert.graph.dtypes import Array
 from graphcert.graph.window import Kind
 from graphcert.interp.values import ABSENT, Held, RunValue, tensors
+from graphcert.verify.elementwise import distance
 from graphcert.verify.evaluation import Evaluation
 
 
@@ -23,24 +24,6 @@ def numeric(x: Held) -> Held:
     texts = x.array.ravel().tolist()
     prints = {text: int.from_bytes(hashlib.sha256(repr(text).encode()).digest()[:8]) >> 11 for text in set(texts)}
     return Held(np.fromiter(map(prints.__getitem__, texts), dtypes.INT64).reshape(x.shape), x.dtype)
-
-
-def distance(a: Held, b: Held) -> Array:
-    """Element by element. Equal infinities and two NaNs are at 0; unequal integers are infinitely far apart."""
-    if not dtypes.is_float(a.dtype):
-        return np.where(a.array == b.array, 0.0, np.inf)
-    x, y = a.array.astype(FLOAT64, copy=False), b.array.astype(FLOAT64, copy=False)
-    gap = np.asarray(np.abs(x - y))
-    odd = np.isnan(gap)
-    if odd.any():
-        gap[odd] = np.where((x == y) | (np.isnan(x) & np.isnan(y)), 0.0, np.inf)[odd]
-    return gap
-
-
-def ulp(array: Array, dtype: dtypes.DType) -> Array:
-    bits, least, _ = dtypes.float_format(dtype)
-    exponent = np.where(array == 0, least, np.maximum(np.frexp(array)[1] - 1, least))
-    return np.asarray(np.ldexp(1.0, exponent - bits))
 
 
 def is_nan(x: Held) -> Array:

@@ -22,7 +22,8 @@ from graphcert.kernels.engine import Engine
 from graphcert.kernels.gpu import Gpu
 from graphcert.kernels.recasting import DIRECT_WORK
 from graphcert.kernels.simulator import Simulator
-from graphcert.verify.differences import distance, flat, where
+from graphcert.verify.differences import flat, where
+from graphcert.verify.elementwise import distance
 from graphcert.verify.judge.judge import Void, judge_run
 
 DEVICES = ("gpu", "sim")

@@ -15,13 +15,14 @@ from typing import TypeAlias
 import numpy as np
 
 from graphcert.graph import dtypes
-from graphcert.graph.dtypes import FLOAT64, Array
+from graphcert.graph.dtypes import Array
 from graphcert.graph.traversal import reached
 from graphcert.interp.values import Held, Mode
 from graphcert.ops.flow import Point, copies, flow_of, names
-from graphcert.verify.differences import distance, is_nan, ulp
+from graphcert.verify.differences import is_nan
+from graphcert.verify.elementwise import distance, last_bits, ulps
 from graphcert.verify.judge.hearing import MAX_SAMPLES, Hearing
-from graphcert.verify.judge.noise import Spread, inexact, new_floats, rounded_attributes, rounded_constants
+from graphcert.verify.judge.noise import Spread, new_floats, rounded_attributes, rounded_constants
 
 Widths: TypeAlias = Sequence[Array]
 Excuse: TypeAlias = Callable[[Hearing], Sequence[Array]]
@@ -38,7 +39,7 @@ _WAITING_TURNS = 3
 
 def unspecified_nan(hearing: Hearing) -> list[Array]:
     """Where `before` means NaN, `after` may give anything."""
-    return [is_nan(x) & (not hearing.options.same_nans) for x in hearing.truth]
+    return [np.array(False) if hearing.options.same_nans else is_nan(x) for x in hearing.truth]
 
 
 def same_in_its_type(hearing: Hearing) -> list[Array]:
@@ -49,21 +50,27 @@ def same_in_its_type(hearing: Hearing) -> list[Array]:
 
 def lost_alike(hearing: Hearing) -> list[Array]:
     """An explicit Cast overflows even in exact mode. That is no change where real runs of both overflow alike."""
-    lost = (np.asarray(~np.isfinite(x.array) & (distance(x, y) == 0)) for x, y in zip(hearing.old, hearing.new))
-    return [both if both.shape == x.shape else np.array(False) for both, x in zip(lost, hearing.truth)]
+
+    def lost(old: Held, new: Held, truth: Held) -> Array:
+        finite = np.isfinite(old.array)
+        if old.shape != truth.shape or finite.all():
+            return np.array(False)
+        return np.asarray(~finite & (distance(old, new) == 0))
+
+    return list(map(lost, hearing.old, hearing.new, hearing.truth))
 
 
 def last_bit(hearing: Hearing) -> Iterator[Widths]:
     """If every node counts as rewritten, an inexact output is sure to move by half an ulp. That spares the samples."""
     if hearing.options.region is None:
-        yield [np.where(inexact(x), np.minimum(_ulps(x), np.abs(x.array)) / 2, 0) for x in hearing.truth]
+        yield list(map(last_bits, hearing.truth))
 
 
 def rounded_results(hearing: Hearing) -> Iterator[Widths]:
     """What the rewritten nodes compute is rounded, and a tool that computes some of it beforehand rounds otherwise."""
 
-    def sample(ulps: int) -> list[Held] | None:
-        return hearing.shaker.outputs(hearing.before, Mode.JITTER, ulps, region=hearing.options.region)
+    def sample(by: int) -> list[Held] | None:
+        return hearing.shaker.outputs(hearing.before, Mode.JITTER, by, region=hearing.options.region)
 
     return _sampled(hearing, hearing.spread("results"), hearing.truth, sample)
 
@@ -83,8 +90,8 @@ def new_constants(hearing: Hearing) -> Iterator[Widths]:
     }
     attributes = rounded_attributes(hearing.after, hearing.before)
 
-    def sample(ulps: int) -> list[Held] | None:
-        return hearing.shaker.outputs(hearing.after, Mode.JITTER, ulps, constants, ulps, attributes)
+    def sample(by: int) -> list[Held] | None:
+        return hearing.shaker.outputs(hearing.after, Mode.JITTER, by, constants, by, attributes)
 
     yield from _sampled(hearing, Spread(hearing.claim), hearing.claim, sample)
 
@@ -99,8 +106,8 @@ def old_constants(hearing: Hearing) -> Iterator[Widths]:
     values = flow_of(hearing.before, hearing.options.analyzer).values
     constants = {name for name in rounded_constants(hearing.before, hearing.after) if not _only_compared(values[name])}
 
-    def sample(ulps: int) -> list[Held] | None:
-        return hearing.shaker.outputs(hearing.before, Mode.JITTER, 0, constants, ulps)
+    def sample(by: int) -> list[Held] | None:
+        return hearing.shaker.outputs(hearing.before, Mode.JITTER, 0, constants, by)
 
     if constants and new_floats(hearing.after, hearing.before):
         yield from _sampled(hearing, Spread(hearing.truth), hearing.truth, sample)
@@ -115,11 +122,11 @@ def shared_cast(hearing: Hearing) -> Iterator[Widths]:
     narrowing = (cast for cast in casts if not dtypes.holds_all(cast.tensor.dtype, cast.args[0].tensor.dtype))
     narrowed = names(user for cast in narrowing for user in cast.users)
 
-    def old(ulps: int) -> list[Held] | None:
-        return hearing.shaker.outputs(hearing.before, Mode.JITTER, 0, narrowed, ulps)
+    def old(by: int) -> list[Held] | None:
+        return hearing.shaker.outputs(hearing.before, Mode.JITTER, 0, narrowed, by)
 
-    def new(ulps: int) -> list[Held] | None:
-        return hearing.shaker.outputs(hearing.after, Mode.JITTER, ulps)
+    def new(by: int) -> list[Held] | None:
+        return hearing.shaker.outputs(hearing.after, Mode.JITTER, by)
 
     if narrowed:
         of_casts = _sampled(hearing, Spread(hearing.truth), hearing.truth, old)
@@ -129,21 +136,21 @@ def shared_cast(hearing: Hearing) -> Iterator[Widths]:
 
 def own_error(hearing: Hearing) -> Iterator[Widths]:
     """`after` need be no more accurate than `before` is, or than the output's type can be."""
-    yield [np.maximum(distance(x, truth), _ulps(truth)) for x, truth in zip(hearing.old, hearing.truth)]
+    yield [ulps(truth, into=distance(x, truth)) for x, truth in zip(hearing.old, hearing.truth)]
 
 
 def excused_meaning(hearing: Hearing) -> Iterator[Widths]:
     """What was excused of the meaning shows in a real run too. This width allows it twice over, and no more."""
-    yield [2 * distance(truth, claim) / WIDTHS_FOR_ONE for truth, claim in zip(hearing.truth, hearing.claim)]
+    yield [distance(*pair, factor=2 / WIDTHS_FOR_ONE) for pair in zip(hearing.truth, hearing.claim)]
 
 
 def neighbouring_inputs(hearing: Hearing) -> Iterator[Widths]:
     """`before` may be accurate on these inputs by luck. Its error on inputs an ulp away says what to expect."""
 
-    def sample(ulps: int) -> list[Held] | None:
+    def sample(by: int) -> list[Held] | None:
         # Jitter does not overflow or underflow as real runs do.
         mode = Mode.STRICT if spread.samples % 4 == 3 else Mode.JITTER
-        return hearing.shaker.outputs(hearing.before, mode, ulps, hearing.free_inputs, ulps)
+        return hearing.shaker.outputs(hearing.before, mode, by, hearing.free_inputs, by)
 
     spread = hearing.spread("inputs")
     return _sampled(hearing, spread, hearing.truth, sample)
@@ -154,10 +161,10 @@ def noise_beside_steps(hearing: Hearing) -> Iterator[Widths]:
     constants = rounded_constants(hearing.before, hearing.after)
     moving = hearing.free_inputs.union(constants).difference(hearing.options.unrun)
 
-    def sample(ulps: int) -> list[Held] | None:
-        return hearing.settled_shaker.outputs(hearing.before, Mode.JITTER, ulps, moving, ulps)
+    def sample(by: int) -> list[Held] | None:
+        return hearing.settled_shaker.outputs(hearing.before, Mode.JITTER, by, moving, by)
 
-    yield [0 * _ulps(x) if name in hearing.settled else _ulps(x) for name, x in zip(hearing.labels, hearing.old)]
+    yield [np.zeros(x.shape) if name in hearing.settled else ulps(x) for name, x in zip(hearing.labels, hearing.old)]
     yield from _sampled(hearing, Spread(hearing.old), hearing.old, sample)
 
 
@@ -167,10 +174,6 @@ def _only_compared(constant: Point) -> bool:
     return bool(uses) and all(user.traits.compares for user in uses)
 
 
-def _ulps(x: Held) -> Array:
-    return ulp(x.array.astype(FLOAT64), x.dtype) if dtypes.is_float(x.dtype) else np.zeros(x.shape)
-
-
 def _sampled(
     hearing: Hearing, spread: Spread, center: Sequence[Held], sample: Callable[[int], list[Held] | None]
 ) -> Iterator[Widths]:
@@ -178,8 +181,8 @@ def _sampled(
     if spread.samples:
         yield spread.widths
     while spread.samples < hearing.options.samples:
-        ulps = 1 if spread.samples < MAX_SAMPLES // 2 else 8
-        spread.add(sample(ulps), center, ulps)
+        by = 1 if spread.samples < MAX_SAMPLES // 2 else 8
+        spread.add(sample(by), center, by)
         yield spread.widths
 
 

@@ -20,9 +20,11 @@ from graphcert.graph.dtypes import FLOAT16, FLOAT64, Array
 from graphcert.graph.errors import LimitError, ModelError, RunError, UnsupportedError
 from graphcert.graph.ir import Graph, Node
 from graphcert.graph.window import FP16_MARGIN, WIDE_MARGIN, Finding, Kind
+from graphcert.interp.compiled.sweep_codes import Sweep
 from graphcert.interp.values import Held, Mode, RunValue, tensors
 from graphcert.ops.flow import flow_of
-from graphcert.verify.differences import distance, flat, is_nan, mismatch, where, widest_gap
+from graphcert.verify.differences import flat, is_nan, mismatch, where, widest_gap
+from graphcert.verify.elementwise import distance, mean_size, tally
 from graphcert.verify.evaluation import Evaluator, Trial, walk
 from graphcert.verify.hashing import constants_of, nodes_only_in
 from graphcert.verify.judge import allowances
@@ -163,7 +165,8 @@ def _meaning(hearing: Hearing) -> Outcome:
         return _unless_shapes_are_noise(hearing, hearing.shaker, *problem)
     gaps = list(map(distance, hearing.truth, hearing.claim))
     for excuse in allowances.EXCUSES:
-        gaps = [np.where(excused, 0, gap) for excused, gap in zip(excuse(hearing), gaps)]
+        for gap, excused in zip(gaps, excuse(hearing)):
+            np.copyto(gap, 0, where=excused)
     finding = _unexplained(hearing, "value", hearing.truth, hearing.claim, gaps, allowances.FOR_MEANING)
     return finding or (_DROWNED if any(map(_drowns, gaps, hearing.truth)) else None)
 
@@ -190,6 +193,8 @@ def _within_margin(hearing: Hearing, unsafe: Finding | None) -> Outcome:
 
 def _overflow(hearing: Hearing) -> Finding | None:
     """Strict `after` is finite wherever `before` is."""
+    if all(np.isfinite(x.array).all() for x in hearing.new):
+        return None
     noises = hearing.spread("results").widths
     for label, old, new, truth, claim, noise in zip(
         hearing.labels, hearing.old, hearing.new, hearing.truth, hearing.claim, noises
@@ -206,7 +211,7 @@ def _overflow(hearing: Hearing) -> Finding | None:
 
 def _accuracy(hearing: Hearing, new: Sequence[Held]) -> Finding | None:
     """A real run against exact `before`."""
-    gaps = [np.where(is_nan(truth), 0, distance(truth, y)) for truth, y in zip(hearing.truth, new)]
+    gaps = [distance(truth, y, task=Sweep.GAPS_OF_NUMBERS) for truth, y in zip(hearing.truth, new)]
     finding = _unexplained(hearing, "accuracy", hearing.truth, new, gaps, allowances.FOR_ACCURACY)
     return finding and replace(finding, message=f"in its declared precision, {finding.message}")
 
@@ -215,7 +220,7 @@ def _steps(hearing: Hearing) -> Finding | None:
     """Strict `after` against strict `before`, if a step that people rely on may have moved."""
     if all(map(hearing.is_unchanged, hearing.settled)):
         return None
-    gaps = [np.where(np.isfinite(x.array), distance(x, y), 0) for x, y in zip(hearing.old, hearing.new)]
+    gaps = [distance(x, y, task=Sweep.GAPS_OF_FINITE) for x, y in zip(hearing.old, hearing.new)]
     finding = _unexplained(hearing, "accuracy", hearing.old, hearing.new, gaps, allowances.FOR_STEPS)
     return finding and MovedStep("value", f"{finding.message}: {_BY_LAST_BITS}")
 
@@ -236,8 +241,9 @@ def _unexplained(
     turns = filter(None, chain.from_iterable(zip_longest(*(allowance(hearing) for allowance in allowed))))
 
     def stands_out(i: int) -> bool:
-        too_wide = (gaps[i] > WIDTHS_FOR_ONE * widths[i]).any()
-        return bool(too_wide) or (kind == "value" and _is_biased(center[i], new[i], gaps[i], widths[i]))
+        counts = tally(center[i], new[i], gaps[i], widths[i], WIDTHS_FOR_ONE, WIDTHS_FOR_MOST)
+        is_biased = kind == "value" and counts.one_way > max(_MANY, counts.differing / 2)
+        return counts.too_wide > 0 or is_biased
 
     doubted: Sequence[int] = range(len(gaps))
     while doubted := list(filter(stands_out, doubted)):
@@ -248,17 +254,6 @@ def _unexplained(
         for i in doubted:
             np.fmax(widths[i], wider[i], out=widths[i])
     return None
-
-
-def _is_biased(truth: Held, new: Held, gap: Array, width: Array) -> bool:
-    """Whether most of the elements that differ are too high or too low, too large or too small."""
-    differing = (gap > WIDTHS_FOR_MOST * width) & np.isfinite(gap)
-    least = max(_MANY, np.count_nonzero(gap) / 2)
-    if np.count_nonzero(differing) < least:
-        return False
-    was, now = (x.array[differing].astype(FLOAT64) for x in (truth, new))
-    directions = now > was, now < was, np.abs(now) > np.abs(was), np.abs(now) < np.abs(was)
-    return bool(max(map(np.count_nonzero, directions)) > least)
 
 
 def _worst(hearing: Hearing, kind: Kind, label: str, truth: Held, new: Held, gap: Array, width: Array) -> Finding:
@@ -281,9 +276,7 @@ def _shapes(outputs: Sequence[Held]) -> list[tuple[int, ...]]:
 
 def _drowns(gap: Array, truth: Held) -> bool:
     """Whether most elements were excused a gap of their own size."""
-    sizes = np.abs(truth.array[np.isfinite(truth.array)].astype(FLOAT64))
-    size = sizes.mean() if dtypes.is_float(truth.dtype) and sizes.size else 0
-    return bool(2 * np.count_nonzero(gap > size / 4) > gap.size)
+    return bool(2 * np.count_nonzero(gap > mean_size(truth) / 4) > gap.size)
 
 
 def _float64_runs_out(hearing: Hearing, evaluator: Evaluator) -> bool:

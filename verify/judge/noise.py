@@ -5,19 +5,20 @@ compute, and the `Shaker` moves chosen inputs and constants. A `Spread` keeps, f
 furthest that any sample went. A sample that fails, or whose shapes move, says nothing and is dropped.
 """
 
-import zlib
+import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Container, Mapping, Sequence
 
 import numpy as np
 
 from graphcert.graph import dtypes
-from graphcert.graph.dtypes import FLOAT64, Array
+from graphcert.graph.dtypes import FLOAT64
 from graphcert.graph.errors import RunError
 from graphcert.graph.ir import Graph, Node, Weight
 from graphcert.interp.interpreter import Run
 from graphcert.interp.values import Held, Mode, RunValue
-from graphcert.verify.differences import distance, flat, ulp
+from graphcert.verify.differences import flat
+from graphcert.verify.elementwise import distance, shaken, ulps
 from graphcert.verify.evaluation import Evaluator, Trial, walk
 from graphcert.verify.hashing import all_constants
 
@@ -88,12 +89,12 @@ class Shaker:
             return moved(value, by, mode, run.shake) if name in named and isinstance(value, Held) else value
 
         def step(node: Node, operands: list[RunValue]) -> list[RunValue]:
-            shaken = region is None or node in region or node in inner
-            run.amplitude = results if shaken else 0
+            is_shaken = region is None or node in region or node in inner
+            run.amplitude = results if is_shaken else 0
             # What a subgraph captures is moved where it is read in there.
             operands = [read(name, x) if name in node.inputs else x for name, x in zip(node.reads, operands)]
-            if region is not None and shaken and not node.subgraphs:
-                operands = [_moved_if_inexact(x, results, run.shake) if isinstance(x, Held) else x for x in operands]
+            if region is not None and is_shaken and not node.subgraphs:
+                operands = [_moved_if_inexact(x, results, run.shake) for x in operands]
             values = self._evaluator.step(node, operands, mode, run)
             visit = next(strict[node], None) if node in strict else None
             return values if visit is None else self._kept_settled(node, operands, values, *visit)
@@ -141,7 +142,7 @@ class Shaker:
                 pairs = zip(flat(operands), flat(were))
                 drifts = [distance(x, y) for x, y in pairs if dtypes.is_float(x.dtype) and x.shape == y.shape]
                 drift = sum(drift if drift.shape == result.shape else drift.max(initial=0) for drift in drifts)
-                noise = (drift + ulp(result.array.astype(FLOAT64), result.dtype)) * self._rng.uniform(-1, 1)
+                noise = (drift + ulps(result)) * self._rng.uniform(-1, 1)
                 result = Held(np.asarray(result.array + noise, FLOAT64), result.dtype, result.known)
             kept.append(result if name in self._settled else value)
         return kept
@@ -149,27 +150,23 @@ class Shaker:
 
 def moved(value: Held, by: float, mode: Mode, shake: int) -> Held:
     """Zeros and infinities stay. What decides a shape stays too, since that is read from `known`."""
-    if not dtypes.is_float(value.dtype):
+    array = shaken(value, by, _seed(value, shake)) if dtypes.is_float(value.dtype) else None
+    if array is None:
         return value
-    array = value.array.astype(FLOAT64)
-    # Equal tensors move alike. Others must not, or their errors could cancel in every sample.
-    rng = np.random.default_rng([shake, array.size, zlib.crc32(array.flat[:_SEEDING_ELEMENTS].tobytes())])
-    step = np.minimum(by * ulp(array, value.dtype), np.abs(array))
-    array = np.where(np.isfinite(array), array + step * rng.uniform(-1, 1, array.shape), array)
-    return Held(np.asarray(array.astype(value.dtype) if mode is Mode.STRICT else array), value.dtype, value.known)
+    return Held(array.astype(value.dtype, copy=False) if mode is Mode.STRICT else array, value.dtype, value.known)
 
 
-def inexact(value: Held) -> Array:
-    """Which elements the declared type cannot hold."""
-    rounds = dtypes.is_float(value.dtype) and value.declared() != value.array
-    return np.asarray(rounds & (value.array == value.array))
-
-
-def _moved_if_inexact(value: Held, by: float, shake: int) -> Held:
-    if value.array.dtype != FLOAT64 or not (where := inexact(value)).any():
+def _moved_if_inexact(value: RunValue, by: float, shake: int) -> RunValue:
+    if not isinstance(value, Held) or value.dtype == FLOAT64 or not dtypes.is_float(value.dtype):
         return value
-    shifted = moved(value, by, Mode.JITTER, shake).array
-    return Held(np.asarray(np.where(where, shifted, value.array)), value.dtype, value.known)
+    array = shaken(value, by, _seed(value, shake), only_inexact=True) if value.array.dtype == FLOAT64 else None
+    return value if array is None else Held(array, value.dtype, value.known)
+
+
+def _seed(value: Held, shake: int) -> int:
+    """Equal tensors move alike. Others must not, or their errors could cancel in every sample."""
+    first = value.array.flat[:_SEEDING_ELEMENTS].astype(FLOAT64)
+    return int.from_bytes(hashlib.sha256(b"%d %d " % (shake, value.size) + first.tobytes()).digest()[:7])
 
 
 class Spread:
@@ -179,9 +176,9 @@ class Spread:
         self.widths = [np.zeros(held.array.shape) for held in center]
         self.samples = 0
 
-    def add(self, sample: Sequence[Held] | None, center: Sequence[Held], ulps: float) -> None:
-        """The sample was drawn with noise of so many `ulps`."""
+    def add(self, sample: Sequence[Held] | None, center: Sequence[Held], by: float) -> None:
+        """The sample was drawn with noise of `by` ulps."""
         self.samples += 1
         if sample is not None and [x.array.shape for x in sample] == [x.shape for x in self.widths]:
             for width, x, y in zip(self.widths, sample, center):
-                np.maximum(width, distance(x, y) / ulps, out=width)
+                distance(x, y, factor=1 / by, into=width)
