@@ -19,7 +19,7 @@ from weakref import WeakKeyDictionary
 
 from graphcert.graph.arrays import flattened
 from graphcert.graph.dtypes import Array
-from graphcert.graph.errors import GraphcertError
+from graphcert.graph.errors import GraphcertError, UnsupportedError
 from graphcert.graph.ir import Graph, Node, Port, Weight, content_digest
 from graphcert.graph.limits import MAX_ELEMENTS, MAX_TRIPS
 from graphcert.graph.traversal import reached
@@ -135,16 +135,36 @@ class Evaluator:
         return evaluation
 
     def outputs(self, graph: Graph, trial: Trial, mode: Mode) -> list[RunValue]:
-        """Run the graph for its outputs alone. Nothing is hashed or kept."""
-        run = trial.run()
-        return walk(graph, self.start(graph, trial), lambda node, operands: self.step(node, operands, mode, run))
+        """Run the graph for its outputs alone, on whole tapes. Nothing is hashed or kept.
+
+        A tape fuses nodes and stores little, so this is the way to run a large graph. Only an `UnsupportedError` has
+        the node on it.
+        """
+        try:
+            return self.taped(graph, trial.held, mode, trial.run())
+        except UnsupportedError:  # A tape does not say which of its nodes is to blame.
+            run = trial.run()
+            return walk(graph, self.start(graph, trial), lambda node, operands: self.step(node, operands, mode, run))
+
+    def taped(self, graph: Graph, feeds: Mapping[str, RunValue], mode: Mode, run: Run) -> list[RunValue]:
+        """Run a graph on whole tapes, and count its work. The charge for each node stands for its planning too."""
+        start, trips = run.work, run.trips
+        self._limit_trips(run)
+        try:
+            results = self._interpreters[mode].run(graph, feeds, run)
+            self._most_trips = max(self._most_trips, run.trips)
+            return results
+        except GraphcertError:
+            self._endless_runs += run.trips > run.max_trips
+            raise
+        finally:
+            self.steps += run.work - start
+            self._overhead += _NODE_WORK * len(graph.nodes) + _TRIP_WORK * (run.trips - trips)
 
     def step(self, node: Node, operands: list[RunValue], mode: Mode, run: Run) -> list[RunValue]:
         """Run one node, and count its work."""
         start, lowered, trips = run.work, run.lowered, run.trips
-        is_generated = run.max_trips < MAX_TRIPS  # Only such trials have a lower limit.
-        if is_generated and self._endless_runs >= _ENDLESS_RUNS:
-            run.max_trips = min(run.max_trips, max(2 * self._most_trips, _FEW_TRIPS))
+        self._limit_trips(run)
         try:
             results = self._interpreters[mode].step(node, operands, run)
             if node.subgraphs:
@@ -157,6 +177,11 @@ class Evaluator:
         finally:
             self.steps += run.work - start
             self._overhead += _NODE_WORK + _WORD_WORK * (run.lowered - lowered) + _TRIP_WORK * (run.trips - trips)
+
+    def _limit_trips(self, run: Run) -> None:
+        is_generated = run.max_trips < MAX_TRIPS  # Only such trials have a lower limit.
+        if is_generated and self._endless_runs >= _ENDLESS_RUNS:
+            run.max_trips = min(run.max_trips, max(2 * self._most_trips, _FEW_TRIPS))
 
     def held(self, weight: Weight) -> Held:
         return self._weights.get(weight) or self._weights.setdefault(weight, hold_weight(weight))

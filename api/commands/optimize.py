@@ -4,7 +4,7 @@ import itertools
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -155,6 +155,7 @@ def optimize(
         not_run=run.checker.not_run,
         output_shapes=certificate.output_shapes(run.graph, agreed(run.analyzer).analyze(run.graph).types),
         warnings=(*dict.fromkeys(run.checker.warnings), *own.reliance(source.graph)),
+        pass_runs=run.checker.pass_runs,
     )
     return Optimized(made, result, run.manager.story, written)
 
@@ -191,14 +192,17 @@ def _rewritten(
     given = samples(source.graph, feeds, domain, seed)
     cases = checked_cases(original, domain, specialize)
     pinned = [dict(zip(cases, sizes)) for sizes in itertools.product(*cases.values()) if sizes]
-    checker = Checker(
-        original, analyzer, domain, given, pinned, seed, progress, effort=effort, keep_loadable=keep_loadable
-    )
-    manager = PassManager(source.opset, analyzer, checker, progress)
-    graph = manager.run(original, chosen)
-    if cases:
-        graph = manager.run(manager.replace("specialize", graph, specialized(graph, cases, source.opset)), chosen)
-    graph = manager.replace("own_statistics", graph, with_own_statistics(graph))
+    new_checker = partial(Checker, original, analyzer, domain, given, pinned, seed, progress, effort=effort)
+    # Nearly always once. If only the last run shows a fault, runs of the whole graph around each pass find its cause.
+    for sparing in (True, False):
+        checker = new_checker(keep_loadable=keep_loadable, sparing=sparing)
+        manager = PassManager(source.opset, analyzer, checker, progress)
+        graph = manager.run(original, chosen)
+        if cases:
+            graph = manager.run(manager.replace("specialize", graph, specialized(graph, cases, source.opset)), chosen)
+        graph = manager.replace("own_statistics", graph, with_own_statistics(graph))
+        if checker.confirms(graph):
+            break
     checker.forget()
     return _Rewriting(original, graph, analyzer, checker, manager)
 

@@ -14,6 +14,7 @@ from graphcert.passes.manager import Record, Rejection
 from graphcert.results.fingerprints import Maker
 from graphcert.results.json_fields import as_json
 from graphcert.results.wording import LISTED_IN_SUMMARY, columns, counted, sizes_text, warning_lines
+from graphcert.verify.rewrites.pass_check import PassRuns
 
 FORMAT = 1
 _SIZES_SHOWN = 8
@@ -92,6 +93,7 @@ class Certificate:
     not_run: Mapping[str, str]
     output_shapes: Mapping[str, tuple[Axis, ...] | None]
     warnings: tuple[str, ...]
+    pass_runs: PassRuns
 
     def to_json(self) -> dict[str, Any]:
         """The certificate for programs, and for `check_certificate`."""
@@ -176,13 +178,22 @@ def evidence_detail(rewrites: Rewrites) -> str:
 
 
 def whole_graph(certificate: Certificate) -> Iterator[str]:
-    """The line on the trials of the whole graph, if there were any."""
-    whole = certificate.whole_graph
+    """The lines on the trials of the whole graph, if there were any, and on what was run in their place."""
+    whole, runs = certificate.whole_graph, certificate.pass_runs
     if whole.kind == "tested":
         part = "the part of the graph that can be run" if certificate.not_run else "whole graph"
-        line = f"{part}: {counted(whole.trials, 'trial')} before and after each pass"
+        when = "first and last" if runs.changes else "before and after each pass"
+        line = f"{part}: {counted(whole.trials, 'trial')} {when}"
         sizes = "; ".join(filter(None, map(sizes_text, whole.sizes)))
         yield f"{line}, at {sizes}" if sizes else line
+    parts = {
+        "the whole graph for {} of the passes": runs.whole,
+        "{} of the proved windows, one of each form": runs.proved,
+        "{} of these cropped": runs.cropped,
+        "{} tested on the values that reach them": runs.tested,
+    }
+    if runs.changes and (ran := [text.format(count) for text, count in parts.items() if count]):
+        yield f"run around each pass: {'; '.join(ran)}"
 
 
 def caveats(certificate: Certificate, listed: int) -> Iterator[str]:

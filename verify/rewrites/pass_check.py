@@ -1,48 +1,69 @@
-"""The check that the pass manager is given: each window on its own, and the whole graph around each pass."""
+"""The check that the pass manager is given: each window on its own, and a run before and after each pass.
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, lru_cache
-from itertools import islice
+What is run around a pass is the whole graph, unless the model is costly. Then it is what the pass changed: its proved
+windows once each, and its tested ones on the values that really reach them. The whole graph is run first and last.
+These cheaper runs only acquit. If one is in doubt, the whole graph is run around that pass after all.
+"""
 
-import numpy as np
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import pairwise
 
 from graphcert.graph.domain import Domain, with_sizes
-from graphcert.graph.errors import RunError, UnsupportedError
 from graphcert.graph.ir import Graph
-from graphcert.graph.limits import MAX_ELEMENTS
 from graphcert.graph.window import Evidence, Finding, Window
-from graphcert.interp.values import Mode, tensors
 from graphcert.ops.agreement import second_reading
 from graphcert.ops.analysis import Analyzer
-from graphcert.ops.flow import flow_of
 from graphcert.verify.evaluation import Evaluator, Trial
 from graphcert.verify.files.loading import Loader
 from graphcert.verify.files.replacement import new_flaw
 from graphcert.verify.files.unsupported import unsupported_flaw
-from graphcert.verify.inputs import distributions
-from graphcert.verify.inputs.extremes import extremes
-from graphcert.verify.inputs.generate import Inputs
 from graphcert.verify.inputs.sizes import Sizes, distinct
 from graphcert.verify.judge.hearing import JudgeOptions
-from graphcert.verify.judge.judge import MovedStep, PastMargin, Void, judge
-from graphcert.verify.pairing import blocked, why_not_run
+from graphcert.verify.judge.judge import MovedStep
 from graphcert.verify.proof.attempt import Level
 from graphcert.verify.reliance import values
-from graphcert.verify.rewrites.window_check import WindowChecker
+from graphcert.verify.rewrites import real_values
+from graphcert.verify.rewrites.runs import Runs
+from graphcert.verify.rewrites.trials import Trials
+from graphcert.verify.rewrites.whole_graph import WholeGraph
+from graphcert.verify.rewrites.window_check import SAME_EXPRESSION, WindowChecker
+from graphcert.verify.rewrites.window_guard import WindowGuard
 from graphcert.verify.signed_zeros import SignedZeros
 from graphcert.verify.validity import broken_wiring
 
-_MAX_EMPTY = 4
-_WORK = 1 << 29
-"""Over all trials of the original. Past it, no optional trial is added."""
+
+@dataclass(frozen=True)
+class PassRuns:
+    """What was run before and after the passes that changed the graph.
+
+    That was the `whole` graph for so many of them, and only the `changes` of the others. Of these changes, `proved`
+    counts the forms of proved window that were run, `cropped` those of them whose long axes were cut short, and
+    `tested` the other windows, which were run on the values that reach them in each trial.
+    """
+
+    whole: int
+    changes: int
+    proved: int
+    cropped: int
+    tested: int
+
+
+@dataclass
+class _Pass:
+    """What the windows of the pass under way leave to be done once it ends."""
+
+    assumed: dict[str, tuple[float, float]] = field(default_factory=dict)
+    tested: list[Window] = field(default_factory=list)
+    has_unrun_proof: bool = False
 
 
 class Checker:
-    """`not_run` holds the nodes that whole-graph runs leave out, with all that depends on them, and says why.
+    """`samples`, `pinned` and `effort` are for the whole graph's `Trials`. A window's do not depend on them, so that a
+    certificate can be replayed. With `keep_loadable`, a pass also fails if a runtime would refuse the graph it leaves.
 
-    Whole-graph trials include one for each of the `pinned` sizes, so that each specialized clone is run. With
-    `keep_loadable`, a pass also fails if a runtime would refuse the graph that it leaves. `effort` scales the
-    work for optional whole-graph trials. A window's stay as they are, so that a certificate can be replayed.
+    With `sparing`, a costly model is not run whole around each pass, and the caller must ask `confirms` at the end.
     """
 
     def __init__(
@@ -57,152 +78,149 @@ class Checker:
         *,
         effort: float = 1,
         keep_loadable: bool = False,
+        sparing: bool = False,
     ) -> None:
-        self.warnings: list[str] = []
-        self.not_run = {node.label: why_not_run(node) for node in original.nodes if why_not_run(node)}
         # A model may be built around onnxruntime's reading of a disputed form, and not run by the standard's.
         at_samples = (with_sizes(original, {name: (n, n) for name, n in trial.sizes.items()}) for trial in samples[:1])
-        fails = any(analyzer.analyze(graph).failure for graph in (original, *at_samples))
+        is_disputed = bool(second_reading(original, analyzer).forms)
+        fails = is_disputed and any(analyzer.analyze(graph).failure for graph in (original, *at_samples))
         self._read = lru_cache(2)(lambda graph: second_reading(graph, analyzer).graph if fails else graph)
-        self._original = self._read(original)
         self._analyzer = analyzer
-        self._domain = domain
-        self._samples = samples
-        self._pinned = pinned
-        self._seed = seed
-        self._assumed: dict[str, tuple[float, float]] = {}
         self._progress = progress
-        self._evaluator = Evaluator()
+        self._sparing = sparing
+        self._runs = Runs(Evaluator())
+        self._stops = [self._read(original)]
+        """The graphs that `confirms` compares, each with the next."""
+        self._trials = Trials(self._stops[0], analyzer, self._runs, domain, samples, pinned, seed, effort, progress)
+        self._whole = WholeGraph(self._trials, self._runs, analyzer)
         self._windows = WindowChecker(analyzer, seed)
-        self._work = effort * _WORK
-        self._terms = JudgeOptions(noise={}, analyzer=analyzer)
+        self._guard = WindowGuard(analyzer, seed)
         self._loader = Loader(analyzer, stale=True) if keep_loadable else None
-        self._unsupported: set[str] = set()
-        self._reason = "no sizes meet the graph's requirements"
-        self._part = lru_cache(2)(Graph.computing)
-        self._void: set[Trial] = set()
         self._zeros = SignedZeros(original, analyzer)
         self._reliance = values.Reliance(original, analyzer)
+        self._pass = _Pass()
+        self._whole_passes = self._spared_passes = self._tested = 0
+        self._is_all_proved = True
 
     def window(self, window: Window) -> Evidence | Finding:
-        self._assumed.update(window.magnitudes)
+        self._pass.assumed.update(window.magnitudes)
+        verdict = self._verdict(window)
+        if isinstance(verdict, Finding):
+            self._pass = _Pass()  # The pass starts again.
+        elif verdict.kind != "unchecked":
+            self._zeros.admit(window)
+            self._reliance.admit(window)
+        return verdict
+
+    def _verdict(self, window: Window) -> Evidence | Finding:
         verdict = self._windows.check(window)
         if isinstance(verdict, MovedStep):  # That is no fault of the rule where the window's inputs are noisy.
             return Evidence("unchecked", values.STEP)
-        if isinstance(verdict, Finding) or verdict.kind == "unchecked":
+        if isinstance(verdict, Finding) or verdict.kind == "unchecked" or verdict is SAME_EXPRESSION:
             return verdict
         level = self._windows.level(window)
         if level < Level.IDENTICAL and (objection := self._zeros.objection(window)):
             return Evidence("unchecked", objection)
         if level < Level.UNSIGNED and (objection := self._reliance.objection(window)):
             return Evidence("unchecked", objection)
-        self._zeros.admit(window)
-        self._reliance.admit(window)
+        if verdict.kind == "tested":
+            self._pass.tested.append(window)
+        # A proof about constants alone has computed them, and one that came with trials has had its run.
+        elif window.before.inputs and not verdict.trials and self._is_sparing:
+            if isinstance(outcome := self._guard.check(window), Finding):
+                return outcome
+            self._pass.has_unrun_proof |= not outcome
         return verdict
 
     def graphs(self, before: Graph, after: Graph) -> Finding | None:
-        assumed, self._assumed = self._assumed, {}
+        ended, self._pass = self._pass, _Pass()
         if problem := broken_wiring(after):
             return Finding("failure", problem)
         if self._loader:
             flaw = new_flaw(self._loader.flaws(before), self._loader.flaws(after))
             if flaw := flaw or unsupported_flaw(before, after, self._analyzer):
                 return Finding(flaw.kind, flaw.message)
-        trials, theirs = self._trials, set(self._reachable(after))
-        names = [name for name in self._reachable(before) if name in theirs]
-        old, new = (self._part(self._read(graph), tuple(names)) for graph in (before, after))
-        for trial in trials:
-            outcome = judge(self._evaluator, old, new, trial, self._terms)
-            if isinstance(outcome, Finding):
-                if outcome.kind != "accuracy" or trial.sample or not self._breaks_assumption(old, trial, assumed):
-                    return outcome
-                self.warnings.append(f"outside the range that a rewrite assumes, {outcome.message}")
-            elif isinstance(outcome, PastMargin):
-                self.warnings.append(f"past the margin of float safety, {outcome.finding.message}")
-            elif isinstance(outcome, Void):
-                self._void.add(trial)
-                self._reason = outcome.reason
+        if finding := self._run_around(ended, self._read(before), self._read(after)):
+            return finding
         self._zeros.start(after)
         self._reliance = values.Reliance(after, self._analyzer)
         return None
 
+    def _run_around(self, ended: _Pass, before: Graph, after: Graph) -> Finding | None:
+        self._is_all_proved &= not ended.tested
+        if not self._is_sparing or not self._agree_on_real_values(ended.tested, before):
+            self._is_all_proved = False
+            if finding := self._whole.judged(before, after, ended.assumed):
+                return finding
+            self._whole_passes += 1
+            self._stops += [before, after] if self._is_sparing and self._hides_a_value(before, after) else []
+        elif ended.has_unrun_proof or self._hides_a_value(before, after):
+            self._whole_passes += 1
+            self._stops += [before, after]
+        else:
+            self._spared_passes += 1
+            self._tested += len(ended.tested)
+        return None
+
+    def _agree_on_real_values(self, windows: Sequence[Window], graph: Graph) -> bool:
+        if not windows:
+            return True
+        stuck = self._trials.stuck(graph)
+        known = {*graph.producers, *(port.name for port in graph.inputs)}
+        # A window in a subgraph has no values that can be seen from here, nor has one that builds on a new value.
+        if not all(w.origins and not w.origins.outer and known >= {p.name for p in w.before.inputs} for w in windows):
+            return False
+        windows = [w for w in windows if stuck.isdisjoint(port.name for port in w.before.inputs)]
+        options, evaluator = JudgeOptions(analyzer=self._analyzer), self._runs.evaluator
+        return all(real_values.all_agree(evaluator, graph, windows, trial, options) for trial in self._trials.for_tests)
+
+    def _hides_a_value(self, before: Graph, after: Graph) -> bool:
+        """Whether what flows into the nodes that cannot be run has new names, so that no later graph can be compared
+        with an earlier one in all of it."""
+        return bool(self._trials.not_run) and set(self._trials.reachable(before)) != set(self._trials.reachable(after))
+
+    def confirms(self, result: Graph) -> bool:
+        """Whether the result agrees with the original. If not, some pass is wrong, and it is not known which."""
+        if not self._is_sparing:
+            return True
+        self._progress("running the result")
+        stops = pairwise([*self._stops, self._read(result)])
+        return all(old is new or self._whole.agree(old, new, self._counted) for old, new in stops)
+
+    @property
+    def _is_sparing(self) -> bool:
+        return self._sparing and self._trials.is_costly
+
+    @property
+    def _counted(self) -> list[Trial]:
+        return self._trials.for_guards if self._is_sparing and self._is_all_proved else self._trials.for_tests
+
     @property
     def evidence(self) -> Evidence:
-        """What the whole-graph runs showed. Only a trial that counted for every pass is counted."""
-        counted = [trial for trial in self._trials if trial not in self._void]
+        """What the whole-graph runs showed. Only a trial that counted in every comparison is counted."""
+        counted = [trial for trial in self._counted if trial not in self._whole.void]
         if not counted:
-            return Evidence("unchecked", self._reason)
+            return Evidence("unchecked", self._whole.reason or self._trials.reason)
         how = "run in strict and exact mode before and after each pass"
+        if self._is_sparing:
+            how = "run in strict mode first and last, and the original in exact mode too where the bits differ"
         return Evidence("tested", how, len(counted), tuple(distinct(trial.sizes for trial in counted)))
+
+    @property
+    def pass_runs(self) -> PassRuns:
+        return PassRuns(self._whole_passes, self._spared_passes, self._guard.ran, self._guard.cropped, self._tested)
+
+    @property
+    def not_run(self) -> dict[str, str]:
+        """The nodes that whole-graph runs leave out, with all that depends on them, and why."""
+        return self._trials.not_run
+
+    @property
+    def warnings(self) -> list[str]:
+        if self._counted:
+            return self._whole.warnings
+        return [f"the whole graph was not run, only each rewrite: {self._trials.reason}{self._trials.advice}"]
 
     def forget(self) -> None:
         """Drop the stored results, which are large."""
-        self._evaluator.forget()
-
-    def _breaks_assumption(self, graph: Graph, trial: Trial, assumed: Mapping[str, tuple[float, float]]) -> bool:
-        values = self._evaluator.evaluate(graph, trial, Mode.EXACT)
-        # A value inside a subgraph cannot be seen from here, so it may be anywhere.
-        return any(name not in values.digests for name in assumed) or any(
-            (np.abs(held.array) < low).any() for name, (low, _) in assumed.items() for held in tensors(values[name])
-        )
-
-    def _reachable(self, graph: Graph) -> list[str]:
-        """The outputs that can be computed, and the values that flow into the nodes that cannot."""
-        stuck = blocked(graph, [node for node in graph.nodes if not self._unsupported.isdisjoint(node.outputs)])
-        reads = (name for node in graph.nodes if not stuck.keys().isdisjoint(node.outputs) for name in node.reads)
-        names = [*(port.name for port in graph.outputs), *(name for name in reads if name in graph.producers)]
-        return [name for name in dict.fromkeys(names) if name not in stuck]
-
-    @cached_property
-    def _trials(self) -> list[Trial]:
-        """The user's samples, and generated inputs on which the original runs."""
-        trials = [trial for trial in self._samples if self._runs(trial)]
-        inputs = Inputs(self._original, self._analyzer, self._domain, self._seed)
-        ordinary, empty = inputs.sizes.ordinary(), islice(inputs.sizes.empty(), _MAX_EMPTY)
-
-        def add(sizes: Sizes, override: bool = False) -> None:
-            self._progress(f"running the original, trial {len(trials) + 1}")
-            attempts = (
-                inputs.trial(sizes, style, override=override) for style in (distributions.NORMAL, *distributions.TAME)
-            )
-            try:
-                trials.extend(islice(filter(self._runs, attempts), 1))
-            except UnsupportedError as error:
-                self._reason = str(error)
-
-        # However costly the model, it is run twice, and once more at size 0 if it can be.
-        for i, sizes in enumerate([*ordinary, *ordinary[:1] * (2 - len(ordinary))]):
-            if len(trials) < 2 or not i or self._evaluator.work < self._work:
-                add(sizes, override=i == 1)
-        for pinned in self._pinned:
-            for sizes in distinct([inputs.sizes.solve({**inputs.sizes.primes(1, strided=True), **pinned}, pinned)]):
-                add(sizes)
-        for trial in [trial for trial in trials if not trial.sample][:1]:
-            bends = extremes(flow_of(self._original, self._analyzer), inputs)
-            trials += filter(self._runs, (bend(trial) for bend in bends if self._evaluator.work < self._work))
-        before_empty = len(trials)
-        for sizes in empty:
-            if len(trials) == before_empty or self._evaluator.work < self._work:
-                add(sizes)
-        if not trials:
-            is_too_large = bool(ordinary) and min(map(inputs.largest, ordinary)) > MAX_ELEMENTS  # On any sample too.
-            advice = "" if is_too_large else "; give sample inputs"
-            self.warnings.append(f"the whole graph was not run, only each rewrite: {self._reason}{advice}")
-        return trials
-
-    def _runs(self, trial: Trial) -> bool:
-        while names := self._reachable(self._original):
-            try:
-                self._evaluator.evaluate(self._part(self._original, tuple(names)), trial, Mode.STRICT)
-                return True
-            except UnsupportedError as error:
-                assert error.node is not None
-                self._unsupported.update(filter(None, error.node.outputs))
-                self.not_run[error.node.label] = str(error)
-            except RunError as error:
-                if trial.sample:
-                    raise RunError(f"the model does not run on the sample inputs: {error}") from None
-                self._reason = str(error)
-                return False
-        self._reason = "every value depends on an op that cannot be run"
-        return False
+        self._runs.evaluator.forget()

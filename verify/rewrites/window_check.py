@@ -22,7 +22,7 @@ from graphcert.verify.ranges.analysis import prove_ranges
 from graphcert.verify.rewrites.window_test import Sampler
 from graphcert.verify.validity import invalid_node
 
-_IDENTICAL = Evidence("proved", "both sides are the same expression", proved=PARTS)
+SAME_EXPRESSION = Evidence("proved", "both sides are the same expression", proved=PARTS)
 
 
 class WindowChecker:
@@ -34,7 +34,7 @@ class WindowChecker:
 
     def check(self, window: Window) -> Evidence | Finding:
         if hashing.is_same(window.before, window.after):
-            return _IDENTICAL
+            return SAME_EXPRESSION
         problem = invalid_node(window.after, window.before)
         if problem:
             return Finding("failure", f"it builds a node that is not valid ONNX: {problem}")

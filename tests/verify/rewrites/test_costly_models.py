@@ -1,0 +1,153 @@
+"""A costly model is run whole only first and last. Wrong rules are planted, also behind a blind window check."""
+
+import numpy as np
+import pytest
+from conversions import normal, with_weights
+from graphs import fired, ops, proto
+
+import graphcert
+from graphcert import build, rule
+from graphcert.graph.window import PARTS, Evidence
+from graphcert.results.certificate import summary
+from graphcert.verify.evaluation import Evaluator
+from graphcert.verify.judge.judge import Void
+from graphcert.verify.rewrites import trials, whole_graph
+from graphcert.verify.rewrites.pass_check import PassRuns
+from graphcert.verify.rewrites.window_check import SAME_EXPRESSION, WindowChecker
+
+PROVED, TESTED = Evidence("proved", "blindly", proved=PARTS), Evidence("tested", "blindly")
+
+
+@pytest.fixture
+def costly(monkeypatch):
+    monkeypatch.setattr(trials, "COSTLY", 0)
+
+
+@pytest.fixture
+def believe(monkeypatch, costly):
+    return lambda evidence: monkeypatch.setattr(WindowChecker, "check", lambda self, window: evidence)
+
+
+def rejected(text, wrong, **options):
+    """The node and the kind of the one rollback, which must leave the model as it was."""
+    result = graphcert.optimize(proto(text), passes=[], rules=[wrong], **options)
+    (found,) = result.certificate.rejected
+    assert found.rules == (wrong.name,) and ops(result.model) == ops(proto(text))
+    return found.node, found.kind
+
+
+@rule("Abs(x)")
+def abs_dropped(x):
+    return x
+
+
+@rule("Trilu(x, _)")
+def far_diagonal_dropped(x):
+    return x
+
+
+@rule("CumSum(x, axis)")
+def counts_in_fp16(x, axis):
+    return build("Cast", build("CumSum", build("Cast", x, to=10), axis), to=6) if x.dtype == np.int32 else None
+
+
+@rule("Mul(x, 3)")
+def slightly_off(x):
+    return x * np.float32(3.00003)
+
+
+ABS = "(float[N] x) => (float[N] y) { s = Sin(x) [culprit] a = Abs(s) y = Exp(a) }"
+FAR = "(float[300,300] x) => (float[300,300] y) <int64 k = {200}> { [culprit] t = Trilu<upper=0>(x, k) y = Neg(t) }"
+COUNTS = """(float[20000] x) => (int32[20000] y) <float z = {0}, int64 axis = {0}>
+    { p = Greater(x, z) i = Cast<to=6>(p) [culprit] y = CumSum(i, axis) }"""
+SCALED = "(float[N,64] x) => (float[N,64] y) <float k = {3}> { s = Exp(x) [culprit] y = Mul(s, k) }"
+ONLY_WHEN_LARGE = [(FAR, far_diagonal_dropped, "value"), (COUNTS, counts_in_fp16, "accuracy")]
+
+
+def test_proved_rewrites_cost_three_runs_on_tapes(monkeypatch):
+    text = """(float[1,4,700,700] x) => (float[1,16,700,700] y)
+        { c = Conv<pads=[1,1,1,1]>(x, w) n = BatchNormalization(c, s, b, m, v) r = Relu(n) y = Identity(r) }"""
+    statistics = {name: normal(16, seed=i) ** 2 + 1 for i, name in enumerate("sbmv")}
+    model, modes, outputs = with_weights(text, w=normal(16, 4, 3, 3), **statistics), [], Evaluator.outputs
+
+    def counted(self, graph, trial, mode):
+        modes.extend(mode.value for x in trial.inputs.values() if x.shape[-1] == 700)
+        return outputs(self, graph, trial, mode)
+
+    monkeypatch.setattr(Evaluator, "outputs", counted)
+    monkeypatch.setattr(whole_graph, "judge", None)
+    result = graphcert.optimize(model)
+    assert (ops(result.model), modes) == (["Conv", "Relu"], ["strict", "strict", "exact"])
+    assert result.certificate.pass_runs == PassRuns(whole=0, changes=2, proved=1, cropped=1, tested=0)
+    assert "whole graph: 1 trial first and last" in summary(result.certificate)
+    assert graphcert.check_certificate(result.certificate, model, result.model).replayed
+
+
+def test_a_cheap_model_is_run_whole_around_each_pass():
+    text = "(float[N] x) => (float[N] y) { i = Identity(x) a = Neg(i) b = Neg(a) y = Abs(b) }"
+    runs = graphcert.optimize(proto(text)).certificate.pass_runs
+    assert runs == PassRuns(whole=2, changes=0, proved=0, cropped=0, tested=0)
+
+
+@pytest.mark.parametrize(("text", "wrong", "kind"), ONLY_WHEN_LARGE, ids=["size", "count"])
+def test_a_rule_that_is_wrong_only_at_the_real_size_is_caught(costly, text, wrong, kind):
+    assert rejected(text, wrong) == ("culprit", kind)
+
+
+@pytest.mark.parametrize(("text", "wrong", "kind"), ONLY_WHEN_LARGE, ids=["size", "count"])
+def test_the_last_run_catches_a_false_proof_that_cropping_hides(believe, text, wrong, kind):
+    believe(PROVED)
+    assert rejected(text, wrong) == ("", kind)
+
+
+@pytest.mark.parametrize(("text", "wrong"), [(ABS, abs_dropped), (SCALED, slightly_off)], ids=["gross", "slight"])
+def test_a_false_proof_is_caught_by_the_run_of_its_window_or_else_of_the_result(believe, text, wrong):
+    believe(PROVED)
+    assert rejected(text, wrong) == ("culprit", "value")
+    believe(SAME_EXPRESSION)  # No such window is run, so this is also what a wrong splice comes to.
+    assert rejected(text, wrong) == ("", "value")
+
+
+def test_a_tested_rewrite_is_judged_on_the_values_that_reach_it(believe, monkeypatch):
+    believe(TESTED)
+    monkeypatch.setattr(whole_graph, "acquits", lambda *_: True)
+    text = "(float[N] x) => (float[N] y) <float k = {90}> { n = Neg(x) s = Add(n, k) a = Abs(s) y = Sin(a) }"
+    unharmed = graphcert.optimize(proto(text), passes=[], rules=[abs_dropped]).certificate
+    assert (unharmed.rejected, unharmed.pass_runs.tested, unharmed.pass_runs.whole) == ((), 1, 0)
+    assert rejected(text, abs_dropped, inputs=[{"x": np.float32([1, 100])}]) == ("", "value")
+
+
+def test_each_of_many_tested_rewrites_gets_its_own_values(believe, monkeypatch):
+    believe(TESTED)
+    monkeypatch.setattr(whole_graph, "acquits", lambda *_: True)
+    text = """(float[N] x) => (float[N] y) {{ e = Exp(x) a = Abs(e) s = Tanh(a) b = Abs(s) t = {}(b, e) c = Abs(t)
+        y = Neg(c) }}"""
+    assert (
+        graphcert.optimize(proto(text.format("Add")), passes=[], rules=[abs_dropped]).certificate.pass_runs.tested == 3
+    )
+    assert rejected(text.format("Sub"), abs_dropped) == ("", "value")
+
+
+def test_a_tested_rewrite_in_a_branch_has_the_whole_graph_judged(costly):
+    text = """(float[N] x, float[N] z, bool c) => (float[N] y) { y = If(c) <
+        then_branch = a () => (float[N] p) { r = Reciprocal(z) p = Mul(x, r) },
+        else_branch = b () => (float[N] q) { q = Neg(x) }> }"""
+    result = graphcert.optimize(proto(text))
+    assert (fired(result), result.certificate.pass_runs.whole) == ({"divide_directly"}, 1)
+
+
+def test_what_flows_into_an_op_that_cannot_be_run_is_compared_under_its_new_name(believe):
+    @rule("Neg(Abs(x))")
+    def abs_dropped_inside(x):
+        return build("Neg", x)
+
+    believe(SAME_EXPRESSION)
+    text = "(float[N] x) => (float[N] y) { a = Abs(x) n = Neg(a) i = Identity(n) y = custom.Thing(i) }"
+    result = graphcert.optimize(proto(text), passes=["identity"], rules=[abs_dropped_inside])
+    assert ops(result.model) == ["Abs", "Neg", "Thing"]
+
+
+def test_a_difference_that_is_too_large_to_judge_is_not_written(believe, monkeypatch):
+    believe(SAME_EXPRESSION)
+    monkeypatch.setattr(whole_graph, "judge", lambda *_: Void("too large", limit="before"))
+    assert rejected(ABS, abs_dropped) == ("", "value")

@@ -1,0 +1,29 @@
+"""Runs of whole graphs on tapes, each made once."""
+
+from functools import lru_cache
+from weakref import WeakKeyDictionary
+
+from graphcert.graph.ir import Graph
+from graphcert.interp.values import Mode, RunValue
+from graphcert.verify.evaluation import Evaluator, Trial
+
+_PARTS = 4
+
+
+class Runs:
+    """Keeps the outputs of a graph for as long as that graph lives, and nothing from inside it.
+
+    `part` is `Graph.computing`, but gives the same object when it is soon asked again.
+    """
+
+    def __init__(self, evaluator: Evaluator) -> None:
+        self.evaluator = evaluator
+        self.part = lru_cache(_PARTS)(Graph.computing)
+        self._outputs: WeakKeyDictionary[Graph, dict[tuple[Trial, Mode], list[RunValue]]] = WeakKeyDictionary()
+
+    def outputs(self, graph: Graph, trial: Trial, mode: Mode) -> list[RunValue]:
+        """Raises if the graph does not run."""
+        known = self._outputs.setdefault(graph, {})
+        if (trial, mode) not in known:
+            known[trial, mode] = self.evaluator.outputs(graph, trial, mode)
+        return known[trial, mode]
