@@ -9,9 +9,9 @@ from graphcert.graph.window import Finding
 from graphcert.interp.values import Mode, tensors
 from graphcert.ops.analysis import Analyzer
 from graphcert.verify.evaluation import Trial
+from graphcert.verify.judge.guard import acquits
 from graphcert.verify.judge.hearing import JudgeOptions
 from graphcert.verify.judge.judge import PastMargin, Void, judge
-from graphcert.verify.rewrites.guard import acquits
 from graphcert.verify.rewrites.runs import Runs
 from graphcert.verify.rewrites.trials import Trials
 
@@ -35,7 +35,7 @@ class WholeGraph:
             outcome = judge(self._runs.evaluator, old, new, trial, self._terms)
             if isinstance(outcome, Void) and outcome.limit and self._trials.is_costly:
                 # A tape never stores some tensors that the judge needs whole.
-                outcome = None if acquits(self._runs, old, new, trial) else _unjudged(outcome)
+                outcome = None if acquits(self._runs.outputs, old, new, trial) else _unjudged(outcome)
             if not isinstance(outcome, Finding):
                 self._note(trial, outcome)
             elif outcome.kind != "accuracy" or trial.sample or not self._breaks_assumption(old, trial, assumed):
@@ -48,7 +48,7 @@ class WholeGraph:
         """By the guard, and by the judge where that is in doubt."""
         old, new = self._parts(before, after)
         for trial in trials:
-            if not acquits(self._runs, old, new, trial):
+            if not acquits(self._runs.outputs, old, new, trial):
                 outcome = judge(self._runs.evaluator, old, new, trial, self._terms)
                 if isinstance(outcome, Finding) or (isinstance(outcome, Void) and outcome.limit):
                     return False

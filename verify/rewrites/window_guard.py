@@ -15,12 +15,12 @@ from graphcert.verify.differences import flat
 from graphcert.verify.evaluation import Evaluator, Trial
 from graphcert.verify.inputs import distributions
 from graphcert.verify.inputs.generate import Inputs
+from graphcert.verify.judge.guard import acquits, is_all_nan
 from graphcert.verify.judge.hearing import JudgeOptions
 from graphcert.verify.judge.judge import MovedStep, judge
 from graphcert.verify.proof.forms import window_form
-from graphcert.verify.rewrites.cropping import cropped
-from graphcert.verify.rewrites.guard import acquits, is_all_nan
 from graphcert.verify.rewrites.runs import Runs
+from graphcert.verify.search.cropping import cropped
 
 _SMALL, _LARGEST = 1 << 14, 1 << 22
 """In elements of one tensor. A window is cropped from the first on, and is not run past the second."""
@@ -52,11 +52,11 @@ class WindowGuard:
     def _check(self, window: Window) -> bool | Finding:
         sides = window.before, window.after
         short = cropped(*sides) if self._elements(window.before) > _SMALL else None
-        if short and any(acquits(self._runs, *short, trial) for trial in self._trials(short[0], window)):
+        if short and any(acquits(self._runs.outputs, *short, trial) for trial in self._trials(short[0], window)):
             self.cropped += 1
             return True
         for trial in self._trials(window.before, window):
-            if acquits(self._runs, *sides, trial):
+            if acquits(self._runs.outputs, *sides, trial):
                 return True
             outcome = judge(self._runs.evaluator, *sides, trial, JudgeOptions(analyzer=self._analyzer))
             # A step that moves is no fault of the rule where the window's inputs are noisy.

@@ -5,8 +5,7 @@ import pytest
 from graphs import graph
 
 from graphcert.verify.evaluation import Evaluator, Trial
-from graphcert.verify.rewrites.guard import acquits
-from graphcert.verify.rewrites.runs import Runs
+from graphcert.verify.judge.guard import acquits
 
 TEXT = """(float[N] x, float[N] m) => (float[N] y) <float a = {{0.3}}, float b = {{0.7}}, float c = {{{}}}>
     {{ {} y = Add(p, m) }}"""
@@ -16,7 +15,7 @@ X = np.random.default_rng(0).standard_normal(1000).astype(np.float32)
 
 def acquitted(factor, body="p = Mul(x, c)", x=X, mask=0):
     trial = Trial({"x": x, "m": np.where(np.arange(x.size) % 3, mask, 0).astype(np.float32)})
-    return acquits(Runs(Evaluator()), BEFORE, graph(TEXT.format(factor, body)), trial)
+    return acquits(Evaluator().outputs, BEFORE, graph(TEXT.format(factor, body)), trial)
 
 
 @pytest.mark.parametrize("mask", [0, -1e9, -np.inf])
