@@ -1,10 +1,10 @@
 """The guard: a quick look at whether two graphs agree on a trial, where there is other evidence that they do.
 
-It draws no samples of noise, and takes two runs on tapes if they give the same bits and a third if not. It can only
-acquit. Whatever it doubts goes to the judge, which takes many runs, node by node.
+It draws no samples of noise, and takes two runs if they give the same bits and a third if not. It can only
+acquit. Whatever it doubts goes to the judge, which takes many runs.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -15,7 +15,6 @@ from graphcert.interp.values import ABSENT, Held, Mode, RunValue, tensors
 from graphcert.verify.differences import flat, is_nan
 from graphcert.verify.elementwise import distance, ulps
 from graphcert.verify.evaluation import Trial
-from graphcert.verify.rewrites.runs import Runs
 
 _ROOM = 4
 """How many times the error of `before` that of `after` may be."""
@@ -25,10 +24,12 @@ _SHARES = (0.1, 0.5, 0.9, 0.99, 1.0)
 
 
 @np.errstate(all="ignore")
-def acquits(runs: Runs, before: Graph, after: Graph, trial: Trial) -> bool:
+def acquits(
+    outputs: Callable[[Graph, Trial, Mode], Sequence[RunValue]], before: Graph, after: Graph, trial: Trial
+) -> bool:
     """Whether both run, and `after` gives the same as `before` or is about as close to what `before` means."""
     try:
-        was, now = (runs.outputs(graph, trial, Mode.STRICT) for graph in (before, after))
+        was, now = (outputs(graph, trial, Mode.STRICT) for graph in (before, after))
         if _layout(was) != _layout(now):
             return False
         old, new = flat(was), flat(now)
@@ -37,7 +38,7 @@ def acquits(runs: Runs, before: Graph, after: Graph, trial: Trial) -> bool:
         differing = [i for i, (x, y) in enumerate(zip(old, new)) if not _is_same(x, y)]
         if not differing:
             return True
-        exact = runs.outputs(before, trial, Mode.EXACT)
+        exact = outputs(before, trial, Mode.EXACT)
     except GraphcertError:
         return False
     truth = flat(exact)

@@ -1,7 +1,7 @@
-"""A window with its long static axes cut short, so that it is cheap to run.
+"""Two graphs with their long static axes cut short, so that they are cheap to run.
 
-This is a guess. It takes every mention of such a length to mean that axis, and the window may then fail or mean
-something else. So a cropped window that agrees is a guard on a proof, and one that does not says nothing.
+This is a guess. It takes every mention of such a length to mean that axis, and a graph may then fail or mean
+something else. So a cropped pair that agrees may guard or guide a proof, and one that does not says nothing.
 """
 
 from collections.abc import Mapping
