@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 from graphcert.graph import dtypes
 from graphcert.graph.dtypes import BOOL, FLOAT32, FLOAT64, UINT64, DType
+from graphcert.interp.assembler import Assembler
 from graphcert.interp.compiled.codes import Step
-from graphcert.interp.tape import Assembler
 from graphcert.interp.terms import ROUNDING_STEPS, Lanes, Lazy
 from graphcert.interp.values import Mode
 from graphcert.ops.prim import TRAITS, Combiner, Function

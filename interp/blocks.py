@@ -12,6 +12,7 @@ from typing import NamedTuple, cast
 
 from graphcert.graph.traversal import needs_first
 from graphcert.interp.compiled.codes import TILE_ROWS
+from graphcert.interp.sizes import SizeNeeded, at_most
 from graphcert.ops import prim
 from graphcert.ops.primitives import concat, gather, iota, reshape, transpose
 from graphcert.ops.repetition import loop
@@ -45,9 +46,13 @@ class Blocked(NamedTuple):
 def by_blocks(product: Tensor, uses: Mapping[Tensor, int]) -> Blocked | None:
     """None if the operand is small, is not made by a product, or is needed whole by something else."""
     left = product.args[0]
+    if at_most(left.size + 1, HUGE) or not at_most(2 * _LEAST_ROWS, left.shape[-2]):
+        return None
+    if not at_most(2 * product.size, left.size):
+        return None
     size, length = _size(left), cast(int, left.shape[-2])
     height = max(_BLOCK * length // max(size, 1) // TILE_ROWS * TILE_ROWS, _LEAST_ROWS)
-    if size < HUGE or length < 2 * height or _size(product) * 2 > size:
+    if length < 2 * height:
         return None
     order = _cut(_Rows(product, product.rank - 2), size)
     inner = {x for (x, _), sources in order.items() if sources is not None}
@@ -65,7 +70,10 @@ def by_blocks(product: Tensor, uses: Mapping[Tensor, int]) -> Blocked | None:
 
 
 def _size(x: Tensor) -> int:
-    return math.prod(cast(tuple[int, ...], x.shape))
+    """At such sizes planning is a small part of the work, so it may as well be done for each."""
+    if not isinstance(size := x.size, int):
+        raise SizeNeeded
+    return size
 
 
 def _cut(start: _Rows, size: int) -> dict[_Rows, list[_Rows | Tensor] | None]:

@@ -18,7 +18,7 @@ class Formula:
     def __init__(self, examples: Mapping[Tensor, Held], results: Sequence[Tensor]) -> None:
         self._names = {x: str(i) for i, x in enumerate(examples)}
         self._results = [f"result {i}" for i in range(len(results))]
-        tracer = Tracer(self._named(examples), {})
+        tracer = Tracer(self._named(examples), {}, {})
         copies = {x: source for x, name in self._names.items() if isinstance(source := tracer.operand(name), Tensor)}
         for x in between(examples, results):
             copies[x] = x.with_args(copies[arg] for arg in x.args)
@@ -28,7 +28,7 @@ class Formula:
     @property
     def work(self) -> int:
         """Steps on single elements, in one call."""
-        return self._segment.head.work
+        return int(self._segment.head.work)
 
     def __call__(self, operands: Mapping[Tensor, Held]) -> list[Array]:
         """Raises `RunError` for an index out of range or an integer divided by 0."""

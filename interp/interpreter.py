@@ -1,8 +1,9 @@
 """The interpreter: it runs a graph on the CPU, in one of the modes of `values.py`.
 
 A graph runs as a series of segments. A segment is a stretch of nodes that is traced to primitives (`tracer`), lowered
-(`lowering`) to a `tape`, and cached by the shapes of its inputs. Between the segments stand the nodes that cannot be
-traced, such as control flow and direct ops, which run one at a time. Values pass by name, in an `env` of `RunValue`s.
+(`lowering`) to a `tape`, and kept for inputs of such shapes (`plans`). Between the segments stand the nodes that cannot
+be traced, such as control flow and direct ops, which run one at a time. Values pass by name, in an `env` of
+`RunValue`s.
 
 It raises `RunError` where the graph fails on these inputs, and `ModelError` where a node is not valid ONNX; both name
 the node. A `LimitError` says that the `Run` has passed a limit, and an `UnsupportedError` that we lack an op.
@@ -11,10 +12,11 @@ the node. A `LimitError` says that the `Run` has passed a limit, and an `Unsuppo
 from __future__ import annotations
 
 import hashlib
-from collections import Counter
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from threading import Lock
 from typing import cast
 from weakref import WeakKeyDictionary
 
@@ -24,11 +26,12 @@ from graphcert.graph.dtypes import INT64
 from graphcert.graph.errors import LimitError, ModelError, RunError, UnsupportedError
 from graphcert.graph.ir import Graph, Node, Port, Weight
 from graphcert.graph.limits import MAX_ELEMENTS, MAX_TRIPS, REPLANNED_TRIPS
-from graphcert.interp import strings
+from graphcert.interp import strings, symbolic
 from graphcert.interp.control import Control
 from graphcert.interp.placement import just_in_time
+from graphcert.interp.plans import Planner, SegmentCache
 from graphcert.interp.segment import Segment, lower
-from graphcert.interp.tracer import STAND_IN, Stretch, blame, is_traced, signature
+from graphcert.interp.tracer import STAND_IN, Stretch, blame, is_traced
 from graphcert.interp.values import (
     ABSENT,
     Held,
@@ -47,7 +50,6 @@ from graphcert.ops.standard.creation import stated_constant
 from graphcert.ops.standard.random import survivors
 from graphcert.ops.tensor import Tensor, constant, opaque
 
-_MAX_CACHED_SEGMENTS = 256
 _NO_MEMORY = "the run needs more memory than there is"
 
 
@@ -98,8 +100,8 @@ class Run:
             raise LimitError("the run passes the limit on work")
 
 
-class _SegmentCache:
-    """A graph's segments, by the node that they start at and the signature of their inputs."""
+class _Program:
+    """A graph as it is run: its nodes in their order, and the segments that start at each."""
 
     def __init__(self, graph: Graph, held: Callable[[Weight], Held]) -> None:
         self.constants = {name: held(weight) for name, weight in graph.constants.items()}
@@ -107,29 +109,21 @@ class _SegmentCache:
         self.nodes = just_in_time(graph)
         self.last_use = {name: i for i, node in enumerate(self.nodes) for name in node.reads}
         self.last_use.update({port.name: len(self.nodes) for port in graph.outputs})
-        self._segments: dict[int, dict[tuple[tuple[str, ...], frozenset[str]], dict[Hashable, Segment]]] = {}
+        self._segments: defaultdict[int, SegmentCache] = defaultdict(SegmentCache)
+        self._planning = Lock()
 
-    def segment(
-        self,
-        nodes: Sequence[Node],
-        start: int,
-        env: Mapping[str, RunValue],
-        make: Callable[[Stretch], Segment],
-        run: Run,
-    ) -> Segment:
-        by_inputs = self._segments.setdefault(start, {})
-        # The newest first, since an older one may take in what has since grown.
-        for (inputs, read), cached in reversed(by_inputs.items()):
-            segment = cached.get(signature(env, inputs, read))
-            if segment is not None:
+    def segment(self, start: int, env: Mapping[str, RunValue], planner: Planner, run: Run) -> Segment:
+        with self._planning:
+            cache = self._segments[start]
+            if segment := cache.known(env):
                 return segment
-        segment = make(Stretch(nodes, start, env, self.constants, lambda name, end: self.last_use.get(name, -1) >= end))
-        run.lowered += segment.head.size
-        cached = by_inputs.setdefault((segment.head.inputs, segment.head.read), {})
-        if len(cached) >= _MAX_CACHED_SEGMENTS:
-            del cached[next(iter(cached))]
-        cached[signature(env, segment.head.inputs, segment.head.read)] = segment
+            stretch = Stretch(self.nodes, start, env, self.constants, self._is_needed_after)
+            segment, lowered = cache.new(stretch, planner)
+        run.lowered += lowered
         return segment
+
+    def _is_needed_after(self, name: str, end: int) -> bool:
+        return self.last_use.get(name, -1) >= end
 
 
 class Interpreter:
@@ -137,8 +131,10 @@ class Interpreter:
 
     def __init__(self, mode: Mode, threads: int = 1) -> None:
         self.mode = mode
-        self._threads = threads
-        self._programs: WeakKeyDictionary[Graph, _SegmentCache] = WeakKeyDictionary()
+        # The noise of jitter mode depends on the sizes, and on which elements are known.
+        plan = None if mode is Mode.JITTER else partial(symbolic.plan, mode=mode, threads=threads)
+        self._planner = Planner(partial(lower, mode=mode, threads=threads), plan)
+        self._programs: WeakKeyDictionary[Graph, _Program] = WeakKeyDictionary()
         self._stand_ins: dict[bytes, Graph] = {}
 
     def adopt(self, value: object) -> Held | None:
@@ -147,16 +143,16 @@ class Interpreter:
 
     def run(self, graph: Graph, feeds: Mapping[str, RunValue], run: Run) -> list[RunValue]:
         """`feeds` holds the graph's inputs and captures."""
-        program = self._programs.get(graph) or self._programs.setdefault(graph, _SegmentCache(graph, self._weight))
+        program = self._programs.get(graph) or self._programs.setdefault(graph, _Program(graph, self._weight))
         env: dict[str, RunValue] = {**program.constants, **program.defaults, **feeds}
         nodes, start = program.nodes, 0
         try:
             while start < len(nodes):
                 node = nodes[start]
                 if is_traced(node, env):
-                    segment = program.segment(nodes, start, env, self._segment, run)
+                    segment = program.segment(start, env, self._planner, run)
                     head = segment.head
-                    run.spend(head.largest, head.work)
+                    run.spend(max(head.largest), head.work)
                     run.rounded |= head.rounds
                     segment.run(env, run.shake, run.amplitude)
                     used, start = head.inputs, head.end
@@ -197,9 +193,6 @@ class Interpreter:
 
     def _weight(self, weight: Weight) -> Held:
         return hold_weight(weight)
-
-    def _segment(self, stretch: Stretch) -> Segment:
-        return lower(stretch, self.mode, self._threads)
 
     def _special(self, node: Node, env: Mapping[str, RunValue], run: Run) -> list[RunValue]:
         """An op that is traced as a rule, but not on these operands."""

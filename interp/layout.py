@@ -1,20 +1,17 @@
-"""Strided views of buffers, and where buffers lie in the arena."""
+"""Strided views of buffers."""
 
 from __future__ import annotations
 
 import math
-from bisect import bisect_left, insort
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain
-from operator import attrgetter
-from typing import NamedTuple, assert_never, cast
+from typing import NamedTuple, assert_never
 
-from graphcert.interp.compiled.codes import Region, Storage
+from graphcert.interp.compiled.codes import Storage
+from graphcert.interp.sizes import Size, SizeNeeded, at_most, quotient, settled, typical
 from graphcert.ops import prim
-
-_LINE = 64
 
 PACKED: Mapping[int, int] = {Storage.U4: 2, Storage.I4: 2, Storage.U2: 4, Storage.I2: 4}
 """How many elements share a byte."""
@@ -37,8 +34,8 @@ WIDTHS: Mapping[int, int] = {
 """In bytes, or in the units of a packed address."""
 
 
-def ceil_div(total: int, size: int) -> int:
-    return -(-total // size)
+def ceil_div(total: Size, size: Size) -> Size:
+    return (total + size - 1) // size
 
 
 @dataclass(eq=False, slots=True)
@@ -46,14 +43,14 @@ class Buffer:
     """`first` and `last` are the instructions that touch it."""
 
     region: int
-    start: int = 0
-    size: int = 0
+    start: Size = 0
+    size: Size = 0
     first: int = -1
     last: int = -1
 
 
 class View(NamedTuple):
-    """Offset and strides count elements."""
+    """Offset and strides count elements. Like the sizes, they may have symbols in them (`sizes.py`)."""
 
     buffer: Buffer
     storage: Storage
@@ -80,7 +77,7 @@ class View(NamedTuple):
     @property
     def bytes_read(self) -> int:
         """An element that is repeated counts once."""
-        count = math.prod(size for size, stride in self.runs() if stride)
+        count = typical(math.prod(size for size, stride in self.runs() if stride != 0))
         return 0 if self.storage is Storage.IOTA else count * WIDTHS[self.storage] // PACKED.get(self.storage, 1)
 
     def fields(self, storage: Storage) -> View:
@@ -97,8 +94,9 @@ class View(NamedTuple):
 
     def sliced(self, axis: int, start: int, size: int, step: int = 1) -> View:
         shape, strides = list(self.shape), list(self.strides)
-        shape[axis], strides[axis] = size, strides[axis] * (step if size > 1 else 1)
-        return self.laid_out(shape, strides, start * self.strides[axis] if size else 0)
+        shape[axis] = size = settled(size)
+        strides[axis] *= 1 if size in (0, 1) else step
+        return self.laid_out(shape, strides, 0 if size == 0 else start * self.strides[axis])
 
     def through(
         self, view: prim.Transpose | prim.Broadcast | prim.Strided | prim.Windows, shape: tuple[int, ...]
@@ -110,7 +108,10 @@ class View(NamedTuple):
             case prim.Broadcast():
                 return self.broadcast(shape)
             case prim.Strided(axis, start, step):
-                return self.sliced(axis, cast(int, start), shape[axis], step)
+                ends = () if shape[axis] == 0 else (start, start + (shape[axis] - 1) * step)
+                if not all(at_most(0, end) and at_most(end + 1, self.shape[axis]) for end in ends):
+                    raise SizeNeeded  # Only a trace with numbers has checked that.
+                return self.sliced(axis, settled(start), shape[axis], step)
             case prim.Windows(axis, step, dilation):
                 within = self.strides[axis] * (dilation if shape[-1] != 1 else 1)
                 return self.laid_out(shape, (*self.sliced(axis, 0, shape[axis], step).strides, within))
@@ -121,14 +122,19 @@ class View(NamedTuple):
         """Its outer axes, and inner ones of `count` elements. None if no axes multiply to that."""
         outer = list(self.runs()[::-1])
         inner: list[tuple[int, int]] = []
-        while count > 1:
-            size, stride = outer.pop()
-            taken = min(size, count)
-            if size % taken or count % taken:
+        while count != 1:
+            if not outer:
                 return None
-            inner.insert(0, (taken, stride))
-            outer += [(size // taken, stride * taken)] if size > taken else []
-            count //= taken
+            size, stride = outer.pop()
+            if (rest := quotient(count, size)) is not None:
+                inner.insert(0, (size, stride))
+                count = rest
+            elif (rest := quotient(size, count)) is not None:
+                inner.insert(0, (count, stride))
+                outer.append((rest, stride * count))
+                count = 1
+            else:
+                return None
         first, second = (self.laid_out([n for n, _ in runs], [step for _, step in runs]) for runs in (outer, inner))
         return first, second
 
@@ -144,17 +150,17 @@ class View(NamedTuple):
 
     def reshaped(self, shape: tuple[int, ...]) -> View | None:
         """None if strides cannot express it."""
-        if math.prod(shape) <= 1:
+        if self.is_contiguous or math.prod(shape) in (0, 1):
             return View.whole(self.buffer, self.storage, shape, self.offset)
         runs, strides = list(self.runs()[::-1]), []
         left, stride = runs.pop()
         for size in reversed(shape):
             if left == 1 and runs:
                 left, stride = runs.pop()
-            if left % size:
+            if (rest := quotient(left, size)) is None:
                 return None
             strides.append(stride)
-            left, stride = left // size, stride * size
+            left, stride = rest, stride * size
         return self.laid_out(shape, strides[::-1])
 
 
@@ -210,49 +216,3 @@ class Matrices(NamedTuple):
     @property
     def transposed(self) -> Matrices:
         return Matrices(self.batch, self.columns, self.rows)
-
-
-def place(buffers: Sequence[Buffer]) -> int:
-    """Give each arena buffer its start, in the smallest gap that dead ones have left. Returns the arena's size."""
-    live = sorted([b for b in buffers if b.region == Region.ARENA and b.first >= 0], key=attrgetter("first"))
-    dying = sorted(live, key=attrgetter("last"), reverse=True)
-    gaps = _Gaps()
-    for buffer in live:
-        while dying[-1].last < buffer.first:
-            dead = dying.pop()
-            gaps.give(dead.start, ceil_div(dead.size, _LINE) * _LINE)
-        buffer.start = gaps.take(ceil_div(buffer.size, _LINE) * _LINE)
-    return gaps.end
-
-
-class _Gaps:
-    """The free stretches below `end`. Neighbours are joined."""
-
-    def __init__(self) -> None:
-        self.end = 0
-        self._by_size: list[tuple[int, int]] = []
-        self._ends: dict[int, int] = {}
-        self._starts: dict[int, int] = {}
-
-    def take(self, size: int) -> int:
-        at = bisect_left(self._by_size, (size, 0))
-        start = self._by_size[at][1] if at < len(self._by_size) else self._starts.get(self.end, self.end)
-        if start in self._ends:
-            self.give(start + size, self._remove(start) - start - size)
-        self.end = max(self.end, start + size)
-        return start
-
-    def give(self, start: int, size: int) -> None:
-        if size <= 0:
-            return
-        end = self._remove(start + size) if start + size in self._ends else start + size
-        if start in self._starts:
-            start = self._starts[start]
-            self._remove(start)
-        self._ends[start], self._starts[end] = end, start
-        insort(self._by_size, (end - start, start))
-
-    def _remove(self, start: int) -> int:
-        end = self._ends.pop(start)
-        del self._starts[end], self._by_size[bisect_left(self._by_size, (end - start, start))]
-        return end

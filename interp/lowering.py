@@ -5,6 +5,8 @@ on the tape yet. So views cost nothing, and an elementwise chain becomes one pas
 second use, grows too long, or is needed as a view, unless it is an expansion (`terms.py`). Integers that follow from
 shapes are folded to constants.
 
+Sizes may have symbols in them (`sizes.py`), and `SizeNeeded` says that this will not do.
+
 It raises `UnsupportedError` for a type that has no storage, and `LimitError` for a tensor that is too large. An index
 out of range or an integer divided by 0 shows only when the tape runs.
 """
@@ -18,17 +20,19 @@ from typing import assert_never, cast
 import numpy as np
 
 from graphcert.graph import dtypes
+from graphcert.graph.dims import Expr
 from graphcert.graph.dtypes import FLOAT64, DType
 from graphcert.graph.errors import UnsupportedError
 from graphcert.graph.traversal import needs_first, reached
 from graphcert.interp.arithmetic import Arithmetic, combining_step
+from graphcert.interp.assembler import Assembler
 from graphcert.interp.blocks import by_blocks
 from graphcert.interp.compiled.codes import Region, Step, Storage
 from graphcert.interp.faults import FaultSites
 from graphcert.interp.layout import PACKED, WIDTHS, Buffer, Matrices, View
 from graphcert.interp.loops import body_of
 from graphcert.interp.placement import MAX_REUSES
-from graphcert.interp.tape import Assembler
+from graphcert.interp.sizes import Size, SizeNeeded, at_most, settled, settled_shape, typical
 from graphcert.interp.terms import Lanes, Lazy
 from graphcert.interp.values import STORAGES, Held, InMemory, Mode, Packed, hold
 from graphcert.ops import prim
@@ -41,8 +45,8 @@ _COPIED_AS: Mapping[int, Storage] = {Storage.IOTA: Storage.I64, **dict.fromkeys(
 _FIELDS = {4: Storage.U4, 2: Storage.U2}
 
 
-def _shape(x: Tensor) -> tuple[int, ...]:
-    return x.shape  # type: ignore[return-value]  # The interpreter's dims are integers.
+def _shape(x: Tensor) -> tuple[Size, ...]:
+    return settled_shape(x.shape)
 
 
 def is_folded(x: Tensor) -> bool:
@@ -106,7 +110,7 @@ class Lowering:
     def whole(self, x: Tensor) -> View:
         """`x` as all of a buffer that can be handed to the caller."""
         view = self.assembler.filled(self._view(x))
-        fills = view.buffer.size == math.prod(view.shape) * WIDTHS[view.storage] and not view.offset
+        fills = view.buffer.size == math.prod(view.shape) * WIDTHS[view.storage] and view.offset == 0
         well_stored = dtypes.is_float(x.dtype) or view.storage is self._storage(x.dtype)
         if fills and well_stored and view.is_contiguous and view.buffer.region >= Region.ARENA:
             return view
@@ -134,9 +138,9 @@ class Lowering:
             case prim.Map(function):
                 return self._map(x, function)
             case InMemory(held, slot):
-                return self._in_memory(held, slot)
+                return self._in_memory(held, slot, _shape(x))
             case prim.Number(value):
-                return self.assembler.constant([float(cast(float, value))])
+                return self._number(value, x.dtype)
             case prim.Reshape():
                 return self._reshape(x, *args)
             case prim.Transpose() | prim.Broadcast() | prim.Strided() | prim.Windows() as view:
@@ -152,7 +156,7 @@ class Lowering:
             case prim.Gather(axis):
                 return self._gather(x, axis)
             case prim.Constant(weight):
-                return self._in_memory(hold(weight.array), None)
+                return self._in_memory(hold(weight.array), None, _shape(x))
             case prim.Iota():
                 return self.assembler.offsets(_shape(x), (1,))
             case prim.Pad(before):
@@ -164,14 +168,16 @@ class Lowering:
             case prim.Argsort(descending):
                 return self._argsort(x, descending)
             case prim.Repeat(count, carried):
-                return self._repeat(x, count, carried)
+                return self._repeat(x, settled(count), carried)
             case prim.Outcome(index):
                 return self._outcomes[args[0]][index]
             case prim.Carried():
                 target = self.assembler.allocate(self._storage(x.dtype), _shape(x))
                 self.assembler.store(self._terms[args[0]], target)
                 return target
-            case prim.Dims() | prim.Given() | prim.Opaque():
+            case prim.Opaque():
+                raise SizeNeeded
+            case prim.Dims() | prim.Given():
                 raise AssertionError(f"{x.prim} is folded, or only in traces that are not run")
             case other:
                 assert_never(other)
@@ -194,13 +200,20 @@ class Lowering:
 
     def _operand(self, x: Tensor, shape: tuple[int, ...]) -> Lanes:
         """Fused, unless broadcasting would compute its elements again and again."""
-        return self._terms[x] if x.shape == shape or math.prod(_shape(x)) == math.prod(shape) else self._view(x)
+        return self._terms[x] if math.prod(_shape(x)) == math.prod(shape) else self._view(x)
 
     def _axes_last(self, x: Tensor, axes: Sequence[int]) -> Lanes:
         order = [*(axis for axis in range(x.rank) if axis not in axes), *axes]
         return self._terms[x] if order == sorted(order) else self._view(x).transposed(order)
 
-    def _in_memory(self, held: Held, slot: int | None) -> Lanes:
+    def _number(self, value: Size, dtype: DType) -> Lanes:
+        if not isinstance(value, Expr):
+            return self.assembler.constant([float(value)])
+        if not dtypes.is_float(dtype):  # It would be folded if it were sure to fit its type.
+            raise SizeNeeded
+        return self.assembler.stored(Lazy(Step.I_TO_FLOAT, [self.assembler.constant([value])], ()), Storage.F64)
+
+    def _in_memory(self, held: Held, slot: int | None, shape: tuple[Size, ...]) -> Lanes:
         array, storage = (
             (held.bytes, held.storage) if isinstance(held, Packed) else (held.array, STORAGES.get(held.array.dtype))
         )
@@ -209,9 +222,8 @@ class Lowering:
         if slot is None:
             self.kept.append(held)
         region, start = (Region.ABSOLUTE, held.address) if slot is None else (Region.FIRST_VALUE + slot, 0)
-        return View.whole(
-            Buffer(region, start, array.nbytes), storage, held.shape if isinstance(held, Packed) else array.shape
-        )
+        size = array.nbytes if isinstance(held, Packed) else math.prod(shape) * array.itemsize
+        return View.whole(Buffer(region, start, size), storage, shape)
 
     def _result(self, x: Tensor, value: Tensor) -> Lanes:
         term = self._terms[value]
@@ -264,7 +276,7 @@ class Lowering:
     def _reduce(self, x: Tensor, combiner: Combiner, axes: Sequence[int]) -> Lanes:
         (source,) = x.args
         run = math.prod(_shape(source)[axis] for axis in axes)
-        if not run:
+        if run == 0:
             return self.assembler.constant([prim.identity(combiner, x.dtype)]).broadcast(_shape(x))
         term = self._axes_last(source, axes)
         target = self.assembler.allocate(self._storage(x.dtype), _shape(x))
@@ -299,20 +311,25 @@ class Lowering:
         shape = _shape(x)
         depth = _shape(left)[-1]
         floats = dtypes.is_float(x.dtype)
-        if not depth or not math.prod(shape):
+        if depth == 0 or math.prod(shape) == 0:
             return self.assembler.constant([0.0 if floats else 0]).broadcast(shape)
         storage = self._storage(x.dtype)
         if not floats:  # Floats are faster, and exact while the sums fit in their mantissa.
-            storage = Storage.F64 if _magnitude(left) * _magnitude(right) * depth < 2**53 else Storage.I64
+            storage = Storage.F64 if at_most(_magnitude(left) * _magnitude(right) * depth, 2**53 - 1) else Storage.I64
         *batch, m, n = shape
         stacked = math.prod(_shape(right)[:-2]) == 1  # Then the batch is only more rows.
         rows = math.prod(shape[:-1]) if stacked else m
         a = self._matrices(left, storage, _shape(left) if stacked else (*batch, m, depth), rows)
-        b = self._matrices(right, storage, _shape(right) if stacked else (*batch, depth, n), depth)
+        own = _shape(right)[-2]  # It equals `depth`, but may be another expression.
+        b = self._matrices(right, storage, _shape(right) if stacked else (*batch, own, n), own)
         target = self.assembler.allocate(storage, shape)
-        if b.rows.strides == (1,) and rows < min(n, depth):  # B is copied by rows, and these lie apart.
+        if b.rows.strides == (1,) and typical(rows) < min(
+            typical(n), typical(depth)
+        ):  # B is copied by rows, and these lie apart.
             self.assembler.gemm(b.transposed, a.transposed, target)
-            turned = View.whole(target.buffer, storage, (math.prod(shape) // (rows * n), n, rows)).transposed((0, 2, 1))
+            turned = View.whole(target.buffer, storage, (1 if stacked else math.prod(batch), n, rows)).transposed(
+                (0, 2, 1)
+            )
             target = self._reshaped(turned, shape)
         else:
             self.assembler.gemm(a, b, target)
@@ -334,9 +351,10 @@ class Lowering:
                 is_transposed = view.strides[-2] == 1 != view.strides[-1]
                 view = self._terms[x] = self._copy(view) if is_transposed else self.assembler.filled(view)
         as_it_lies = Matrices.of(view, rows, shape[-1]) if math.prod(view.shape) == math.prod(shape) else None
-        return as_it_lies or cast(
-            Matrices, Matrices.of(self._reshaped(view, _shape(x)).broadcast(shape), rows, shape[-1])
-        )
+        matrices = as_it_lies or Matrices.of(self._reshaped(view, _shape(x)).broadcast(shape), rows, shape[-1])
+        if matrices is None:
+            raise SizeNeeded
+        return matrices
 
     def _repeat(self, x: Tensor, count: int, carried: int) -> Lanes:
         """What the loop only reads is stored ahead of it, and a product's operand as that reads it fastest."""
@@ -409,7 +427,7 @@ def _small_power(exponent: Tensor) -> int | None:
 def _computes(x: Tensor) -> bool:
     """Whether a float primitive may give what its type cannot hold."""
     if isinstance(x.prim, prim.Number):
-        return not _is_representable(x.prim.value, x.dtype)
+        return isinstance(x.prim.value, Expr) or not _is_representable(x.prim.value, x.dtype)
     return bool(x.args) and not x.traits.exact and not isinstance(x.prim, prim.Jitter)
 
 
@@ -422,8 +440,8 @@ def _is_representable(value: float, dtype: DType) -> bool:
 def _magnitude(x: Tensor, depth: int = 8) -> int:
     """A bound on the size of an integer tensor's elements."""
     low, high = dtypes.integer_range(x.dtype)
-    if isinstance(x.prim, prim.Number):
-        return abs(int(cast(int, x.prim.value)))
+    if isinstance(x.prim, prim.Number) and not isinstance(x.prim.value, Expr):
+        return abs(int(x.prim.value))
     follows = isinstance(x.prim, prim.Restriding | prim.Pad) or x.function in ("add", "sub", "cast")
     if depth and low < 0 and follows and not dtypes.is_float(x.args[0].dtype):
         return min(-low, sum(_magnitude(arg, depth - 1) for arg in x.args))

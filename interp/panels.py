@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from graphcert.graph import dims
 from graphcert.interp.compiled.codes import PANEL_BYTES, TILE_BYTES, TILE_ROWS, Region
 from graphcert.interp.layout import WIDTHS, Buffer, Matrices, View, ceil_div
 
@@ -25,9 +26,12 @@ class Panels(NamedTuple):
 
     @staticmethod
     def of(source: Matrices, is_left: bool, width: int, threads: int) -> Panels | None:
-        """For a result of elements of `width` bytes. None unless one of the two axes runs through neighbours."""
+        """For result elements of `width` bytes. None unless both axes are fixed, and one runs through neighbours."""
         runs = source.rows.runs(), source.columns.runs()
-        if any(len(axis) != 1 for axis in runs) or min(axis[0][1] for axis in runs) != 1:
+        if (
+            any(len(axis) != 1 or dims.static(axis[0]) is None for axis in runs)
+            or min(axis[0][1] for axis in runs) != 1
+        ):
             return None
         (free, _), (depth, _) = (axis[0] for axis in runs)
         tile = TILE_ROWS if is_left else TILE_BYTES // width
@@ -45,7 +49,9 @@ class Panels(NamedTuple):
     @property
     def size(self) -> int:
         """Of one panel in bytes, up to a whole cache line."""
-        return ceil_div(self.extent * math.prod(self.source.columns.shape) * WIDTHS[self.source.rows.storage], 64) * 64
+        return int(
+            ceil_div(self.extent * math.prod(self.source.columns.shape) * WIDTHS[self.source.rows.storage], 64) * 64
+        )
 
     @property
     def operand(self) -> Matrices:

@@ -1,15 +1,19 @@
-"""A run of nodes as one tape, for one binding of their inputs' shapes."""
+"""A run of nodes as one tape, for one binding of their inputs' shapes or with symbols in them."""
+
+from __future__ import annotations
 
 from collections.abc import Mapping, MutableMapping, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
+from graphcert.graph import dims
 from graphcert.graph.dtypes import DType
 from graphcert.interp.compiled.codes import Region
 from graphcert.interp.faults import FaultSites
 from graphcert.interp.lowering import Lowering, is_folded
+from graphcert.interp.sizes import Binding, Size, settled_shape
 from graphcert.interp.tape import Tape
 from graphcert.interp.tracer import Stretch, Trace, members, trace
 from graphcert.interp.values import STORAGES, Held, Mode, RunValue, hold, tensors
@@ -24,20 +28,40 @@ class _Output(NamedTuple):
 
     slot: int
     dtype: DType
+    shape: tuple[Size, ...]
+    known: tuple[Size, ...] | None
+
+    def bound(self, binding: Binding) -> _Output:
+        known = self.known and tuple(map(binding, self.known))
+        return _Output(self.slot, self.dtype, tuple(map(binding, self.shape)), known)
+
+
+class _Folded(NamedTuple):
+    """A tensor of integers that follow from the symbols."""
+
+    dtype: DType
     shape: tuple[int, ...]
-    known: tuple[float, ...] | None
+    known: tuple[Size, ...]
+
+    def bound(self, binding: Binding) -> Held:
+        known = tuple(map(binding, self.known))
+        return hold(np.array(known, self.dtype).reshape(self.shape), known)
+
+
+_Made: TypeAlias = _Output | _Folded | Held
 
 
 class Head(NamedTuple):
-    """`read` are the inputs whose values decided a shape. `largest` counts the elements of the largest node output,
-    `work` the steps on single elements, and `size` the words of code. If it `rounds`, the modes may differ.
+    """`read` are the inputs whose values decided a shape. The largest node output has as many elements as
+    one of `largest`. `work` counts the steps on single elements, and `size` the words of code. If it `rounds`, the
+    modes may differ.
     """
 
     end: int
     inputs: tuple[str, ...]
     read: frozenset[str]
-    largest: int
-    work: int = 0
+    largest: tuple[Size, ...]
+    work: Size = 0
     size: int = 0
     rounds: bool = True
 
@@ -54,8 +78,8 @@ class Segment(Protocol):
 class TapeSegment:
     head: Head
     tape: Tape
-    results: Sequence[tuple[tuple[int, ...], DType]]
-    outputs: Mapping[str, _Output | Held | list[_Output | Held]]
+    results: Sequence[tuple[tuple[Size, ...], DType]]
+    outputs: Mapping[str, _Made | list[_Made]]
     kept: Sequence[Held]
 
     def run(self, env: MutableMapping[str, RunValue], seed: int, amplitude: float) -> None:
@@ -63,9 +87,10 @@ class TapeSegment:
         held += [Held(np.empty(shape, dtype), dtype) for shape, dtype in self.results]
         self.tape.run([tensor.address for tensor in held], seed, amplitude)
 
-        def built(output: _Output | Held) -> Held:
+        def built(output: _Made) -> Held:
             if isinstance(output, Held):
                 return output
+            assert isinstance(output, _Output)
             whole = held[output.slot]
             if whole.signature == (output.dtype, whole.array.dtype, output.shape, output.known):
                 return whole
@@ -77,6 +102,20 @@ class TapeSegment:
         for name, output in self.outputs.items():
             env[name] = tuple(map(built, output)) if isinstance(output, list) else built(output)
 
+    def bound(self, binding: Binding) -> TapeSegment | None:
+        """With numbers for its symbols. None if they pass a limit."""
+        tape = self.tape.bound(binding)
+        if tape is None:
+            return None
+
+        def made(output: _Made) -> _Made:
+            return output if isinstance(output, Held) else output.bound(binding)
+
+        head = self.head._replace(largest=tuple(map(binding, self.head.largest)), work=binding(self.head.work))
+        results = [(tuple(map(binding, shape)), dtype) for shape, dtype in self.results]
+        outputs = {name: list(map(made, y)) if isinstance(y, list) else made(y) for name, y in self.outputs.items()}
+        return replace(self, head=head, tape=tape, results=results, outputs=outputs)
+
 
 def lower(stretch: Stretch, mode: Mode, threads: int) -> Segment:
     with taking_loops(True):
@@ -84,7 +123,7 @@ def lower(stretch: Stretch, mode: Mode, threads: int) -> Segment:
     return assemble(traced, mode, threads)
 
 
-def assemble(traced: Trace, mode: Mode, threads: int) -> Segment:
+def assemble(traced: Trace, mode: Mode, threads: int) -> TapeSegment:
     tracer, sites = traced.tracer, FaultSites(traced.labels)
     lowering = Lowering(mode, threads, members(traced.wanted.values()), sites)
     largest = traced.largest(without=lowering.unmade)
@@ -93,11 +132,12 @@ def assemble(traced: Trace, mode: Mode, threads: int) -> Segment:
             lowering.lower(x, index)
     arrays: list[tuple[tuple[int, ...], DType]] = []
 
-    def output(x: Tensor) -> _Output | Held:
-        shape: tuple[int, ...] = x.shape  # type: ignore[assignment]  # The interpreter's dims are integers.
+    def output(x: Tensor) -> _Made:
+        shape = settled_shape(x.shape)
         known = None if x.known is None else tuple(x.values())
-        if is_folded(x):
-            return hold(np.array(known, x.dtype).reshape(shape), known)
+        if known is not None and is_folded(x):
+            folded = _Folded(x.dtype, shape, known)
+            return folded if dims.static(known) is None else folded.bound(Binding({}))
         view = lowering.whole(x)
         if view.buffer.region == Region.ARENA:
             view.buffer.region = Region.FIRST_VALUE + tracer.slots + len(arrays)
@@ -107,5 +147,5 @@ def assemble(traced: Trace, mode: Mode, threads: int) -> Segment:
 
     outputs = {name: list(map(output, v)) if isinstance(v, tuple) else output(v) for name, v in traced.wanted.items()}
     tape = lowering.assembler.finish(sites)
-    head = Head(traced.end, tuple(tracer.inputs), tracer.read, largest, tape.work, len(tape.code), lowering.rounds)
+    head = Head(traced.end, tuple(tracer.inputs), tracer.read, largest, tape.work, tape.length, lowering.rounds)
     return TapeSegment(head, tape, arrays, outputs, lowering.kept)

@@ -1,321 +1,108 @@
-"""A tape, which is the interpreter's machine code for one segment, and the assembler that writes it.
+"""A tape, which is the interpreter's machine code for one segment. `compiled/codes.py` has the format.
 
-`compiled/codes.py` has the format. The `Assembler` takes views and `Lazy` expressions, gives each step a register,
-divides each instruction into parts for the threads, and at the end places the buffers in one arena. A tape holds no
-address of an input or an output: each run is given those.
-
-Assembling raises `LimitError` if the tape needs too much memory. A run raises `RunError`, with the node's name, for an
-index out of range or an integer divided by 0.
+It holds no address of an input or an output: each run is given those. A run raises `RunError`, with the node's name,
+for an index out of range or an integer divided by 0.
 """
 
 from __future__ import annotations
 
-import math
-import struct
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import cast
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
-from graphcert.graph.errors import LimitError
-from graphcert.graph.limits import MAX_WORKSPACE, check_size
-from graphcert.interp.compiled.codes import (
-    BLOCK,
-    HEADER,
-    PANEL_BYTES,
-    PROGRESS_WORDS,
-    REGISTER_BYTES,
-    SCRATCH_BYTES,
-    STEP_WORDS,
-    TILE_BYTES,
-    TILE_ROWS,
-    Fault,
-    Instruction,
-    Region,
-    Step,
-    Storage,
-)
+import numpy as np
+
+from graphcert.graph.dims import Expr
+from graphcert.graph.limits import MAX_WORKSPACE
+from graphcert.interp.arena import Shelves
+from graphcert.interp.compiled.codes import PROGRESS_WORDS, Fault
 from graphcert.interp.compiled.native import machine
 from graphcert.interp.faults import FaultSites
-from graphcert.interp.layout import PACKED, WIDTHS, Buffer, Matrices, View, ceil_div, described, place
-from graphcert.interp.panels import Panels
-from graphcert.interp.terms import IN_ORDER, Lanes, Lazy
+from graphcert.interp.sizes import Binding, Size
 from graphcert.interp.workers import enlist, workspace
 
-_PRODUCTS_PER_STEP = 32  # About how many multiply-adds take the time of one step on one element.
-_PART_WORK = 1 << 15  # In such steps: about 10 microseconds, which is worth handing to another thread.
-_THREADED_WORK = 1 << 19  # What it takes to be worth waking one.
-_WORK_OF_A_WORD = 10  # What reading a word of code costs, which only in a loop is of any weight.
-_PICKING_COST = 8  # Of an element of an expansion that is computed on its own, over one of a whole run.
-_FLOATS = (Storage.F32, Storage.F64)
+_THREADED_WORK = 1 << 19  # In steps on single elements: what it takes to be worth waking a thread.
 _NO_PROGRESS = (0,) * PROGRESS_WORDS
+
+
+class Blanks:
+    """The words of a tape that have symbols in them, and the `shelves` of the buffers whose sizes have."""
+
+    def __init__(self, words: list[Size], shelves: Shelves) -> None:
+        """It leaves 0 in their places."""
+        self.shelves = shelves
+        places = [i for i, word in enumerate(words) if isinstance(word, Expr)]
+        distinct: dict[Expr, int] = {}
+        self._which = np.array([distinct.setdefault(words[i], len(distinct)) for i in places], np.intp)
+        self._places, self._dims = np.array(places, np.intp), list(distinct)
+        for i in places:
+            words[i] = 0
+
+    def filled(self, words: array[int], binding: Binding) -> array[int]:
+        words = words[:]
+        np.frombuffer(words, np.int64)[self._places] = np.array(list(map(binding, self._dims)), np.int64)[self._which]
+        return words
 
 
 @dataclass(frozen=True, eq=False)
 class Tape:
-    """`sites` are what faults refer to. `work` counts steps on single elements."""
+    """`words` are the code, of so many words as `length` says, and then the table. `sites` are what faults refer to.
 
-    code: array[int]
-    table: array[int]
+    `work` counts steps on single elements, and `shared_work` those that threads can share. `results_size` counts the
+    bytes that it writes outside the arena. A tape with `blanks` must be `bound` before it runs.
+    """
+
+    words: array[int]
+    length: int
     scratch_size: int
     arena_size: int
-    helpers: int
+    results_size: Size
+    threads: int
     sites: FaultSites
-    work: int
+    work: Size
+    shared_work: Size
+    blanks: Blanks | None = None
 
-    def run(self, addresses: list[int], seed: int, amplitude: float) -> None:
-        if not len(self.code):
+    @property
+    def fits(self) -> bool:
+        return bool(self.arena_size + self.results_size <= MAX_WORKSPACE)
+
+    def bound(self, binding: Binding) -> Tape | None:
+        """None if it would need too much memory."""
+        assert self.blanks
+        arena_size = self.blanks.shelves.placed(binding, self.arena_size)
+        tape = replace(
+            self,
+            words=self.blanks.filled(self.words, binding),
+            arena_size=arena_size,
+            results_size=binding(self.results_size),
+            work=binding(self.work),
+            shared_work=binding(self.shared_work),
+            blanks=None,
+        )
+        return tape if tape.fits else None
+
+    def run(self, addresses: Sequence[int], seed: int, amplitude: float) -> None:
+        if not self.length:
             return
         memory, scratch = workspace(self.scratch_size + self.arena_size)
-        shared = array("q", [*_NO_PROGRESS, 0, self.table.buffer_info()[0], scratch + self.scratch_size, *addresses])
+        table = self.words.buffer_info()[0] + 8 * self.length
+        shared = array("q", [*_NO_PROGRESS, 0, table, scratch + self.scratch_size, *addresses])
 
         def take_part(scratch: int, leads: bool) -> int:
-            start, progress = self.code.buffer_info()[0], shared.buffer_info()[0]
-            regions = progress + 8 * PROGRESS_WORDS
-            return machine()(start, start + 8 * len(self.code), regions, progress, scratch, leads, seed, amplitude)
+            start, progress = self.words.buffer_info()[0], shared.buffer_info()[0]
+            return machine()(start, table, progress + 8 * PROGRESS_WORDS, progress, scratch, leads, seed, amplitude)
 
         def help_out() -> None:
             _kept, own = workspace(self.scratch_size)
             take_part(own, False)
 
-        if self.helpers:
+        if self.threads > 1 and self.shared_work >= _THREADED_WORK:
             machine()
-            enlist(self.helpers, help_out)
+            enlist(self.threads - 1, help_out)
         fault = take_part(scratch, True)
         if fault:
             site, index, size = memory[:3]
             raise (
                 self.sites.out_of_range(site, index, size) if fault == Fault.INDEX else self.sites.divided_by_zero(site)
             )
-
-
-class Assembler:
-    """Writes one tape, an instruction at a time. `threads` is how many may share its work."""
-
-    def __init__(self, threads: int) -> None:
-        self._threads = threads
-        self._code: list[int] = []
-        self._table: list[int] = []
-        self._table_buffer = Buffer(Region.TABLE)
-        self._buffers: list[Buffer] = []
-        self._descriptors: list[tuple[int, Buffer]] = []
-        self._expansions: dict[Buffer, tuple[Lazy, View]] = {}
-        self._registers = 1
-        self._panel_size = 0
-        self._work = self._shared_work = 0
-
-    def allocate(self, storage: Storage, shape: tuple[int, ...]) -> View:
-        buffer = Buffer(Region.ARENA, size=check_size(shape) * WIDTHS[storage])
-        self._buffers.append(buffer)
-        return View.whole(buffer, storage, shape)
-
-    def words(self, values: Sequence[float]) -> int:
-        """Put numbers in the table, and give the position of the first."""
-        for value in values:
-            bits = struct.unpack("q", struct.pack("d", value))[0] if isinstance(value, float) else value
-            self._table.append((bits + (1 << 63)) % (1 << 64) - (1 << 63))
-        return len(self._table) - len(values)
-
-    def constant(self, values: Sequence[float], shape: tuple[int, ...] = ()) -> View:
-        storage = Storage.F64 if values and isinstance(values[0], float) else Storage.I64
-        return View.whole(self._table_buffer, storage, shape, self.words(values))
-
-    def offsets(self, shape: Sequence[int], strides: Sequence[int]) -> View:
-        """A view whose elements are their own offsets."""
-        return View(Buffer(Region.ABSOLUTE), Storage.IOTA, 0, tuple(shape), tuple(strides))
-
-    def stored(self, term: Lanes, storage: Storage) -> View:
-        """A new buffer with these elements. That of an expansion is filled only if something must read it."""
-        target = self.allocate(storage, term.shape)
-        if isinstance(term, Lazy) and storage in _FLOATS and term.is_expansion(storage):
-            self._fill(term.parts())
-            self._expansions[target.buffer] = term, target
-        else:
-            self.store(term, target)
-        return target
-
-    def filled(self, view: View) -> View:
-        """The view, of a buffer that now holds its elements."""
-        if view.buffer in self._expansions:
-            self.store(*self._expansions.pop(view.buffer))
-        return view
-
-    def fetched(self, view: View, offsets: Lanes) -> Lazy:
-        """The elements that lie at these offsets from the start of the view."""
-        expansion, _ = self._expansions.get(view.buffer, (None, None))
-        if expansion is None or _PICKING_COST * math.prod(offsets.shape) > math.prod(expansion.shape):
-            return Lazy(Step.FETCH, [offsets], offsets.shape, view)
-        positions = Lazy(Step.I_ADD, [offsets, self.constant([view.offset])], offsets.shape)
-        return expansion.at(self.stored(positions, Storage.I64))
-
-    def store(self, term: Lanes, target: View) -> None:
-        self.map(_storing(term, target))
-
-    def map(self, root: Lazy) -> None:
-        """Emit one pass over `root.shape`. The root is a step that writes to memory."""
-        count = check_size(root.shape)
-        if not count:
-            return
-        if self._expansions:
-            self._fill(root.parts())
-        once, body = self._steps(root)
-        # A sum's blocks start with its part, so parts must not depend on the number of threads.
-        unit = cast(View, root.extra[0]).strides[0] if root.step is Step.REDUCE else BLOCK
-        unit = unit if IN_ORDER.isdisjoint(body[::STEP_WORDS]) else count
-        self._emit(Instruction.MAP, count, unit, count * len(body) // STEP_WORDS, HEADER + 1 + len(once), *once, *body)
-
-    def _fill(self, terms: Iterable[Lanes]) -> None:
-        for term in terms:
-            if isinstance(term, View):
-                self.filled(term)
-
-    def _steps(self, root: Lazy) -> tuple[list[int], list[int]]:
-        """The words of the steps that run once, and of those that run for each block."""
-        once: list[int] = []
-        body: list[int] = []
-        free: list[int] = []
-        used = 0
-
-        def visit(term: Lanes) -> tuple[int, bool]:
-            """The register that holds a term, and whether it is written anew for each block."""
-            nonlocal used
-            words, dead = [], []
-            if isinstance(term, Lazy):
-                step, varies = term.step, True
-                for arg in term.args:
-                    register, spent = visit(arg)
-                    words.append(register)
-                    if spent:
-                        dead.append(register)
-                for word in term.extra:
-                    words.append(self._describe(word) if isinstance(word, View) else word)
-            else:
-                words.append(self._describe(term, root.shape))
-                rank, last_stride = self._table[words[0] + 3], self._table[-1]
-                step, varies = Step.LOAD, rank > 1 or last_stride != 0
-            if step is Step.PUT:
-                register = words.pop(1)
-            elif varies and free:
-                register = free.pop()
-            else:
-                register = used = used + 1
-            (body if varies else once).extend((step, register, *words, 0, 0)[:STEP_WORDS])
-            free.extend(dead)
-            return register, varies
-
-        visit(root)
-        self._registers = max(self._registers, used + 1)
-        return once, body
-
-    def gemm(self, a: Matrices, b: Matrices, out: View) -> None:
-        """`out` is contiguous. If both operands are expansions, the smaller is stored."""
-        sides = [(a, True), (b.transposed, False)]
-        sides.sort(key=lambda side: side[0].batch.buffer.size, reverse=True)
-        for (source, is_left), (other, _) in zip(sides, sides[::-1]):
-            if source.batch.buffer in self._expansions and source.batch.buffer is not other.batch.buffer:
-                panels = Panels.of(source, is_left, WIDTHS[out.storage], self._threads)
-                if panels:
-                    self.filled(other.batch)
-                    self._gemm_in_panels(panels, is_left, b if is_left else a, out)
-                    return
-            self.filled(source.batch)
-        self._gemm_in_blocks(a, b, out)
-
-    def _gemm_in_panels(self, panels: Panels, is_left: bool, other: Matrices, out: View) -> None:
-        expansion, whole = self._expansions[panels.source.batch.buffer]
-        a, b = (panels.operand, other) if is_left else (other, panels.operand.transposed)
-        batch, m, k, n = (math.prod(view.shape) for view in (*a, b.columns))
-        height, breadth = (panels.extent, PANEL_BYTES // WIDTHS[out.storage]) if is_left else (m, panels.extent)
-        free, blocks = (m, ceil_div(n, breadth)) if is_left else (n, 1)
-        starts = panels.source.batch._replace(buffer=Buffer(Region.ABSOLUTE))
-        cutting = is_left, panels.number, panels.extent, blocks, panels.size
-        source = free, k, *panels.strides, starts.offset, self._describe(starts)
-        product = _inner(Instruction.GEMM, m, n, k, height, breadth, *map(self._describe, (*a, *b, out)))
-        once, body = self._steps(_storing(expansion, whole._replace(buffer=Buffer(Region.ABSOLUTE))))
-        steps = _inner(Instruction.MAP, HEADER + 1 + len(once), *once, *body)
-        self._panel_size = max(self._panel_size, panels.size)
-        work = batch * m * n * k // _PRODUCTS_PER_STEP + batch * free * k * len(body) // STEP_WORDS
-        self._emit(Instruction.PANELS, batch * panels.number, 1, work, *cutting, *source, *product, *steps)
-
-    def _gemm_in_blocks(self, a: Matrices, b: Matrices, out: View) -> None:
-        batch, m, k, n = (math.prod(view.shape) for view in (*a, b.columns))
-        tile = TILE_BYTES // WIDTHS[out.storage]
-        # Each matrix of the result is cut into blocks: so many across, and so many stacked.
-        across, stacked = ceil_div(n * WIDTHS[out.storage], PANEL_BYTES), 1
-        wanted = ceil_div(self._threads, batch)
-        if n >= m:  # Each block gathers its own columns of B, so the longer side is the one to share out.
-            across = ceil_div(across, wanted) * wanted
-        else:
-            stacked = wanted
-        height = ceil_div(m, stacked * TILE_ROWS) * TILE_ROWS
-        breadth = ceil_div(n, across * tile) * tile
-        blocks = batch * ceil_div(m, height) * ceil_div(n, breadth)
-        operands = map(self._describe, (*a, *b, out))
-        work = batch * m * n * k // _PRODUCTS_PER_STEP
-        self._emit(Instruction.GEMM, blocks, 1, work, m, n, k, height, breadth, *operands, moved=batch * k * n)
-
-    def sort(self, keys: View, out: View) -> None:
-        *rows, size = keys.shape
-        if math.prod(keys.shape):
-            operands = self._describe(keys), self._describe(out)
-            self._emit(Instruction.SORT, math.prod(rows), 1, 32 * math.prod(keys.shape), size, *operands)
-
-    @contextmanager
-    def repeated(self, count: int, filled: Sequence[View]) -> Iterator[None]:
-        """The instructions that are written meanwhile run so many times.
-
-        What they read from before lives to the end, and what is `filled` bit by bit lives from the start.
-        """
-        for view in filled:
-            view.buffer.first = view.buffer.last = len(self._code) - 1
-        start, described, work, shared_work = len(self._code), len(self._descriptors), self._work, self._shared_work
-        yield
-        end = len(self._code)
-        for _, buffer in self._descriptors[described:]:
-            buffer.last = end if buffer.first < start else buffer.last
-        self._code += (Instruction.REPEAT, HEADER + 1, count, count, end - start)
-        self._work += (count - 1) * (self._work - work) + count * _WORK_OF_A_WORD * (end - start)
-        self._shared_work += (count - 1) * (self._shared_work - shared_work)
-
-    def finish(self, sites: FaultSites) -> Tape:
-        arena_size = place(self._buffers)
-        if arena_size + sum(b.size for b in self._buffers if b.region != Region.ARENA) > MAX_WORKSPACE:
-            raise LimitError(f"the run needs more than the limit of {MAX_WORKSPACE >> 30} GiB of working memory")
-        for position, buffer in self._descriptors:
-            self._table[position] = buffer.region
-            self._table[position + 1] += buffer.start * PACKED.get(self._table[position + 2], 1)
-        code, table = array("q", self._code), array("q", self._table)
-        scratch_size = self._panel_size + max(self._registers * REGISTER_BYTES, SCRATCH_BYTES)
-        helpers = self._threads - 1 if self._shared_work >= _THREADED_WORK else 0
-        return Tape(code, table, scratch_size, arena_size, helpers, sites, self._work)
-
-    def _emit(self, kind: Instruction, count: int, unit: int, work: int, *words: int, moved: int = 0) -> None:
-        """A part is a multiple of `unit`. Elements that are only `moved` take time too, about half a step each."""
-        effort = work + moved // 2
-        parts = max(effort // _PART_WORK, 1)
-        grain = ceil_div(count, parts * unit) * unit
-        self._work += work
-        self._shared_work += effort if grain < count else 0
-        self._code += (kind, HEADER + len(words), count, grain, *words)
-
-    def _describe(self, view: View, spread: tuple[int, ...] | None = None) -> int:
-        """The position of a new descriptor: of the view, or of its broadcast to the shape `spread`."""
-        (buffer, storage, offset, shape, strides), position = view, len(self._table)
-        buffer.last = len(self._code)
-        if buffer.first < 0:
-            buffer.first = buffer.last
-        self._descriptors.append((position, buffer))
-        self._table += (0, offset * WIDTHS[storage], storage, *described(shape, strides, spread or shape))
-        return position
-
-
-def _storing(term: Lanes, target: View) -> Lazy:
-    if isinstance(term, Lazy) and target.storage is Storage.F32 and term.is_single:  # Storing rounds.
-        term = Lazy(term.step, term.args, term.shape) if term.extra else term.args[0]
-    return Lazy(Step.STORE, [term], target.shape, target)
-
-
-def _inner(kind: Instruction, *words: int) -> tuple[int, ...]:
-    """An instruction inside another, which says what units it runs."""
-    return kind, HEADER + len(words), 0, 0, *words

@@ -13,6 +13,7 @@ from typing import TypeAlias
 
 from graphcert.interp.compiled.codes import Step, Storage
 from graphcert.interp.layout import WIDTHS, View
+from graphcert.interp.sizes import typical
 
 ROUNDING_STEPS = frozenset({Step.F_ADD, Step.F_SUB, Step.F_MUL, Step.F_DIV})
 """They round to float32 themselves, if they are given an `extra`."""
@@ -59,7 +60,7 @@ class Lazy:
                 yield part
 
     def is_expansion(self, storage: Storage) -> bool:
-        count = math.prod(self.shape)
+        count = typical(math.prod(self.shape))
         if count < LARGE or any(isinstance(part, Lazy) and part.step in IN_ORDER for part in self.parts()):
             return False
         return (

@@ -1,4 +1,4 @@
-"""Traces a stretch of nodes to one graph of primitives, for one binding of their inputs' shapes.
+"""Traces a stretch of nodes to one graph of primitives, for their inputs' shapes, which may have symbols.
 
 Each operand from outside is an `InMemory` tensor, and a `Rounding` marks each node's output. A trace ends before a node
 that is not traced, or whose shape depends on a value that the trace computes. If that happens at its first node, the
@@ -9,15 +9,17 @@ shape that depends on more data than is worth reading raises `UnsupportedError`.
 """
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import cast
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
+from graphcert.graph import dims
+from graphcert.graph.dims import Dim, Shape
 from graphcert.graph.dtypes import STRING
 from graphcert.graph.errors import LimitError, ModelError, RunError, UnsupportedError
 from graphcert.graph.ir import Node
-from graphcert.graph.limits import check_size
 from graphcert.graph.traversal import reached
 from graphcert.interp.jitter import with_noise
+from graphcert.interp.sizes import checked_size
 from graphcert.interp.values import ABSENT, Held, InMemory, Maps, RunValue, tensors
 from graphcert.ops import kinds, prim, registry
 from graphcert.ops.ml.numbering import states_strings
@@ -29,15 +31,26 @@ _SHORT = 16
 _MAX_READ = 1 << 12
 
 
+class Form(NamedTuple):
+    """What a trace takes a tensor for."""
+
+    shape: Shape
+    known: Sequence[Dim | float] | None
+
+
 @dataclass(frozen=True)
 class Stretch:
-    """The nodes from `start` on, and the values that they may use. `needed_after` says if a value outlives a node."""
+    """The nodes from `start` on, and the values that they may use. `needed_after` says if a value outlives a node.
+
+    `forms` have symbols for some numbers of those values.
+    """
 
     nodes: Sequence[Node]
     start: int
     env: Mapping[str, RunValue]
     constants: Mapping[str, Held]
     needed_after: Callable[[str, int], bool]
+    forms: Mapping[str, Sequence[Form]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -50,16 +63,16 @@ class Trace:
     wanted: Mapping[str, Traced]
     tracer: "Tracer"
 
-    def largest(self, without: Collection[Tensor] = ()) -> int:
-        """The elements of the largest result. Raises `LimitError`, with the node's name, if that is too many."""
-        largest = 0
+    def largest(self, without: Collection[Tensor] = ()) -> tuple[Dim, ...]:
+        """The sizes of the results that may be the largest. A `LimitError` names the node."""
+        sizes: set[Dim] = set()
         for label, results in zip(self.labels, self.results):
             try:
-                sizes = [check_size(cast(tuple[int, ...], x.shape)) for x in results if x not in without]
+                sizes.update(checked_size(x.shape) for x in results if x not in without)
             except LimitError as error:
                 raise LimitError(f"{label}{error}") from None
-            largest = max(largest, *sizes, 0)
-        return largest
+        varying = [size for size in sizes if isinstance(size, dims.Expr)]
+        return max([0, *(size for size in sizes if isinstance(size, int))]), *varying
 
 
 def signature(env: Mapping[str, RunValue], inputs: Sequence[str], read: Collection[str]) -> Hashable:
@@ -67,6 +80,10 @@ def signature(env: Mapping[str, RunValue], inputs: Sequence[str], read: Collecti
     values = [env[name] for name in inputs]
     shapes = [v.signature if isinstance(v, Held) else (v is ABSENT, *(item.signature for item in v)) for v in values]
     return *shapes, *(item.array.tobytes() for name in read for item in tensors(env[name]))
+
+
+def known_of(held: Held, is_read: bool) -> Sequence[float] | None:
+    return held.declared().ravel().tolist() if is_read and held.known is None else held.known
 
 
 def is_traced(node: Node, env: Mapping[str, RunValue]) -> bool:
@@ -110,7 +127,7 @@ def trace(
     A `noisy` trace is for jitter mode.
     """
     nodes, start = stretch.nodes, stretch.start
-    tracer = Tracer(stretch.env, stretch.constants)
+    tracer = Tracer(stretch.env, stretch.constants, stretch.forms)
     end, results = start, []
     while end < len(nodes) and is_traced(nodes[end], stretch.env):
         try:
@@ -118,7 +135,7 @@ def trace(
         except ValueNeeded as need:
             if end > start:
                 break
-            tracer = Tracer(stretch.env, stretch.constants, tracer.read_for(need.tensor, nodes[end]))
+            tracer = Tracer(stretch.env, stretch.constants, stretch.forms, tracer.read_for(need.tensor, nodes[end]))
             continue
         except (RunError, ModelError) as error:
             raise type(error)(f"{blame(nodes[end])}{error}") from None
@@ -135,13 +152,18 @@ class Tracer:
     """`inputs` are the values that it took from the environment, `slots` their tensors, and `read` those it read."""
 
     def __init__(
-        self, env: Mapping[str, RunValue], constants: Mapping[str, Held], read: frozenset[str] = frozenset()
+        self,
+        env: Mapping[str, RunValue],
+        constants: Mapping[str, Held],
+        forms: Mapping[str, Sequence[Form]],
+        read: frozenset[str] = frozenset(),
     ) -> None:
         self.read = read
         self.inputs: list[str] = []
         self.slots = 0
         self._env = env
         self._constants = constants
+        self._forms = forms
         self._traced: dict[str, Traced] = {}
 
     def trace(self, node: Node, noisy: bool) -> dict[str, Traced]:
@@ -180,14 +202,15 @@ class Tracer:
             value = self._constants[name] if baked else self._env[name]
             if not baked:
                 self.inputs.append(name)
-            sources = tuple(self._source(held, baked, name in self.read) for held in tensors(value))
+            helds, is_read = tensors(value), name in self.read
+            forms = self._forms.get(name) or [Form(held.shape, known_of(held, is_read)) for held in helds]
+            sources = tuple(self._source(held, form, baked) for held, form in zip(helds, forms))
             self._traced[name] = sources if isinstance(value, tuple) else sources[0]
         return self._traced[name]
 
-    def _source(self, held: Held, baked: bool, read: bool) -> Tensor:
+    def _source(self, held: Held, form: Form, baked: bool) -> Tensor:
         slot = None if baked else self.slots
         if not baked:
             self.slots += 1
-        elements = held.declared().ravel().tolist() if read and held.known is None else held.known
-        known = None if elements is None else objects(elements, held.shape)
-        return Tensor(InMemory(held, slot), (), held.dtype, held.shape, known)
+        known = None if form.known is None else objects(form.known, held.shape)
+        return Tensor(InMemory(held, slot), (), held.dtype, form.shape, known)

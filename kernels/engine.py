@@ -24,14 +24,16 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from graphcert.graph.dims import Dim
 from graphcert.graph.dtypes import Array, DType
 from graphcert.graph.ir import Graph, Node, Weight
 from graphcert.graph.traversal import reached
 from graphcert.graph.types import TensorType, Type
+from graphcert.interp import plans
 from graphcert.interp.compiled.codes import Region
 from graphcert.interp.faults import FaultSites
 from graphcert.interp.interpreter import Interpreter, Run
-from graphcert.interp.segment import Head, Segment
+from graphcert.interp.segment import Head, Segment, lower
 from graphcert.interp.tracer import Stretch, Trace, members, trace
 from graphcert.interp.values import STORAGES, Held, InMemory, Mode, RunValue, hold, hold_weight, tensors
 from graphcert.kernels.dataflow import Dataflow, is_output, operands, shape_of, size_of
@@ -90,6 +92,7 @@ class Engine(Interpreter):
 
     def __init__(self, device: Device, *, fuses: bool = True, direct_work: int = DIRECT_WORK) -> None:
         super().__init__(Mode.STRICT)
+        self._planner = plans.Planner(self._segment, None)
         self.device = device
         self.cost = LaunchCost(0, 0)
         self.on_host: set[str] = set()
@@ -136,11 +139,11 @@ class Engine(Interpreter):
 
     def _segment(self, stretch: Stretch) -> Segment:
         traced = trace(stretch, _has_kernels)
-        traced.largest()  # Nothing is planned past the limit.
+        largest = traced.largest()  # Nothing is planned past the limit.
         if traced.end > stretch.start:
-            return self._planned(traced)
+            return self._planned(traced, largest)
         self._warn(stretch.nodes[stretch.start])
-        return super()._segment(replace(stretch, nodes=stretch.nodes[: stretch.start + 1]))
+        return lower(replace(stretch, nodes=stretch.nodes[: stretch.start + 1]), self.mode, 1)
 
     def _warn(self, node: Node) -> None:
         if node.kind not in self.on_host:
@@ -152,7 +155,7 @@ class Engine(Interpreter):
     def _derive(self, key: Hashable, dtype: DType, shape: tuple[int, ...], make: Callable[[], Array]) -> InMemory:
         return InMemory(self._derived.setdefault(key, Resident(self.device, dtype, shape, make)), None)
 
-    def _planned(self, traced: Trace) -> Segment:
+    def _planned(self, traced: Trace, largest: tuple[Dim, ...]) -> Segment:
         tracer, wanted = traced.tracer, members(traced.wanted.values())
         order_scatters(wanted)
         in_kernels = dots(wanted, self._direct_work)
@@ -182,7 +185,7 @@ class Engine(Interpreter):
         plan = Plan(steps, lambda b: resident(self.device, planner.constants[b]).memory, sites, self._workshop)
         used = {buffer.region - Region.FIRST_VALUE for step in steps for buffer in step.reads}
         used |= {x.slot for x in placed.values() if isinstance(x, _DeviceOutput)}
-        head = Head(traced.end, tuple(tracer.inputs), tracer.read, traced.largest())
+        head = Head(traced.end, tuple(tracer.inputs), tracer.read, largest)
         return _PlanSegment(head, plan, frozenset(used), results, outputs, self)
 
 

@@ -14,9 +14,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from graphcert.interp.arena import place
 from graphcert.interp.compiled.codes import Region
 from graphcert.interp.faults import FaultSites
-from graphcert.interp.layout import WIDTHS, Buffer, place
+from graphcert.interp.layout import WIDTHS, Buffer
 from graphcert.kernels import render
 from graphcert.kernels.blas import Multiplication
 from graphcert.kernels.device import Access, Device, Memory
@@ -146,7 +147,7 @@ class Plan:
 
         def address(buffer: Buffer) -> int:
             if buffer.region == Region.ARENA:
-                return arena + buffer.start
+                return arena + int(buffer.start)
             if buffer.region > Region.ARENA:
                 return values[buffer.region - Region.FIRST_VALUE]
             return (self._workshop.fault if buffer is FAULT else self._kept[buffer]).address

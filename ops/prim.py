@@ -191,7 +191,7 @@ class Repeat:
     The first that is carried counts the trips.
     """
 
-    count: int
+    count: Dim
     carried: int
 
 

@@ -10,13 +10,14 @@ from contextvars import ContextVar
 from functools import reduce
 from typing import TypeAlias
 
+from graphcert.graph.dims import Dim
 from graphcert.graph.dtypes import INT64
 from graphcert.graph.errors import LimitError
 from graphcert.graph.limits import MAX_TRIPS
 from graphcert.ops import prim
 from graphcert.ops.primitives import broadcast, concat, gather, reshape, strided
 from graphcert.ops.tensor import Tensor, literal, opaque
-from graphcert.ops.tracing import is_symbolic, same
+from graphcert.ops.tracing import is_symbolic, require_at_most, same
 
 Tensors: TypeAlias = tuple[Tensor, ...]
 
@@ -41,7 +42,7 @@ def recur(step: Callable[[Tensors, Tensors], Tensors], state: Tensors, series: T
     Gives the last state, and the first member of every new state stacked.
     """
     count = reduce(same, (x.shape[0] for x in series))
-    if is_symbolic():
+    if is_symbolic() and not _takes_loops.get():
         state = step(state, tuple(opaque(x.dtype, x.shape[1:]) for x in series))
         last = tuple(Tensor(prim.Opaque("recurs"), (), s.dtype, s.shape) for s in state)
         return last, Tensor(prim.Opaque("recurs"), (), state[0].dtype, (count, *state[0].shape))
@@ -61,8 +62,8 @@ def swept(
 ) -> tuple[Tensors, Tensors]:
     """The last state and the stacked rows, where `step` gives a new state and rows. The series are not empty."""
     count = series[0].shape[0]
-    assert isinstance(count, int)
-    if _takes_loops.get() and count >= _LEAST_LOOPED:
+    if not isinstance(count, int) or (_takes_loops.get() and count >= _LEAST_LOOPED):
+        require_at_most(_LEAST_LOOPED, count, "only a plan of the interpreter has a loop of {} trips", count)
         return loop(count, lambda trip, state: step(state, tuple(gather(x, [trip]) for x in series)), state)
     if count > MAX_TRIPS:
         raise LimitError(f"a recurrence of {count:,} steps passes the limit of {MAX_TRIPS:,}")
@@ -75,7 +76,7 @@ def swept(
 
 
 def loop(
-    count: int, trip: Callable[[Tensor, Tensors], tuple[Sequence[Tensor], Sequence[Tensor]]], state: Tensors
+    count: Dim, trip: Callable[[Tensor, Tensors], tuple[Sequence[Tensor], Sequence[Tensor]]], state: Tensors
 ) -> tuple[Tensors, Tensors]:
     """The same as primitives. `trip` is given its number and the state. No loop lies within another."""
     carried = tuple(Tensor(prim.Carried(), (x,), x.dtype, x.shape) for x in (literal(0, INT64), *state))

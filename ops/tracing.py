@@ -1,7 +1,7 @@
 """What an op learns or demands of symbolic dims while it is traced.
 
-The interpreter traces with plain integers, where every demand is settled at once. Shape analysis opens a
-`SymbolicTrace`, which collects those that depend on the sizes.
+With plain integers every demand is settled at once. Shape analysis and the interpreter's plans open a `SymbolicTrace`,
+which collects those that depend on the sizes.
 """
 
 from collections.abc import Iterator

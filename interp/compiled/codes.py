@@ -1,6 +1,6 @@
 """The tape's format.
 
-A tape is two int64 arrays: instructions, and a table of operand descriptors and small constants.
+A tape is an array of int64: instructions, and then a table of operand descriptors and small constants.
 
 Each instruction starts with its kind, its length, a count of units, and how many of them make a part. Threads share out
 the parts. Then follow:

@@ -36,8 +36,13 @@ def run_steps(at: int, begin: int, end: int, regions: int, spare: int, seed: int
     words, table = i64(at), i64(regions)[Region.TABLE.value]
     length, body = words[1], words[HEADER]
     first, carry = HEADER + 1, 0
-    for start in range(begin, end, BLOCK):
-        n = min(BLOCK, end - start)
+    # A sum's blocks hold whole runs, or start anew with each, so that its bits depend on nothing but its own terms.
+    last = length - STEP_WORDS
+    summed = i64(table + 8 * words[last + 3])[5] if words[last] == Step.REDUCE else 1
+    start, n = begin, 0
+    while start + n < end:
+        start += n
+        n = min(BLOCK - BLOCK % summed if summed <= BLOCK else min(BLOCK, summed - start % summed), end - start)
         for pc in range(first, length, STEP_WORDS):
             step, second, third = words[pc], words[pc + 3], words[pc + 4]
             out = spare + REGISTER_BYTES * words[pc + 1]

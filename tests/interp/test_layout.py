@@ -3,8 +3,9 @@ import itertools
 from hypothesis import given
 from hypothesis import strategies as st
 
+from graphcert.interp.arena import place
 from graphcert.interp.compiled.codes import Region
-from graphcert.interp.layout import Buffer, place
+from graphcert.interp.layout import Buffer
 
 
 @given(st.lists(st.tuples(st.integers(0, 5000), st.integers(0, 12), st.integers(0, 5)), max_size=25))

@@ -14,8 +14,8 @@ def lowered(monkeypatch):
     """The first node and the end of each segment that gets lowered."""
     spans = []
 
-    def lower(stretch, *settings):
-        found = segment.lower(stretch, *settings)
+    def lower(stretch, **settings):
+        found = segment.lower(stretch, **settings)
         spans.append((stretch.start, found.head.end))
         return found
 

@@ -301,7 +301,7 @@ def _arrays(use):
     return [i for i, x in enumerate(use.operands) if isinstance(x, np.ndarray)]
 
 
-def _other_sizes(use, rng):
+def other_sizes(use, rng):
     """An axis gets a new size, and mostly so do the axes of that size in the other operands."""
     operands = list(use.operands)
     for _ in range(rng.randint(1, 2)):
@@ -385,5 +385,5 @@ def _fewer_operands(use, rng):
     return use.changed(operands, outputs if outputs and not variadic else None)
 
 
-_CHANGES = [_other_opset, _other_attributes, _other_attributes, _other_sizes, _other_types, _other_values]
+_CHANGES = [_other_opset, _other_attributes, _other_attributes, other_sizes, _other_types, _other_values]
 _CHANGES += [_extreme_values, _fewer_operands]

@@ -1,0 +1,148 @@
+"""Sizes while a plan is made for many sizes at once.
+
+Such a plan is made on an `Example`: each symbol has a value there, and a question that the dims' algebra leaves open
+is answered as the example answers it. The answer becomes a *guard*, and the plan serves all sizes that pass its guards.
+So planning reads as if it had numbers, which it has in a plan for one size, and there is no example.
+
+Every dim of a shape is `settled` first. After that `==` on sizes is safe without a guard, if all that follows from
+"not the same expression" is a slower way to the same result.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, TypeAlias
+
+from graphcert.graph import dims
+from graphcert.graph.dims import Atom, Dim, Expr, Symbol
+from graphcert.graph.limits import MAX_ELEMENTS, check_size
+
+Size: TypeAlias = Any
+"""A `Dim`. It is not typed as one, since views also serve planners that have only integers."""
+
+_WORD = 1 << 63
+
+
+class SizeNeeded(Exception):
+    """The plan cannot be made without the number that a symbol stands for."""
+
+
+class Binding:
+    """Called with a dim, it gives its value where the symbols have these `values`."""
+
+    def __init__(self, values: Mapping[str, int]) -> None:
+        self.values = dict(values)
+        self._known: dict[str, int] = {}
+
+    def __call__(self, dim: Dim) -> int:
+        if not isinstance(dim, Expr):
+            return dim
+        total = self._known.get(dim.order)
+        if total is None:
+            total = 0
+            for monomial, term in dim.terms.items():
+                for atom in monomial:
+                    term *= self.values[atom.name] if isinstance(atom, Symbol) else self._call(atom)
+                total += term
+            self._known[dim.order] = total
+        return total
+
+    def _call(self, atom: Atom) -> int:
+        assert not isinstance(atom, Symbol)
+        args = list(map(self, atom.args))
+        if atom.kind == "//":
+            return args[0] // args[1] if args[1] else 0
+        return int(not args[0]) if atom.kind == "zero" else min(args) if atom.kind == "min" else max(args)
+
+
+class Example(Binding):
+    """`guards` has the least and the greatest value that each expression may take."""
+
+    def __init__(self, values: Mapping[str, int]) -> None:
+        super().__init__(values)
+        self.guards: dict[Expr, tuple[float, float]] = {}
+        self._settled: dict[Expr, Dim] = {}
+        self._by_value: dict[int, Expr] = {}
+
+    def guard(self, dim: Dim, low: float, high: float) -> None:
+        if not low <= self(dim) <= high:
+            raise SizeNeeded
+        if isinstance(dim, Expr) and not (low <= dim.bounds[0] and dim.bounds[1] <= high):
+            least, most = self.guards.get(dim, (low, high))
+            self.guards[dim] = max(low, least), min(high, most)
+
+    def settled(self, dim: Expr) -> Dim:
+        if dim not in self._settled:
+            value = self(dim)
+            plain = self._by_value.setdefault(value, dim) if value > 1 else max(value, 0)
+            self.guard(dim - plain, 0, 0)
+            self.guard(dim, 2 if value > 1 else 0, math.inf)
+            self._settled[dim] = plain
+        return self._settled[dim]
+
+
+_example: ContextVar[Example] = ContextVar("example")
+
+
+@contextmanager
+def planning_on(example: Example) -> Iterator[None]:
+    token = _example.set(example)
+    try:
+        yield
+    finally:
+        _example.reset(token)
+
+
+def is_planning() -> bool:
+    return _example.get(None) is not None
+
+
+def settled(size: Size) -> Size:
+    """The same size as a number, or as an expression that is 2 or more. Those that are equal become one expression."""
+    return _example.get().settled(size) if isinstance(size, Expr) else size
+
+
+def settled_shape(shape: tuple[Size, ...]) -> tuple[Size, ...]:
+    return tuple(map(settled, shape)) if is_planning() else shape
+
+
+def at_most(a: Size, b: Size) -> bool:
+    gap = b - a
+    if not isinstance(gap, Expr):
+        return bool(gap >= 0)
+    example = _example.get()
+    holds = example(gap) >= 0
+    example.guard(gap, *((0, math.inf) if holds else (-math.inf, -1)))
+    return holds
+
+
+def checked_size(shape: tuple[Size, ...]) -> Size:
+    """The number of elements. Raises `LimitError` if that is too many."""
+    if not is_planning():
+        return check_size(shape)
+    shape = settled_shape(shape)
+    _example.get().guard(math.prod(size for size in shape if size != 0), 0, MAX_ELEMENTS)
+    return math.prod(shape)
+
+
+def within_a_word(number: Size) -> Size:
+    """As a signed word of 64 bits."""
+    if isinstance(number, Expr):
+        _example.get().guard(number, -_WORD, _WORD - 1)
+        return number
+    return (number + _WORD) % (2 * _WORD) - _WORD
+
+
+def typical(size: Size) -> int:
+    """Its value in the example, with no guard: for a choice that is right either way, and only faster or slower."""
+    return _example.get()(size) if isinstance(size, Expr) else size
+
+
+def quotient(total: Size, part: Size) -> Size | None:
+    """None unless it is whole at every size."""
+    if isinstance(total, Expr) or isinstance(part, Expr):
+        return dims.divide_exactly(total, part)
+    return None if total % part else total // part
