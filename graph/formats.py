@@ -21,7 +21,7 @@ def is_text(path: Path) -> bool:
     return path.suffix.lower() in _TEXT_SUFFIXES
 
 
-def parse_file(path: Path) -> tuple[onnx.ModelProto, Mapping[int, bytes]]:
+def parse_file(path: Path) -> tuple[onnx.ModelProto, Mapping[int, memoryview]]:
     """The model, and the data of those initializers that were read apart, by position."""
     with path.open("rb") as file:
         refuse_stand_in(file, "the file", ModelError)
@@ -48,7 +48,7 @@ def _parse_text_file(file: BufferedReader) -> onnx.ModelProto:
         raise ModelError("ONNX text must be UTF-8") from None
 
 
-def _parse_binary(file: BufferedReader) -> tuple[onnx.ModelProto, Mapping[int, bytes]]:
+def _parse_binary(file: BufferedReader) -> tuple[onnx.ModelProto, Mapping[int, memoryview]]:
     try:
         return wire.parse_model(file)
     except DecodeError:

@@ -64,7 +64,7 @@ def read_model(source: Source) -> Model:
         raise type(error)(f"{path}: {error}") from None
 
 
-def _from_proto(proto: onnx.ModelProto, raw: Mapping[int, bytes], folder: Path | None) -> Model:
+def _from_proto(proto: onnx.ModelProto, raw: Mapping[int, memoryview], folder: Path | None) -> Model:
     if not proto.HasField("graph"):
         raise ModelError("the model has no graph with outputs")
     if not proto.graph.output:
@@ -112,7 +112,7 @@ def _without(proto: Proto, *fields: str) -> Proto:
 class _Reader:
     """`implied` are the domains that nodes use and that the file does not import."""
 
-    def __init__(self, model: onnx.ModelProto, raw: Mapping[int, bytes], folder: Path | None) -> None:
+    def __init__(self, model: onnx.ModelProto, raw: Mapping[int, memoryview], folder: Path | None) -> None:
         self.raw = raw
         self.tensors = TensorReader(folder)
         self.opsets = {standard_domain(o.domain): o.version for o in model.opset_import[:]}
@@ -161,7 +161,7 @@ class _Reader:
             _without(proto, *fields).SerializeToString(),
         )
 
-    def weights(self, proto: onnx.GraphProto, raw: Mapping[int, bytes]) -> dict[str, Weight]:
+    def weights(self, proto: onnx.GraphProto, raw: Mapping[int, memoryview]) -> dict[str, Weight]:
         listed = [(t.name, self.tensors.weight(t, raw.get(i))) for i, t in enumerate(proto.initializer[:])]
         listed += [(sparse.values.name, Weight(self.tensors.sparse(sparse))) for sparse in proto.sparse_initializer[:]]
         weights: dict[str, Weight] = {}

@@ -56,7 +56,7 @@ class TensorReader:
         self._maps: dict[Path, Array] = {}
         self.files: dict[Path, None] = {}
 
-    def weight(self, tensor: onnx.TensorProto, raw: bytes | None = None) -> Weight:
+    def weight(self, tensor: onnx.TensorProto, raw: memoryview | None = None) -> Weight:
         """`raw` is its data, if that was read apart."""
         dtype, shape = dtypes.from_onnx(tensor.data_type), tuple(tensor.dims)
         if dtypes.is_integer(dtype) and dtypes.is_packed(dtype) and min(shape, default=0) > 0:
@@ -66,7 +66,7 @@ class TensorReader:
                     return PackedWeight(np.frombuffer(data, np.uint8), dtype, shape)
         return Weight(self.dense(tensor, raw))
 
-    def dense(self, tensor: onnx.TensorProto, raw: bytes | None = None) -> Array:
+    def dense(self, tensor: onnx.TensorProto, raw: memoryview | None = None) -> Array:
         dtype, shape = dtypes.from_onnx(tensor.data_type), tensor.dims[:]
         if min(shape, default=0) < 0:
             raise InvalidModelError(f"the tensor {tensor.name!r} has a negative dim")

@@ -8,19 +8,21 @@ from collections.abc import Iterator, Sequence
 from io import BufferedReader
 from typing import TypeAlias
 
+import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
 Piece: TypeAlias = bytes | memoryview
 
 _LARGE = 1 << 16
+_LINE = 64
 _MAX_FIELD = (1 << 31) - 1
 _GRAPH, _INITIALIZER = onnx.ModelProto.GRAPH_FIELD_NUMBER, onnx.GraphProto.INITIALIZER_FIELD_NUMBER
 _VARINT, _SIZED = 0, 2
 _FIXED_SIZES = {1: 8, 5: 4}
 
 
-def parse_model(file: BufferedReader) -> tuple[onnx.ModelProto, dict[int, bytes]]:
+def parse_model(file: BufferedReader) -> tuple[onnx.ModelProto, dict[int, memoryview]]:
     """The model, and the `raw_data` that is left out of its main graph's large initializers, by position."""
     wire, model, apart = _Wire(file), onnx.ModelProto(), {}
     for graph_size in wire.merge(model, None, _GRAPH, 0):
@@ -28,7 +30,7 @@ def parse_model(file: BufferedReader) -> tuple[onnx.ModelProto, dict[int, bytes]
         for tensor_size in wire.merge(model.graph, graph_size, _INITIALIZER, _LARGE):
             tensor = model.graph.initializer.add()
             for size in wire.merge(tensor, tensor_size, tensor.RAW_DATA_FIELD_NUMBER, 0):
-                apart[len(model.graph.initializer) - 1] = wire.read(size)
+                apart[len(model.graph.initializer) - 1] = wire.read_aligned(size)
     return model, apart
 
 
@@ -52,6 +54,17 @@ class _Wire:
             raise DecodeError("truncated")
         self._position += size
         return content
+
+    def read_aligned(self, size: int) -> memoryview:
+        """At the start of a cache line, where products read weights fastest."""
+        if size > _MAX_FIELD:
+            raise DecodeError("truncated")
+        memory = np.empty(size + _LINE, np.uint8)
+        content = memory[-memory.ctypes.data % _LINE :][:size].data
+        if self._file.readinto(content) < size:
+            raise DecodeError("truncated")
+        self._position += size
+        return content.toreadonly()
 
     def merge(
         self, message: onnx.ModelProto | onnx.GraphProto | onnx.TensorProto, size: int | None, number: int, least: int

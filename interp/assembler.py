@@ -21,7 +21,6 @@ from graphcert.interp.arena import Shelves, place
 from graphcert.interp.compiled.codes import (
     BLOCK,
     HEADER,
-    PANEL_BYTES,
     REGISTER_BYTES,
     SCRATCH_BYTES,
     STEP_WORDS,
@@ -34,12 +33,14 @@ from graphcert.interp.compiled.codes import (
 )
 from graphcert.interp.faults import FaultSites
 from graphcert.interp.layout import PACKED, WIDTHS, Buffer, Matrices, View, ceil_div, described
+from graphcert.interp.nibbles import Nibbles
 from graphcert.interp.panels import Panels
 from graphcert.interp.sizes import Size, checked_size, is_planning, typical, within_a_word
 from graphcert.interp.tape import Blanks, Tape
 from graphcert.interp.terms import IN_ORDER, Lanes, Lazy
 
 _PRODUCTS_PER_STEP = 32  # About how many multiply-adds take the time of one step on one element.
+_PRODUCTS_PER_BLOCK, _BLOCKS_PER_THREAD = 1 << 24, 8
 _PART_WORK = 1 << 15  # In such steps: about 10 microseconds, which is worth handing to another thread.
 _WORK_OF_A_WORD = 10  # What reading a word of code costs, which only in a loop is of any weight.
 _PICKING_COST = 8  # Of an element of an expansion that is computed on its own, over one of a whole run.
@@ -166,8 +167,20 @@ class Assembler:
         self._registers = max(self._registers, used + 1)
         return once, body
 
+    def nibbles(self, b: Matrices, storage: Storage) -> Nibbles | None:
+        """The right operand of a product in this storage, if the product can dequantize it."""
+        expansion, _ = self._expansions.get(b.batch.buffer, (None, None))
+        return Nibbles.of(expansion, b) if expansion and storage is Storage.F32 else None
+
     def gemm(self, a: Matrices, b: Matrices, out: View) -> None:
         """`out` is contiguous. If both operands are expansions, the smaller is stored."""
+        if nibbles := self.nibbles(b, out.storage):
+            self.filled(a.batch)
+            words = [nibbles.block.bit_length() - 1]
+            for view in nibbles.scales, nibbles.zeros:
+                words += self._describe(view.laid_out(view.shape[:1], view.strides[:1])), view.strides[1]
+            self._gemm_in_blocks(a, nibbles.steps, out, words)
+            return
         sides = [(a, True), (b.transposed, False)]
         sides.sort(key=lambda side: typical(side[0].batch.buffer.size), reverse=True)
         for (source, is_left), (other, _) in zip(sides, sides[::-1]):
@@ -178,34 +191,35 @@ class Assembler:
                     self._gemm_in_panels(panels, is_left, b if is_left else a, out)
                     return
             self.filled(source.batch)
-        self._gemm_in_blocks(a, b, out)
+        self._gemm_in_blocks(a, b, out, [0])
 
     def _gemm_in_panels(self, panels: Panels, is_left: bool, other: Matrices, out: View) -> None:
         expansion, whole = self._expansions[panels.source.batch.buffer]
         a, b = (panels.operand, other) if is_left else (other, panels.operand.transposed)
         batch, m, k, n = (math.prod(view.shape) for view in (*a, b.columns))
-        height, breadth = (panels.extent, PANEL_BYTES // WIDTHS[out.storage]) if is_left else (m, panels.extent)
-        free, blocks = (m, ceil_div(n, breadth)) if is_left else (n, 1)
+        height, breadth, free = (panels.extent, n, m) if is_left else (m, panels.extent, n)
         starts = panels.source.batch._replace(buffer=Buffer(Region.ABSOLUTE))
-        cutting = is_left, panels.number, panels.extent, blocks, panels.size
+        cutting = is_left, panels.number, panels.extent, panels.size
         source = free, k, *panels.strides, starts.offset, self._describe(starts)
-        product = _inner(Instruction.GEMM, m, n, k, height, breadth, *map(self._describe, (*a, *b, out)))
+        product = _inner(Instruction.GEMM, m, n, k, height, breadth, *map(self._describe, (*a, *b, out)), 0)
         once, body = self._steps(_storing(expansion, whole._replace(buffer=Buffer(Region.ABSOLUTE))))
         steps = _inner(Instruction.MAP, HEADER + 1 + len(once), *once, *body)
         self._panel_size = max(self._panel_size, panels.size)
         work = batch * m * n * k // _PRODUCTS_PER_STEP + batch * free * k * (len(body) // STEP_WORDS)
         self._emit(Instruction.PANELS, batch * panels.number, 1, work, *cutting, *source, *product, *steps)
 
-    def _gemm_in_blocks(self, a: Matrices, b: Matrices, out: View) -> None:
+    def _gemm_in_blocks(self, a: Matrices, b: Matrices, out: View, blocks_of_b: Sequence[int]) -> None:
         batch, m, k, n = (math.prod(view.shape) for view in (*a, b.columns))
         tile = TILE_BYTES // WIDTHS[out.storage]
         # Each matrix of the result is cut into blocks: so many across, and so many stacked.
-        across, stacked = ceil_div(n * WIDTHS[out.storage], PANEL_BYTES), 1
+        across = stacked = 1
         wanted = ceil_div(self._threads, typical(batch))
+        if self._threads > 1:  # A thread that starts late, or is slowed down, then takes fewer.
+            wanted *= min(ceil_div(typical(m * n * k), wanted * _PRODUCTS_PER_BLOCK), _BLOCKS_PER_THREAD)
         if typical(n) >= typical(
             m
         ):  # Each block gathers its own columns of B, so the longer side is the one to share out.
-            across = ceil_div(across, wanted) * wanted
+            across = wanted
         else:
             stacked = wanted
         height = ceil_div(m, stacked * TILE_ROWS) * TILE_ROWS
@@ -213,7 +227,9 @@ class Assembler:
         blocks = batch * ceil_div(m, height) * ceil_div(n, breadth)
         operands = map(self._describe, (*a, *b, out))
         work = batch * m * n * k // _PRODUCTS_PER_STEP
-        self._emit(Instruction.GEMM, blocks, 1, work, m, n, k, height, breadth, *operands, moved=batch * k * n)
+        self._emit(
+            Instruction.GEMM, blocks, 1, work, m, n, k, height, breadth, *operands, *blocks_of_b, moved=batch * k * n
+        )
 
     def sort(self, keys: View, out: View) -> None:
         *rows, size = keys.shape

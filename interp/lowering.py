@@ -323,9 +323,8 @@ class Lowering:
         own = _shape(right)[-2]  # It equals `depth`, but may be another expression.
         b = self._matrices(right, storage, _shape(right) if stacked else (*batch, own, n), own)
         target = self.assembler.allocate(storage, shape)
-        if b.rows.strides == (1,) and typical(rows) < min(
-            typical(n), typical(depth)
-        ):  # B is copied by rows, and these lie apart.
+        is_turned = b.rows.strides == (1,) and not self.assembler.nibbles(b, storage)
+        if is_turned and typical(rows) < min(typical(n), typical(depth)):  # B is copied by rows, and these lie apart.
             self.assembler.gemm(b.transposed, a.transposed, target)
             turned = View.whole(target.buffer, storage, (1 if stacked else math.prod(batch), n, rows)).transposed(
                 (0, 2, 1)

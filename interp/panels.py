@@ -10,11 +10,11 @@ import math
 from typing import NamedTuple
 
 from graphcert.graph import dims
-from graphcert.interp.compiled.codes import PANEL_BYTES, TILE_BYTES, TILE_ROWS, Region
+from graphcert.interp.compiled.codes import TILE_BYTES, TILE_ROWS, Region
 from graphcert.interp.layout import WIDTHS, Buffer, Matrices, View, ceil_div
 
 _CACHED_BYTES = 1 << 18
-_LEAST_TILES = 8  # The other operand is gathered anew for each panel.
+_LEAST_EXTENT = 64  # The other operand is read anew for each panel.
 
 
 class Panels(NamedTuple):
@@ -35,8 +35,7 @@ class Panels(NamedTuple):
             return None
         (free, _), (depth, _) = (axis[0] for axis in runs)
         tile = TILE_ROWS if is_left else TILE_BYTES // width
-        most = max(_CACHED_BYTES // (depth * WIDTHS[source.rows.storage]), _LEAST_TILES * tile)
-        most = most if is_left else min(most, PANEL_BYTES // width)
+        most = max(_CACHED_BYTES // (depth * WIDTHS[source.rows.storage]), _LEAST_EXTENT)
         count = ceil_div(ceil_div(free, most), threads) * threads
         extent = min(ceil_div(free, count * tile) * tile, free)
         return Panels(source, extent, ceil_div(free, extent))

@@ -46,6 +46,8 @@ def plan(stretch: Stretch, example: Example, mode: Mode, threads: int) -> TapePl
             return None
         for requirement in demands.requirements:
             example.guard(requirement.holds, 1, 1)
+        for shortcut in demands.shortcuts:
+            example.guard(shortcut, 0, 0)
         _keep_known(traced, example, mode)
         with planning_on(example):
             return TapePlan(assemble(traced, mode, threads), example.guards)

@@ -25,8 +25,11 @@ class Requirement:
 
 @dataclass
 class SymbolicTrace:
+    """Where one of its `shortcuts` is 1, a trace with numbers takes another way, which may give other bits."""
+
     stem: str
     requirements: list[Requirement] = field(default_factory=list)
+    shortcuts: list[Dim] = field(default_factory=list)
     unknowns: int = 0
 
 
@@ -63,6 +66,11 @@ def require(holds: Dim | bool, problem: str, *details: object, usual: Dim | None
         trace.requirements.append(Requirement(holds, holds if usual is None else usual))
     elif not holds:
         raise RunError(problem.format(*(list(d) if isinstance(d, tuple) else d for d in details)))
+
+
+def has_shortcut(where: Dim) -> None:
+    if (trace := _current.get()) is not None:
+        trace.shortcuts.append(where)
 
 
 def require_at_most(a: Dim, b: Dim, problem: str, *details: object) -> None:

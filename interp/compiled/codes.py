@@ -8,10 +8,12 @@ the parts. Then follow:
     MAP   body, then steps of five words: code, register, a, b, c. The steps before `body` run once; the others run for
           each block of BLOCK elements. A register holds float64 or int64 lanes. A unit is an element.
     GEMM  m, n, k, the height and breadth of a block of C, three descriptors each for A and B (batch, rows, columns),
-          and that of C, which is contiguous. A unit is a block.
-    PANELS  whether A is the computed operand; how many panels a matrix of it has, their extent, the blocks of C that
-          each gives, and their bytes; its free size, its depth, the strides of these two, its first position and the
-          descriptor of its batch; then a GEMM, and the MAP that computes it. A unit is a panel.
+          and that of C, which is contiguous. Then 0, or for nibbles in B: log2 of the length of their blocks, and
+          for the scales and the zeros each a descriptor by column and a stride by block. A unit is a
+          block.
+    PANELS  whether A is the computed operand; how many panels a matrix of it has, their extent and their
+          bytes; its free size, its depth, the strides of these two, its first position and the
+          descriptor of its batch; then a GEMM, and the MAP that computes it. A unit is a panel, which gives one block.
     SORT  the size of a row, the descriptor of the keys, and that of the indices. A unit is a row.
     REPEAT  the words back to the start of a loop. Its count is that of the trips, and it has no parts.
 
@@ -21,21 +23,28 @@ Where elements are packed, the offset counts them instead of bytes, and so does 
 
 from enum import IntEnum, auto
 
+from graphcert.interp.compiled.native import processor
+
 HEADER = 4
 BLOCK = 512
 REGISTER_BYTES = 8 * BLOCK + 64  # Registers a whole page apart would compete for the same cache sets.
 STEP_WORDS = 5
-PANELS_WORDS = 11  # Ahead of the two inner instructions.
+PANELS_WORDS = 10  # Ahead of the two inner instructions.
 
-TILE_ROWS, TILE_BYTES = 6, 64  # Twelve vectors of sums, which with their operands fill AVX2's registers.
-DEPTH, PANEL_BYTES = 128, 1024  # A block of B and the next one fit in a core's second-level cache.
+VECTOR_BYTES = 64 if "+avx512f" in processor()[1].split(",") else 32
+TILE_ROWS, TILE_BYTES = 6, 256 if VECTOR_BYTES == 64 else 64  # The sums and their operands fill the registers.
+DEPTH = 64  # A tile of B then fits in the first-level cache, and the processor can follow its rows through memory.
+CHUNK_ROWS, CHUNK_BYTES = 32 * TILE_ROWS, 3 << 17  # The sums of a chunk fit in the second-level cache.
+LEAST_BLOCK = 16  # Of nibbles that share a scale.
 
 # Where a product keeps what in its scratch area, in bytes.
 AT_OFFSETS = 0
-AT_EDGE = AT_OFFSETS + 8 * DEPTH
-AT_TILE = AT_EDGE + TILE_ROWS * TILE_BYTES
-AT_PANEL = AT_TILE + TILE_ROWS * 8 * DEPTH
-SCRATCH_BYTES = AT_PANEL + DEPTH * (PANEL_BYTES + TILE_BYTES)
+AT_SCALES = AT_OFFSETS + 8 * max(DEPTH, CHUNK_ROWS)
+AT_ZEROS = AT_SCALES + DEPTH // LEAST_BLOCK * TILE_BYTES
+AT_B = AT_ZEROS + DEPTH // LEAST_BLOCK * TILE_BYTES
+AT_A = AT_B + DEPTH * TILE_BYTES
+AT_SUMS = AT_A + CHUNK_ROWS * 8 * DEPTH
+SCRATCH_BYTES = AT_SUMS + CHUNK_BYTES
 
 PROGRESS_WORDS = 16
 """Zeros that the threads of one run share: how many parts are taken and, a cache line on, how many are done."""

@@ -14,6 +14,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from graphcert.interp.compiled.codes import VECTOR_BYTES
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 _OPTIONS = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
@@ -40,6 +42,18 @@ def dispatcher_of(function: Callable[..., Any], **options: object) -> Any:
     # Numba would otherwise compile another copy for each call that passes a literal.
     dispatcher.get_call_template = lambda args, kws: template(tuple(map(types.unliteral, args)), kws)
     return dispatcher
+
+
+def _define_wide_vectors(_: Any) -> Any:
+    def emit(context: Any, builder: Any, *_: Any) -> Any:
+        set.add(builder.function.attributes, f'"prefer-vector-width"="{8 * VECTOR_BYTES}"')  # llvmlite knows no such.
+        return context.get_dummy_value()
+
+    return types.none(), emit
+
+
+wide_vectors = intrinsic(_define_wide_vectors)
+"""Lets the loops of the function that calls it use the widest vectors, which LLVM avoids on some processors."""
 
 
 def _pointer_to(element: Any) -> Any:

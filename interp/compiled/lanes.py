@@ -6,7 +6,15 @@ import numpy as np
 
 from graphcert.interp.compiled import elementary
 from graphcert.interp.compiled.codes import Fault, Step
-from graphcert.interp.compiled.intrinsics import bits_of, compiled, compiled_reassociating, f64, float_of, i64
+from graphcert.interp.compiled.intrinsics import (
+    bits_of,
+    compiled,
+    compiled_reassociating,
+    f64,
+    float_of,
+    i64,
+    wide_vectors,
+)
 
 _EXPONENT = 0x7FF << 52
 _MAGNITUDE = (1 << 63) - 1
@@ -16,6 +24,7 @@ _LEAST = -(1 << 63)
 @compiled
 def compute_single(step: int, out: int, a: int, b: int, n: int) -> None:
     """One of the four commonest steps, rounded to float32 in the same pass."""
+    wide_vectors()
     x, y, z = f64(a), f64(b), f64(out)
     if step == Step.F_ADD:
         for i in range(n):
@@ -34,6 +43,7 @@ def compute_single(step: int, out: int, a: int, b: int, n: int) -> None:
 @compiled
 def compute(step: int, out: int, a: int, b: int, n: int) -> int:
     """Apply a step of one or two registers. The loops of the common ones are kept apart, so that they vectorize."""
+    wide_vectors()
     x, y, z = f64(a), f64(b), f64(out)
     p, q, r = i64(a), i64(b), i64(out)
     if step == Step.F_ADD:
@@ -205,6 +215,7 @@ def _binade(x: float, least: int) -> int:
 @compiled
 def round_to_format(out: int, a: int, form: int, n: int) -> None:
     """Round to nearest even, once, in any format narrower than float64."""
+    wide_vectors()
     shift, least, greatest = (52 - i64(form)[0]) << 52, i64(form)[1], f64(form)[2]
     for i in range(n):
         x = f64(a)[i]
@@ -220,6 +231,7 @@ def jitter(out: int, a: int, form: int, seed: int, amplitude: float, n: int) -> 
 
     The draw depends on the value, not its position: equal results stay equal, as they do under real rounding.
     """
+    wide_vectors()
     scale, least = amplitude * float_of((1023 - i64(form)[0]) << 52), i64(form)[1]
     for i in range(n):
         x = f64(a)[i]
@@ -242,6 +254,7 @@ def float_sum(a: int, n: int) -> float:
 @compiled
 def float_max(a: int, n: int) -> float:
     """NaN if any is. The bits are compared as integers, which vectorizes."""
+    wide_vectors()
     top, unordered = _LEAST, False
     for i in range(n):
         bits = i64(a)[i]

@@ -16,6 +16,7 @@ from graphcert.interp.compiled.intrinsics import (
     u8,
     u16,
     u32,
+    wide_vectors,
 )
 
 
@@ -59,6 +60,7 @@ def _load_packed(storage: int, at: int, stride: int, register: int, n: int) -> N
 @compiled
 def load(storage: int, base: int, at: int, stride: int, register: int, n: int) -> None:
     """Widen `n` elements, from the one at offset `at`."""
+    wide_vectors()
     floats, ints = f64(register), i64(register)
     count = 1 if stride == 0 else n
     if storage == Storage.F32:
@@ -104,6 +106,7 @@ def load(storage: int, base: int, at: int, stride: int, register: int, n: int) -
 @compiled
 def store(storage: int, base: int, at: int, stride: int, register: int, n: int) -> None:
     """Narrow `n` lanes. Nothing is stored as F16 or BF16: rounded halves are kept in float32."""
+    wide_vectors()
     floats, ints = f64(register), i64(register)
     if storage == Storage.F32:
         for i in range(n):

@@ -11,16 +11,16 @@ from graphcert.interp.compiled.products import multiply
 def multiply_panels(at: int, begin: int, end: int, regions: int, panel: int, seed: int, amplitude: float) -> None:
     """The panel lies at the start of the scratch area, and the rest serves the two inner instructions."""
     words, table = i64(at + 8 * HEADER), i64(regions)[Region.TABLE.value]
-    is_left, count, extent, blocks, scratch = words[0], words[1], words[2], words[3], panel + words[4]
-    free, depth, free_stride, depth_stride = words[5], words[6], words[7], words[8]
-    batch = table + 8 * words[10]
+    is_left, count, extent, scratch = words[0], words[1], words[2], panel + words[3]
+    free, depth, free_stride, depth_stride = words[4], words[5], words[6], words[7]
+    batch = table + 8 * words[9]
     width = 4 if i64(batch)[2] == Storage.F32 else 8
     product = at + 8 * (HEADER + PANELS_WORDS)
     steps = product + 8 * i64(product)[1]
     for unit in range(begin, end):
         first = unit % count * extent
         rows = min(extent, free - first)
-        start = words[9] + offset_of(batch, unit // count) + first * free_stride
+        start = words[8] + offset_of(batch, unit // count) + first * free_stride
         # A line is a run of neighbours. The lines lie `step` apart in the operand, and `pitch` apart in the panel.
         lines, length, step, pitch, skipped = depth, rows, depth_stride, extent, first
         if depth_stride == 1:
@@ -32,4 +32,4 @@ def multiply_panels(at: int, begin: int, end: int, regions: int, panel: int, see
             shift = panel + (line * pitch - position) * width
             run_steps(steps, position, position + length, regions, scratch, seed, amplitude, shift)
         shift = panel - skipped * width
-        multiply(product, unit * blocks, (unit + 1) * blocks, regions, scratch, shift * is_left, shift * (1 - is_left))
+        multiply(product, unit, unit + 1, regions, scratch, shift * is_left, shift * (1 - is_left))

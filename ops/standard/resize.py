@@ -31,7 +31,7 @@ from graphcert.ops.tensor import (
     opaque,
     where,
 )
-from graphcert.ops.tracing import is_symbolic, require, require_at_most, unknown_dim
+from graphcert.ops.tracing import has_shortcut, is_symbolic, require, require_at_most, unknown_dim
 from graphcert.ops.views import along, unsqueeze
 
 _CROP = "tf_crop_and_resize"
@@ -218,6 +218,7 @@ def resize(
     # The last axis goes first: its gather moves single elements, so it should see the fewest.
     for axis, stretch in sorted(plan.items(), reverse=True):
         if stretch.scale is None:
+            has_shortcut(dims.is_zero(stretch.size - stretch.resized))
             require_at_most(dims.minimum(stretch.resized, 1), stretch.size, "cannot stretch an empty axis")
         if mode == "nearest":
             x = gather(x, [nearest_indices(stretch, transformation, nearest_mode)], axis)

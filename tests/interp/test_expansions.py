@@ -14,6 +14,7 @@ import graphcert
 from graphcert.graph.read import read_model
 from graphcert.interp import terms, workers
 from graphcert.interp.interpreter import Interpreter, Run
+from graphcert.interp.panels import Panels
 from graphcert.interp.values import Mode, from_arrays
 
 ROWS, COLUMNS = 1001, 1063
@@ -89,6 +90,26 @@ def test_a_run_needs_far_less_memory_than_the_unpacked_weights_would(case, monke
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 2 * ROWS * COLUMNS
+
+
+@pytest.mark.parametrize(("block", "columns", "zeros"), [(16, 203, True), (32, 192, False), (128, 131, True)])
+@pytest.mark.parametrize("scale", [np.float32, np.float16])
+def test_nibbles_that_a_product_dequantizes_have_the_bits_of_stored_weights(block, columns, zeros, scale, monkeypatch):
+    depth, name = 384, "float" if scale is np.float32 else "float16"
+    weights = {
+        "q": integers(np.uint8, columns, depth // block, block // 2),
+        "s": floats(columns, depth // block).astype(scale),
+    }
+    weights |= {"z": integers(np.uint8, columns, -(-depth // block // 2))} if zeros else {}
+    node = f"y = com.microsoft.MatMulNBits<K={depth}, N={columns}, block_size={block}>(x, {', '.join(weights)})"
+    model = with_weights(with_microsoft(f"({name}[M,{depth}] x) => (y) {{ {node} }}"), weights)
+    inputs = [{"x": floats(rows, depth).astype(scale)} for rows in (1, 7, 200)]
+    with monkeypatch.context() as patch:
+        patch.setattr(Panels, "of", None)
+        computed = [graphcert.Session(model, threads=2).run(None, feed)[0] for feed in inputs]
+    monkeypatch.setattr(terms, "LARGE", np.inf)
+    for y, feed in zip(computed, inputs):
+        np.testing.assert_array_equal(y, graphcert.Session(model).run(None, feed)[0], strict=True)
 
 
 @pytest.mark.parametrize("case", CASES)

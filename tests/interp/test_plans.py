@@ -151,6 +151,14 @@ def test_a_dim_that_comes_to_1_broadcasts():
         assert call(a=a, b=b).array.tolist() == (a[1:] + b).tolist()
 
 
+def test_a_resize_to_the_size_that_it_has_spreads_no_infinity():
+    call = calling("""(float[N] x) => (float[4] y) <int64[1] sizes = {4}> {
+        r = Resize<mode="linear">(x, "", "", sizes) y = Neg(r) }""")
+    for n in 2, 3, 5:
+        call(x=ones(n))
+    assert call(x=np.array([1, np.inf, 2, 3], np.float32)).array.tolist() == [-1, -np.inf, -2, -3]
+
+
 def test_a_bound_plan_keeps_the_limits():
     call = calling("(float[A,1] a) => (float[1,1] y) { t = Transpose(a) p = Mul(a, t) y = ReduceSum(p) }")
     assert [call(a=ones(n, 1)).array.item() for n in (2, 3, 4)] == [4, 9, 16]

@@ -10,6 +10,7 @@ from graphcert.graph.errors import RunError
 
 NAMES = {"float32": "float", "float64": "double", "float16": "float16", "bfloat16": "bfloat16", "int64": "int64"}
 SIZES = [(1, 1, 1), (5, 3, 15), (6, 128, 16), (7, 129, 17), (13, 300, 257), (2, 140, 600), (300, 131, 3), (3, 200, 32)]
+SIZES += [(200, 65, 70), (7, 64, 128), (190, 70, 1100)]
 
 
 def small_integers(seed, dtype, *shape):
