@@ -16,13 +16,14 @@ class Cost:
     exit_code: int
     seconds: float
     megabytes: float
+    processor_seconds: float
 
 
 def measure(*command: object) -> Cost:
     # A child's peak starts at its parent's size, so a small process stands in between.
     report = subprocess.run([sys.executable, __file__, *map(str, command)], capture_output=True, text=True, check=True)
-    code, seconds, megabytes = report.stdout.split()
-    return Cost(int(code), float(seconds), float(megabytes))
+    code, *figures = report.stdout.split()
+    return Cost(int(code), *map(float, figures))
 
 
 if __name__ == "__main__":
@@ -30,4 +31,5 @@ if __name__ == "__main__":
     child = subprocess.Popen(sys.argv[1:], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     _, status, usage = os.wait4(child.pid, 0)
     unit = 1 if sys.platform == "darwin" else 1024
-    print(os.waitstatus_to_exitcode(status), time.perf_counter() - start, usage.ru_maxrss * unit / 1e6)
+    figures = time.perf_counter() - start, usage.ru_maxrss * unit / 1e6, usage.ru_utime + usage.ru_stime
+    print(os.waitstatus_to_exitcode(status), *figures)
