@@ -9,7 +9,7 @@ Whatever simplifies or decides is `claimed`, and has its meaning stated in `grap
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Literal, TypeAlias
@@ -177,6 +177,12 @@ def complexity(dim: Dim) -> int:
 
 def product(dims: Iterable[Dim]) -> Dim:
     return math.prod(dims)
+
+
+def total(dims: Sequence[Dim]) -> Dim:
+    """Their sum. It is taken by halves, since each partial sum is a new polynomial with all of its terms."""
+    half = len(dims) // 2
+    return sum(dims) if half < 2 else total(dims[:half]) + total(dims[half:])
 
 
 def static(shape: Iterable[Dim]) -> tuple[int, ...] | None:

@@ -52,29 +52,39 @@ class Analyzer:
     def __init__(self) -> None:
         self._memo: dict[Hashable, Inference] = {}
         self._named: dict[Hashable, Inference] = {}
-        self._last: WeakKeyDictionary[Node, tuple[tuple[Type, ...], Inference]] = WeakKeyDictionary()
+        self._last: dict[tuple[str, ...], tuple[bytes, tuple[Type, ...], Inference]] = {}
+        self._facts: WeakKeyDictionary[Graph, tuple[Facts, list[Inference]]] = WeakKeyDictionary()
 
     def analyze(self, graph: Graph, given: Mapping[str, Type] | None = None, *, to_the_end: bool = True) -> Facts:
         """`given` holds the types of the inputs and captures. A main graph's inputs carry their own."""
+        if given is not None or not to_the_end:
+            facts, inferences = self._analyze(graph, given, to_the_end=to_the_end)
+        else:
+            facts, inferences = self._facts.get(graph) or self._facts.setdefault(graph, self._analyze(graph, None))
+        claims.rely_on(claim for inferred in inferences for claim in inferred.claims)
+        return facts
+
+    def _analyze(
+        self, graph: Graph, given: Mapping[str, Type] | None, *, to_the_end: bool = True
+    ) -> tuple[Facts, list[Inference]]:
         types = entry_types(graph, given)
-        requirements: dict[Requirement, None] = {}
+        inferences: list[Inference] = []
         failure = None
         for node in graph.nodes:
-            inferred = self.infer(node, types)
-            claims.rely_on(inferred.claims)
+            inferences.append(inferred := self.infer(node, types))
             types.update(zip(node.outputs, inferred.outputs))
-            requirements.update(dict.fromkeys(inferred.requirements))
             if inferred.failure and not failure:
                 failure = f"{node.kind} {node.label!r}: {inferred.failure}"
                 if not to_the_end:
                     break
-        return Facts(types, tuple(requirements), failure)
+        requirements = dict.fromkeys(need for inferred in inferences for need in inferred.requirements)
+        return Facts(types, tuple(requirements), failure), inferences
 
     def infer(self, node: Node, types: Mapping[str, Type]) -> Inference:
         read = tuple([types[name] for name in node.reads])
-        last = self._last.get(node)
-        if last is not None and last[0] == read:  # Between sweeps the types are the same objects, and need no hashing.
-            return last[1]
+        # Between sweeps the types are the same objects, and need no hashing.
+        if (last := self._last.get(node.outputs)) and last[1] == read and last[0] == node.form and not node.subgraphs:
+            return last[2]
         own_key = node if node.subgraphs else node.form, read, node.outputs
         inferred = self._named.get(own_key)
         if inferred is None:
@@ -83,7 +93,7 @@ class Analyzer:
             with claims.recording() as made:
                 outputs = tuple(map(_named, node.outputs, outputs))
             inferred = self._named[own_key] = replace(inferred, outputs=outputs, claims=(*inferred.claims, *made))
-        self._last[node] = read, inferred
+        self._last[node.outputs] = node.form, read, inferred
         return inferred
 
     def _unnamed(self, node: Node, types: Mapping[str, Type], read: tuple[Type, ...]) -> Inference:

@@ -132,7 +132,7 @@ class Flow:
         for x in inner.primitives:
             weight = x.prim.weight.array if isinstance(x.prim, prim.Constant) else None
             points[x] = point = self._add(Point(x, node, weight=weight))
-            moved = x.moved_args
+            moved = set(x.moved_args)
             for arg in x.args:
                 point.take(points[arg], moved=arg in moved)
         used = {*inner.results, *(arg for x in inner.primitives for arg in x.args)}

@@ -54,7 +54,8 @@ class _TypedNode:
 def insides(node: Node, types: Mapping[str, Type]) -> Insides:
     """Of a node without subgraphs. A value of unknown type is taken to be float32."""
     reads, outputs = (tuple(types.get(name, UNKNOWN) for name in side) for side in (node.reads, node.outputs))
-    repeats = tuple(map(node.reads.index, node.reads))
+    firsts: dict[str, int] = {}
+    repeats = tuple([firsts.setdefault(name, i) for i, name in enumerate(node.reads)])
     return _insides(_TypedNode(node.form, registry.lookup(node.kind, node.opset), repeats, reads, outputs, node))
 
 

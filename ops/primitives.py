@@ -88,7 +88,7 @@ def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
         return parts[0]
     require(len({part.rank for part in parts}) == 1, "cannot join the shapes {}", [list(p.shape) for p in parts])
     others = fold(same_shape, (part.shape[:axis] + part.shape[axis + 1 :] for part in parts))
-    shape = (*others[:axis], sum(part.shape[axis] for part in parts), *others[axis:])
+    shape = (*others[:axis], dims.total([part.shape[axis] for part in parts]), *others[axis:])
     return _moved(prim.Concat(axis), tuple(parts), shape, lambda *known: np.concatenate(known, axis))
 
 

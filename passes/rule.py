@@ -31,9 +31,11 @@ class Rule:
     function: Callable[..., Replacement]
     parameters: tuple[str, ...]
 
-    def apply(self, root: Value) -> Replacement:
-        for tree in (*self.patterns.get(root.op, ()), *self.patterns.get(None, ())):
-            for bindings in _match(tree, root, {"root": root}):
+    def apply(self, root: Value, op: str) -> Replacement:
+        """`op` is the root's."""
+        for tree in (*self.patterns.get(op, ()), *self.patterns.get(None, ())):
+            is_any = isinstance(tree, ast.Name) and tree.id == "_"  # Such rules are tried on every node.
+            for bindings in ({"root": root},) if is_any else _match(tree, root, {"root": root}):
                 try:
                     result = self.function(**{name: bindings[name] for name in self.parameters if name in bindings})
                 except Unknown:

@@ -69,10 +69,11 @@ class _Editor:
             self._pending.append(original)
             rewrites = 0
             while self._pending:
-                node = self._with_swept_bodies(self._pending.pop().renamed(self._aliases))
+                node = self._pending.pop()
+                node = self._with_swept_bodies(node.renamed(self._aliases) if self._aliases else node)
                 scope.offer(node)
-                root = Value(scope, next(filter(None, node.outputs), ""))
-                fired = next((rule for rule in self._sweep.rules_for(node.kind) if self._try(rule, node, root)), None)
+                rules = self._sweep.rules_for(node.kind)
+                fired = self._first_to_fire(rules, node) if rules else None
                 if fired is None:
                     scope.keep(node)
                     continue
@@ -102,11 +103,19 @@ class _Editor:
         self._changed = True
         return changed
 
-    def _try(self, rule: Rule, node: Node, root: Value) -> bool:
+    def _first_to_fire(self, rules: Sequence[Rule], node: Node) -> Rule | None:
+        root = Value(self._scope, next(filter(None, node.outputs), ""))
+        op = root.op
+        for rule in rules:
+            if self._try(rule, node, root, op):
+                return rule
+        return None
+
+    def _try(self, rule: Rule, node: Node, root: Value, op: str) -> bool:
         scope = self._scope
         try:
             try:
-                result = rule.apply(root)
+                result = rule.apply(root, op)
                 results = None if result is None else self._results(node, result)
             except Exception as error:
                 raise RuleError(rule, node, f"the rule raised {type(error).__name__}: {error}") from error

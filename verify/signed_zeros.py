@@ -14,6 +14,7 @@ over nodes, and not over `ops/flow.py`, which guesses unknown types.
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from enum import Enum, auto
+from functools import cached_property
 
 from graphcert.graph import dtypes
 from graphcert.graph.ir import Graph, Node
@@ -41,22 +42,36 @@ def reads_bits(graph: Graph, types: Mapping[str, Type]) -> bool:
 class SignedZeros:
     """Follows a graph through its rewrites, and objects to those that may change a zero whose sign shows.
 
-    `start` is called before each pass, and `admit` for each rewrite that the pass makes.
+    It serves one pass over `graph`, and `admit` is called for each rewrite that the pass makes. Most passes keep every
+    bit, so the graph is looked at only once there is a question.
     """
 
     def __init__(self, graph: Graph, analyzer: Analyzer) -> None:
+        self._graph = graph
         self._analyzer = analyzer
         self._levels: dict[Hashable, Level] = {}
-        self.start(graph)
-
-    def start(self, graph: Graph) -> None:
-        """Take up the graph on which the next pass runs."""
-        self._known = _all_values([graph])
-        self._behind_divisor = self._walk(_Sink.DIVISOR, graph, None, (), set())
+        self._admitted: list[Window] = []
         self._new_reach_divisor = False
-        self._types = all_types(graph, self._analyzer)
-        self._has_reader = reads_bits(graph, self._types)
-        self._behind_reader = self._walk(_Sink.BIT_READER, graph, None, (), set()) if self._has_reader else set()
+
+    @cached_property
+    def _known(self) -> set[str]:
+        return _all_values([self._graph])
+
+    @cached_property
+    def _types(self) -> Mapping[str, Type]:
+        return all_types(self._graph, self._analyzer)
+
+    @cached_property
+    def _has_reader(self) -> bool:
+        return reads_bits(self._graph, self._types)
+
+    @cached_property
+    def _behind_reader(self) -> set[str]:
+        return self._walk(_Sink.BIT_READER, self._graph, None, (), set())
+
+    @cached_property
+    def _behind_divisor(self) -> set[str]:
+        return self._walk(_Sink.DIVISOR, self._graph, None, (), set())
 
     def reaches_divisor(self, names: Iterable[str]) -> bool:
         """Whether a zero in one of these values may reach a divisor with its sign."""
@@ -64,6 +79,9 @@ class SignedZeros:
 
     def objection(self, window: Window) -> str | None:
         """Why the rewrite must not be made, given that it is not proved to keep every bit. None if it may be."""
+        admitted, self._admitted = self._admitted, []
+        for earlier in admitted:
+            self._follow(earlier)
         # Nothing is known of a value that the pass under way has made, so its bits may be read.
         results = [port.name for port in window.before.outputs]
         if self._has_reader and any(name in self._behind_reader or name not in self._known for name in results):
@@ -75,13 +93,18 @@ class SignedZeros:
         return None
 
     def admit(self, window: Window) -> None:
-        """Take note of a rewrite that is made, which may lead further values to a divisor.
+        """Take note of a rewrite that is made."""
+        if window.after.inputs or window.after.nodes:  # A mere constant leads nothing on, and may be large.
+            self._admitted.append(window)
+
+    def _follow(self, window: Window) -> None:
+        """A rewrite may lead further values to a divisor.
 
         A new value gets its name only later. So once one reaches a divisor, all that this pass makes are taken to.
         """
         results = self._results_behind_divisor(window)
         shown = self._walk(_Sink.DIVISOR, window.after, None, results, set())
-        self._behind_divisor |= shown & self._known
+        self._behind_divisor.update(shown & self._known)
         renamed = {name for name in results if name in window.after.producers and name not in window.before.producers}
         self._new_reach_divisor |= bool(shown - self._known - renamed - window.after.constants.keys())
 

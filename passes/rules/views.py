@@ -1,10 +1,10 @@
 """Compose chains of Reshape, Transpose, Squeeze, Unsqueeze and Flatten."""
 
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 
 import numpy as np
 
+from graphcert.graph.dims import Shape
 from graphcert.passes.analysis.layouts import Layout
 from graphcert.passes.analysis.pointwise import POINTWISE, tensor_operands
 from graphcert.passes.analysis.reshaping import RESHAPES, reshaped
@@ -13,6 +13,7 @@ from graphcert.passes.value import Unknown, Value, build
 
 _VIEWS = RESHAPES | {"Transpose"}
 _MAX_CHAIN = 8
+_MOST_VIEWS = 3
 _MAX_RANK = 6  # Many runtimes transpose no more axes than this.
 
 
@@ -38,9 +39,15 @@ def compose_views(root: Value) -> Replacement:
     for length in range(len(chain) - 1, 0, -1):
         if length == 1 and root.shape != chain[1].shape:  # A single view can only turn out to be none.
             continue
-        for way in _ways(chain[: length + 1]):
+        source = chain[length]
+        # Nodes on a value that nothing else uses are all new, so they must be fewer than those that go.
+        most = _MOST_VIEWS if source.is_shared else max(root.saving(source) - 1, 1)
+        for shape, order in _ways(chain[: length + 1]):
             try:
-                candidates.append((length, way()))
+                moved = tuple(shape[axis] for axis in order)
+                if (shape != source.shape) + (order != sorted(order)) + (moved != root.shape) <= most:
+                    view = _transposed(reshaped(root, source, shape), order)
+                    candidates.append((length, reshaped(root, view, root.shape)))
             except Unknown:
                 continue
     length, best = max(candidates, key=lambda item: root.saving(item[1]), default=(0, root))
@@ -53,11 +60,14 @@ def compose_views(root: Value) -> Replacement:
     return best
 
 
-def _ways(chain: list[Value]) -> Iterator[Callable[[], Value]]:
-    """Ways to compute the first value of the chain from its last."""
+def _ways(chain: list[Value]) -> Iterator[tuple[Shape, list[int]]]:
+    """Ways to compute the first value of the chain from its last: a shape to give it, and then an order of its axes.
+
+    A last reshape follows if it must.
+    """
     root, source = chain[0], chain[-1]
     if all(link.op != "Transpose" for link in chain[:-1]):
-        yield partial(reshaped, root, source, root.shape)
+        yield root.shape, list(range(root.rank))
         return
     try:
         layout = Layout.of(source.shape)
@@ -67,13 +77,13 @@ def _ways(chain: list[Value]) -> Iterator[Callable[[], Value]]:
         return
     shape, order = layout.permutation()
     if order == sorted(order):
-        yield partial(reshaped, root, source, root.shape)
+        yield root.shape, list(range(root.rank))
     if (first := layout.grouping(source.shape, of_source=True)) is not None:
-        yield lambda: reshaped(root, _transposed(source, first), root.shape)
+        yield source.shape, first
     if (last := layout.grouping(root.shape, of_source=False)) is not None:
-        yield lambda: _transposed(reshaped(root, source, tuple(root.shape[i] for i in np.argsort(last))), last)
+        yield tuple(root.shape[i] for i in np.argsort(last)), last
     if len(order) <= _MAX_RANK:
-        yield lambda: reshaped(root, _transposed(reshaped(root, source, shape), order), root.shape)
+        yield shape, order
 
 
 @rule(

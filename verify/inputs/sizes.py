@@ -1,6 +1,7 @@
 """The sizes at which a graph is tried."""
 
 import math
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import lru_cache
 from itertools import cycle
@@ -36,16 +37,17 @@ class SizePlan:
         self._shapes = {t.shape for t in facts.types.values() if isinstance(t, TensorType) and t.shape}
         shapes = {dim for shape in self._shapes for dim in shape}
         deciding = set(dims.symbols(*shapes, *(need.holds for need in facts.requirements)))
-        listed = [dim for type_ in edge for dim in dims_of(type_)]
-        free = {dim.atom for dim in listed if isinstance(dim, dims.Expr) and listed.count(dim) == 1} - deciding
+        listed = Counter(dim for type_ in edge for dim in dims_of(type_))
+        free = {dim.atom for dim in listed if isinstance(dim, dims.Expr) and listed[dim] == 1} - deciding
         shared = {s for dim in listed if isinstance(dim, dims.Expr) and not dim.atom for s in dim.symbols}
         self.symbols = tuple(s for s in dims.symbols(*listed) if s not in free or s in shared or _is_size(s))
+        own = set(self.symbols)
         stated = {f"{name}#{i}": ends for name, ends in ranges.items() for i in range(MAX_TRACKED)}
         self.bounded = tuple(_within(s, *stated.get(s.name, (s.low, s.high))) for s in self.symbols)
         real = [dims.is_positive(dim + 1) for t in edge if isinstance(t, TensorType) for dim in t.shape or ()]
-        known = [need for need in facts.requirements if set(dims.symbols(need.holds)) <= set(self.symbols)]
+        known = [need for need in facts.requirements if own.issuperset(dims.symbols(need.holds))]
         usual, holds = [need.usual for need in known], [need.holds for need in known]
-        slack = [room for room in slack if set(dims.symbols(room)) <= set(self.symbols)]
+        slack = [room for room in slack if own.issuperset(dims.symbols(room))]
         within = [dims.is_positive(room + 1) for room in slack]
         linked = [dims.is_zero(room) for room in slack if len(dims.symbols(room)) > 1]
         tiers = (usual + within + linked, usual + within, holds + within, holds)

@@ -87,7 +87,12 @@ def _term(dim: Dim, images: Mapping[str, Dim] | None = None) -> Term:
     def named(symbol: Symbol) -> Term:
         return _term(images[symbol.name]) if images and symbol.name in images else _symbol(symbol)
 
-    return from_dim(dim, named)
+    return from_dim(dim, named) if images else _plain_term(dim)
+
+
+@lru_cache(1 << 12)
+def _plain_term(dim: Dim) -> Term:
+    return from_dim(dim, _symbol)
 
 
 def _symbol(symbol: Symbol) -> Term:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphcert.graph import dtypes
-from graphcert.graph.dtypes import FLOAT64, DType
+from graphcert.graph.dtypes import FLOAT64, Array, DType
 from graphcert.graph.ir import Graph, Names, Node
 from graphcert.graph.traversal import reached
 from graphcert.ops.analysis import Analyzer
@@ -93,12 +93,18 @@ def _amount(point: Point) -> float | None:
     """The largest element of a constant, with its sign."""
     numbers = point.numbers
     if numbers is not None:
-        return float(numbers.flat[np.abs(numbers).argmax()]) if numbers.size else None
+        return float(numbers.flat[_magnitudes(numbers).argmax()]) if numbers.size else None
     source = point.source
     amounts = [_amount(arg) for arg in source.args] if source.function in ("neg", "mul") else [None]
     if None in amounts:
         return None
     return float(np.prod(np.array(amounts))) * (-1 if source.function == "neg" else 1)
+
+
+def _magnitudes(numbers: Array) -> Array:
+    """In the same order. NumPy is slow on floats of 16 bits, whose bits without the sign serve as well."""
+    is_narrow = dtypes.is_float(numbers.dtype) and numbers.itemsize == 2
+    return np.asarray(numbers.view(np.uint16) & 0x7FFF if is_narrow else np.abs(numbers))
 
 
 def _size(shift: Point) -> float:

@@ -11,8 +11,10 @@ from functools import lru_cache
 from itertools import pairwise
 
 from graphcert.graph.domain import Domain, with_sizes
+from graphcert.graph.errors import GraphcertError
 from graphcert.graph.ir import Graph
 from graphcert.graph.window import Evidence, Finding, Window
+from graphcert.interp.values import Mode
 from graphcert.ops.agreement import second_reading
 from graphcert.ops.analysis import Analyzer
 from graphcert.verify.evaluation import Evaluator, Trial
@@ -63,7 +65,8 @@ class Checker:
     """`samples`, `pinned` and `effort` are for the whole graph's `Trials`. A window's do not depend on them, so that a
     certificate can be replayed. With `keep_loadable`, a pass also fails if a runtime would refuse the graph it leaves.
 
-    With `sparing`, a costly model is not run whole around each pass, and the caller must ask `confirms` at the end.
+    With `sparing`, the guard stands in for the judge behind proofs, and a costly model is not run whole around each
+    pass. The caller must then ask `confirms` at the end.
     """
 
     def __init__(
@@ -80,15 +83,12 @@ class Checker:
         keep_loadable: bool = False,
         sparing: bool = False,
     ) -> None:
-        # A model may be built around onnxruntime's reading of a disputed form, and not run by the standard's.
-        at_samples = (with_sizes(original, {name: (n, n) for name, n in trial.sizes.items()}) for trial in samples[:1])
-        is_disputed = bool(second_reading(original, analyzer).forms)
-        fails = is_disputed and any(analyzer.analyze(graph).failure for graph in (original, *at_samples))
+        self._runs = Runs(Evaluator())
+        fails = _needs_second_reading(original, samples, analyzer, self._runs)
         self._read = lru_cache(2)(lambda graph: second_reading(graph, analyzer).graph if fails else graph)
         self._analyzer = analyzer
         self._progress = progress
         self._sparing = sparing
-        self._runs = Runs(Evaluator())
         self._stops = [self._read(original)]
         """The graphs that `confirms` compares, each with the next."""
         self._trials = Trials(self._stops[0], analyzer, self._runs, domain, samples, pinned, seed, effort, progress)
@@ -142,15 +142,15 @@ class Checker:
                 return Finding(flaw.kind, flaw.message)
         if finding := self._run_around(ended, self._read(before), self._read(after)):
             return finding
-        self._zeros.start(after)
+        self._zeros = SignedZeros(after, self._analyzer)
         self._reliance = values.Reliance(after, self._analyzer)
         return None
 
     def _run_around(self, ended: _Pass, before: Graph, after: Graph) -> Finding | None:
         self._is_all_proved &= not ended.tested
         if not self._is_sparing or not self._agree_on_real_values(ended.tested, before):
-            self._is_all_proved = False
-            if finding := self._whole.judged(before, after, ended.assumed):
+            is_proved = self._sparing and not ended.tested
+            if finding := self._whole.judged(before, after, ended.assumed, is_proved=is_proved):
                 return finding
             self._whole_passes += 1
             self._stops += [before, after] if self._is_sparing and self._hides_a_value(before, after) else []
@@ -203,7 +203,9 @@ class Checker:
             return Evidence("unchecked", self._whole.reason or self._trials.reason)
         how = "run in strict and exact mode before and after each pass"
         if self._is_sparing:
-            how = "run in strict mode first and last, and the original in exact mode too where the bits differ"
+            how = "run in strict mode first and last, and in exact mode where the bits differ"
+        elif self._sparing:
+            how = "run in strict mode before and after each pass, and in exact mode where it is tested or changes bits"
         return Evidence("tested", how, len(counted), tuple(distinct(trial.sizes for trial in counted)))
 
     @property
@@ -224,3 +226,16 @@ class Checker:
     def forget(self) -> None:
         """Drop the stored results, which are large."""
         self._runs.evaluator.forget()
+
+
+def _needs_second_reading(graph: Graph, samples: Sequence[Trial], analyzer: Analyzer, runs: Runs) -> bool:
+    """A model may be built around onnxruntime's reading of a disputed form, and not run by the standard's."""
+    if not second_reading(graph, analyzer).forms:
+        return False
+    if analyzer.analyze(graph).failure or not samples:
+        return bool(analyzer.analyze(graph).failure)
+    try:  # This run is needed anyway, and an analysis at new sizes costs as much.
+        runs.outputs(runs.part(graph, tuple(port.name for port in graph.outputs)), samples[0], Mode.STRICT)
+    except GraphcertError:
+        return bool(analyzer.analyze(with_sizes(graph, {name: (n, n) for name, n in samples[0].sizes.items()})).failure)
+    return False

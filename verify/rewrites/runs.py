@@ -19,11 +19,18 @@ class Runs:
     def __init__(self, evaluator: Evaluator) -> None:
         self.evaluator = evaluator
         self.part = lru_cache(_PARTS)(Graph.computing)
-        self._outputs: WeakKeyDictionary[Graph, dict[tuple[Trial, Mode], list[RunValue]]] = WeakKeyDictionary()
+        self._made: WeakKeyDictionary[Graph, dict[tuple[Trial, Mode], tuple[list[RunValue], int]]] = WeakKeyDictionary()
 
     def outputs(self, graph: Graph, trial: Trial, mode: Mode) -> list[RunValue]:
         """Raises if the graph does not run."""
-        known = self._outputs.setdefault(graph, {})
+        return self._run(graph, trial, mode)[0]
+
+    def work(self, graph: Graph, trial: Trial) -> int:
+        """That of a run in strict mode, whenever it was made. Raises if the graph does not run."""
+        return self._run(graph, trial, Mode.STRICT)[1]
+
+    def _run(self, graph: Graph, trial: Trial, mode: Mode) -> tuple[list[RunValue], int]:
+        known, start = self._made.setdefault(graph, {}), self.evaluator.work
         if (trial, mode) not in known:
-            known[trial, mode] = self.evaluator.outputs(graph, trial, mode)
+            known[trial, mode] = self.evaluator.outputs(graph, trial, mode), self.evaluator.work - start
         return known[trial, mode]

@@ -175,10 +175,12 @@ class Trials:
         evaluator = self._runner.evaluator
         start = evaluator.work
         try:
-            self._runner.outputs(graph, trial, Mode.STRICT)
-        finally:
+            work = self._runner.work(graph, trial)
+        except RunError:
             self._spent += evaluator.work - start
-        if evaluator.work - start >= COSTLY:
+            raise
+        self._spent += work
+        if work >= COSTLY:
             self._costly.add(trial)
         else:  # The judge runs node by node, and so also meets a fault in elements that a tape has no need of.
             evaluator.evaluate(graph, trial, Mode.STRICT)

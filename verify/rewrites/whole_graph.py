@@ -6,7 +6,7 @@ import numpy as np
 
 from graphcert.graph.ir import Graph
 from graphcert.graph.window import Finding
-from graphcert.interp.values import Mode, tensors
+from graphcert.interp.values import Mode, RunValue, tensors
 from graphcert.ops.analysis import Analyzer
 from graphcert.verify.evaluation import Trial
 from graphcert.verify.judge.guard import acquits
@@ -27,11 +27,18 @@ class WholeGraph:
         self._runs = runs
         self._terms = JudgeOptions(noise={}, analyzer=analyzer)
 
-    def judged(self, before: Graph, after: Graph, assumed: Mapping[str, tuple[float, float]]) -> Finding | None:
-        """By the judge. Accuracy is owed only on trials on which the values of `before` have the `assumed` sizes."""
+    def judged(
+        self, before: Graph, after: Graph, assumed: Mapping[str, tuple[float, float]], *, is_proved: bool
+    ) -> Finding | None:
+        """Node by node, so that only what changed is computed. If that `is_proved`, the guard may acquit it.
+
+        Accuracy is owed only on trials on which the values of `before` have the `assumed` magnitudes.
+        """
         trials = self._trials.for_tests
         old, new = self._parts(before, after)
         for trial in trials:
+            if is_proved and acquits(self._node_by_node, old, new, trial):
+                continue
             outcome = judge(self._runs.evaluator, old, new, trial, self._terms)
             if isinstance(outcome, Void) and outcome.limit and self._trials.is_costly:
                 # A tape never stores some tensors that the judge needs whole.
@@ -54,6 +61,9 @@ class WholeGraph:
                     return False
                 self._note(trial, outcome)
         return True
+
+    def _node_by_node(self, graph: Graph, trial: Trial, mode: Mode) -> list[RunValue]:
+        return self._runs.evaluator.evaluate(graph, trial, mode).outputs
 
     def _parts(self, before: Graph, after: Graph) -> tuple[Graph, Graph]:
         """As far as both can be run."""

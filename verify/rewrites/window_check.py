@@ -6,6 +6,7 @@ brings in a form which onnxruntime does not run.
 
 import math
 from dataclasses import replace
+from functools import lru_cache
 
 from graphcert.graph import dtypes
 from graphcert.graph.errors import ModelError, RunError, UnsupportedError
@@ -31,6 +32,7 @@ class WindowChecker:
         self._edges = Edges(agreed(analyzer))
         self._prover = Prover(analyzer)
         self._sampler = Sampler(analyzer, seed)
+        self._proof = lru_cache(2)(self._prove)
 
     def check(self, window: Window) -> Evidence | Finding:
         if hashing.is_same(window.before, window.after):
@@ -73,10 +75,10 @@ class WindowChecker:
         return replace(verdict, how=f"{verdict.how}; {proof.partly}", proved=proof.parts)
 
     def level(self, window: Window) -> Level:
-        """How alike the two sides are proved to be."""
-        return Level.IDENTICAL if hashing.is_same(window.before, window.after) else self._proof(window).level
+        """How alike the two sides are proved to be, unless they are the same expression."""
+        return self._proof(window).level
 
-    def _proof(self, window: Window) -> Proof:
+    def _prove(self, window: Window) -> Proof:
         names = [port.name for port in window.before.inputs]
         edge = True if window.origins is None else self._edges.audit(window.origins, names)
         if not edge:

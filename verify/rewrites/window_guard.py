@@ -7,7 +7,7 @@ from itertools import islice
 from graphcert.graph.domain import Domain
 from graphcert.graph.errors import GraphcertError, RunError
 from graphcert.graph.ir import Graph
-from graphcert.graph.types import MAX_TRACKED, tensor_type
+from graphcert.graph.types import tensor_type
 from graphcert.graph.window import Finding, Window
 from graphcert.interp.values import Mode
 from graphcert.ops.analysis import Analyzer
@@ -20,6 +20,7 @@ from graphcert.verify.judge.hearing import JudgeOptions
 from graphcert.verify.judge.judge import MovedStep, judge
 from graphcert.verify.proof.forms import window_form
 from graphcert.verify.rewrites.runs import Runs
+from graphcert.verify.rewrites.window_test import is_mere_data
 from graphcert.verify.search.cropping import cropped
 
 _SMALL, _LARGEST = 1 << 14, 1 << 22
@@ -29,7 +30,7 @@ _STORE = 64 << 20
 
 
 class WindowGuard:
-    """Windows that differ only in names and in the numbers of their large weights are run once.
+    """Windows that differ only in names and in the numbers of their weights are run once.
 
     `ran` counts those that were, and `cropped` those of them that were cropped.
     """
@@ -43,7 +44,7 @@ class WindowGuard:
 
     def check(self, window: Window) -> bool | Finding:
         """Whether it was run and its sides agree, or else how they differ."""
-        key = window_form(window.before, window.after, ignored=lambda weight: weight.array.size > MAX_TRACKED)
+        key = window_form(window.before, window.after, ignored=is_mere_data)
         if key not in self._known:
             self._known[key] = self._check(window)
             self.ran += self._known[key] is True

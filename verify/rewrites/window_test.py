@@ -29,7 +29,7 @@ from graphcert.verify.search.schedule import TrialPlan
 from graphcert.verify.search.suspects import suspected
 
 _SMALL_STORE = 64 << 20
-_MAX_SCALES = 5  # A shorter list of floats may decide a shape, as Resize's scales do.
+_MAX_SCALES = 5
 _MIN_TRIALS = 3
 _MAX_HINTED = 12
 _MAX_TURNS = 4
@@ -64,7 +64,7 @@ class Sampler:
 
     def _test(self, window: Window, proof: Proof) -> Evidence | Finding:
         before, after, magnitudes = window.before, window.after, window.magnitudes
-        layout = window_form(before, after, ignored=lambda weight: weight.array.size > _MAX_SCALES)
+        layout = window_form(before, after, ignored=is_mere_data)
         nodes = [*before.all_nodes(), *after.all_nodes()]
         constants = constants_in(nodes, before, after)
         specials = special_numbers(nodes, constants)
@@ -118,6 +118,11 @@ class Sampler:
             if isinstance(outcome, Finding):
                 return outcome
         return Evidence("unchecked", obligations.untried) if obligations.untried else None
+
+
+def is_mere_data(weight: Weight) -> bool:
+    """Of a float weight. A shorter list may decide a shape, as Resize's scales do."""
+    return weight.array.size > _MAX_SCALES
 
 
 def _schedule(inputs: Inputs, before: Graph, suggested: list[int], passed: list[Sizes]) -> Iterator[TrialPlan]:
