@@ -89,6 +89,18 @@ def test_a_cheap_model_is_run_whole_around_each_pass():
     assert runs == PassRuns(whole=2, changes=0, proved=0, cropped=0, tested=0)
 
 
+def test_no_noise_is_drawn_behind_the_proofs_of_a_cheap_model(monkeypatch):
+    monkeypatch.setattr(whole_graph, "judge", None)
+    text = "(float[N,64] x) => (float[N,64] y) <float a = {0.3}, float b = {0.7}> { t = Mul(x, a) y = Mul(t, b) }"
+    assert ops(graphcert.optimize(proto(text)).model) == ["Mul"]
+
+
+@pytest.mark.parametrize(("text", "wrong"), [(ABS, abs_dropped), (SCALED, slightly_off)], ids=["gross", "slight"])
+def test_a_false_proof_is_caught_in_a_cheap_model(monkeypatch, text, wrong):
+    monkeypatch.setattr(WindowChecker, "check", lambda self, window: PROVED)
+    assert rejected(text, wrong) == ("", "value")
+
+
 @pytest.mark.parametrize(("text", "wrong", "kind"), ONLY_WHEN_LARGE, ids=["size", "count"])
 def test_a_rule_that_is_wrong_only_at_the_real_size_is_caught(costly, text, wrong, kind):
     assert rejected(text, wrong) == ("culprit", kind)
