@@ -9,6 +9,7 @@ Whatever simplifies or decides is `claimed`, and has its meaning stated in `grap
 from __future__ import annotations
 
 import math
+import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -18,6 +19,8 @@ from graphcert.graph.claims import claimed
 
 MAX_DIM = 2**31 - 1
 """The greatest size of an input's dim. It is part of the domain that every certificate states."""
+
+_PROBES = 4
 
 
 @dataclass(frozen=True)
@@ -313,6 +316,7 @@ def _degree_order(monomial: Monomial) -> tuple[int, list[str]]:
     return len(monomial), [atom.order for atom in reversed(monomial)]
 
 
+@lru_cache(1 << 14)
 def _from_atom(atom: Atom) -> Dim:
     return atom.low if atom.low == atom.high else Expr({(atom,): 1})
 
@@ -422,12 +426,39 @@ def _never_negative(dim: Dim, depth: int = 4) -> bool:
     # The search is exponential, and the size of a tensor with several broadcast axes would keep it busy for seconds.
     if low >= 0 or high < 0 or not isinstance(dim, Expr) or sum(map(len, dim.terms)) > 32:
         return low >= 0
+    if any(value is not None and value < 0 for value in _probed(dim)):  # Most searches would fail, and slowly.
+        return False
     # Measured from their least values the atoms are all 0 or more, and so is a sum of their products.
     shifted = _replace(dim, {atom: _from_atom(atom) + atom.low for atom in dim.atoms})
     if all(coefficient >= 0 for coefficient in terms(shifted).values()):
         return True
     calls = [atom for atom in dim.atoms if isinstance(atom, Call)]
     return depth > 0 and any(_never_negative_without(dim, call, depth - 1) for call in calls[:3])
+
+
+@lru_cache(1 << 14)
+def _probed(dim: Dim) -> tuple[int | None, ...]:
+    """Its value at each of a few choices of the sizes. None where it divides by 0."""
+    if not isinstance(dim, Expr):
+        return (dim,) * _PROBES
+    atom = dim.atom
+    if isinstance(atom, Symbol):
+        own = zlib.crc32(atom.order.encode())
+        return tuple(min(max(size, atom.low), atom.high) for size in (0, 1, 2 + own % 61, 2 + own // 61 % 9973))
+    if isinstance(atom, Call):
+        return tuple(None if None in args else _called(atom, args) for args in zip(*map(_probed, atom.args)))
+    points = (dict(zip(dim.atoms, values)) for values in zip(*(_probed(_from_atom(x)) for x in dim.atoms)))
+    return tuple(None if None in at.values() else _valued(dim, at) for at in points)
+
+
+def _called(call: Call, args: Sequence[int]) -> int | None:
+    if call.kind == "//":
+        return args[0] // args[1] if args[1] else None
+    return int(not args[0]) if call.kind == "zero" else (min if call.kind == "min" else max)(args)
+
+
+def _valued(dim: Expr, at: Mapping[Atom, int]) -> int:
+    return sum(coefficient * math.prod(map(at.__getitem__, monomial)) for monomial, coefficient in dim.terms.items())
 
 
 def _never_negative_without(dim: Expr, call: Call, depth: int) -> bool:

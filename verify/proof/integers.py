@@ -15,7 +15,7 @@ them.
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import Literal, TypeAlias
 
 from graphcert.graph import dtypes
@@ -237,6 +237,7 @@ def wider(a: DType, b: DType) -> DType:
     return b if dtypes.holds_all(b, a) else dtypes.FLOAT64
 
 
+@lru_cache(1 << 12)
 def extreme(kind: Literal["min", "max"], a: Term, b: Term) -> Term:
     """The less or the greater of two integers."""
     a, b = in_order((a, b))
