@@ -15,6 +15,7 @@ from graphcert.graph.errors import GraphcertError
 from graphcert.graph.ir import Graph
 from graphcert.graph.window import Evidence, Finding, Window
 from graphcert.interp.values import Mode
+from graphcert.ops import kinds
 from graphcert.ops.agreement import second_reading
 from graphcert.ops.analysis import Analyzer
 from graphcert.verify.evaluation import Evaluator, Trial
@@ -24,6 +25,7 @@ from graphcert.verify.files.unsupported import unsupported_flaw
 from graphcert.verify.inputs.sizes import Sizes, distinct
 from graphcert.verify.judge.hearing import JudgeOptions
 from graphcert.verify.judge.judge import MovedStep
+from graphcert.verify.pairing import plain
 from graphcert.verify.proof.attempt import Level
 from graphcert.verify.reliance import values
 from graphcert.verify.rewrites import real_values
@@ -84,12 +86,13 @@ class Checker:
         sparing: bool = False,
     ) -> None:
         self._runs = Runs(Evaluator())
-        fails = _needs_second_reading(original, samples, analyzer, self._runs)
+        first = plain(original) if any(map(kinds.is_constant, original.nodes)) else original  # Often half as many.
+        fails = _needs_second_reading(first, samples, analyzer, self._runs)
         self._read = lru_cache(2)(lambda graph: second_reading(graph, analyzer).graph if fails else graph)
         self._analyzer = analyzer
         self._progress = progress
         self._sparing = sparing
-        self._stops = [self._read(original)]
+        self._stops = [self._read(first)]
         """The graphs that `confirms` compares, each with the next."""
         self._trials = Trials(self._stops[0], analyzer, self._runs, domain, samples, pinned, seed, effort, progress)
         self._whole = WholeGraph(self._trials, self._runs, analyzer)

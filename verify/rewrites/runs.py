@@ -1,5 +1,6 @@
 """Runs of whole graphs on tapes, each made once."""
 
+from dataclasses import replace
 from functools import lru_cache
 from weakref import WeakKeyDictionary
 
@@ -32,5 +33,6 @@ class Runs:
     def _run(self, graph: Graph, trial: Trial, mode: Mode) -> tuple[list[RunValue], int]:
         known, start = self._made.setdefault(graph, {}), self.evaluator.work
         if (trial, mode) not in known:
-            known[trial, mode] = self.evaluator.outputs(graph, trial, mode), self.evaluator.work - start
+            # A copy is planned for these very sizes, which is quicker than a plan for all, and its tapes then go.
+            known[trial, mode] = self.evaluator.outputs(replace(graph), trial, mode), self.evaluator.work - start
         return known[trial, mode]
