@@ -14,9 +14,10 @@ from graphcert.graph.domain import input_symbols
 from graphcert.graph.domain_metadata import stamped_domain
 from graphcert.graph.errors import InputError
 from graphcert.graph.ir import Port
+from graphcert.graph.limits import MAX_ELEMENTS, MAX_RUN_ELEMENTS
 from graphcert.graph.read import Source, read_model
 from graphcert.interp.interpreter import Interpreter, Run
-from graphcert.interp.values import Mode, from_arrays, to_arrays
+from graphcert.interp.values import Mode, from_arrays, handed_over
 from graphcert.interp.workers import default_threads
 from graphcert.ops.dispatch import chosen, dispatch
 from graphcert.verify.inputs.feeds import Feeds, fitted
@@ -43,6 +44,7 @@ class Session:
             raise InputError(f"threads must be a whole number, 1 or more, not {threads!r}")
         self._interpreter = _interpreter(device, int(threads or default_threads()))
         self._lock = nullcontext() if device == "cpu" else Lock()  # The plans on a device share one arena.
+        self._max_elements = MAX_RUN_ELEMENTS if device == "cpu" else MAX_ELEMENTS
         read = read_model(model)
         self._graph = read.graph
         self._dispatch = dispatch(read.graph)
@@ -84,8 +86,10 @@ class Session:
         specialized = chosen(self._dispatch, sizes) if self._dims <= sizes.keys() else None
         graph = specialized or self._graph
         with self._lock:
-            values = dict(zip(names, self._interpreter.run(graph, feeds, Run(self._seed))))
-            return [to_arrays(values[name]) for name in output_names or names]
+            values = dict(
+                zip(names, self._interpreter.run(graph, feeds, Run(self._seed, max_elements=self._max_elements)))
+            )
+            return handed_over([values[name] for name in output_names or names])
 
 
 def _info(port: Port) -> PortInfo:

@@ -1,6 +1,6 @@
 """Element types. They are NumPy dtypes, with ml_dtypes supplying the narrow ones."""
 
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -95,3 +95,9 @@ def holds_all(wide: DType, narrow: DType) -> bool:
         return max(-low, high) <= 1 << (float_format(wide)[0] + 1)
     wide_low, wide_high = integer_range(wide)
     return wide_low <= low and high <= wide_high
+
+
+@lru_cache(maxsize=1 << 10)
+def is_representable(value: float, dtype: DType) -> bool:
+    with np.errstate(all="ignore"):
+        return float(dtype.type(float(value))) == value

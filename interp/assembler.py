@@ -12,9 +12,9 @@ from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import cast
 
 from graphcert.graph.dims import Expr
+from graphcert.graph.dtypes import FLOAT32, is_representable
 from graphcert.graph.errors import LimitError
 from graphcert.graph.limits import MAX_WORKSPACE
 from graphcert.interp.arena import Shelves, place
@@ -35,6 +35,7 @@ from graphcert.interp.faults import FaultSites
 from graphcert.interp.layout import PACKED, WIDTHS, Buffer, Matrices, View, ceil_div, described
 from graphcert.interp.nibbles import Nibbles
 from graphcert.interp.panels import Panels
+from graphcert.interp.singles import in_singles
 from graphcert.interp.sizes import Size, checked_size, is_planning, typical, within_a_word
 from graphcert.interp.tape import Blanks, Tape
 from graphcert.interp.terms import IN_ORDER, Lanes, Lazy
@@ -43,6 +44,7 @@ _PRODUCTS_PER_STEP = 32  # About how many multiply-adds take the time of one ste
 _PRODUCTS_PER_BLOCK, _BLOCKS_PER_THREAD = 1 << 24, 8
 _PART_WORK = 1 << 15  # In such steps: about 10 microseconds, which is worth handing to another thread.
 _WORK_OF_A_WORD = 10  # What reading a word of code costs, which only in a loop is of any weight.
+_LEAST_SINGLES = 64  # For fewer elements, finding out whether float32 lanes will do takes longer than it saves.
 _PICKING_COST = 8  # Of an element of an expansion that is computed on its own, over one of a whole run.
 _FLOATS = (Storage.F32, Storage.F64)
 
@@ -99,6 +101,9 @@ class Assembler:
             self.store(*self._expansions.pop(view.buffer))
         return view
 
+    def is_filled(self, view: View) -> bool:
+        return view.buffer not in self._expansions
+
     def fetched(self, view: View, offsets: Lanes) -> Lazy:
         """The elements that lie at these offsets from the start of the view."""
         expansion, _ = self._expansions.get(view.buffer, (None, None))
@@ -108,7 +113,7 @@ class Assembler:
         return expansion.at(self.stored(positions, Storage.I64))
 
     def store(self, term: Lanes, target: View) -> None:
-        self.map(_storing(term, target))
+        self.map(Lazy(Step.STORE, [term], target.shape, target))
 
     def map(self, root: Lazy) -> None:
         """Emit one pass over `root.shape`. The root is a step that writes to memory."""
@@ -117,20 +122,27 @@ class Assembler:
             return
         if self._expansions:
             self._fill(root.parts())
-        once, body = self._steps(root)
-        unit = cast(View, root.extra[0]).strides[0] if root.step is Step.REDUCE else BLOCK
+        kind, once, body = self._steps(root)
+        unit = root.target.strides[0] if root.step is Step.REDUCE else BLOCK
         unit = unit if IN_ORDER.isdisjoint(body[::STEP_WORDS]) else count
-        self._emit(
-            Instruction.MAP, count, unit, count * (len(body) // STEP_WORDS), HEADER + 1 + len(once), *once, *body
-        )
+        self._emit(kind, count, unit, count * (len(body) // STEP_WORDS), HEADER + 1 + len(once), *once, *body)
 
     def _fill(self, terms: Iterable[Lanes]) -> None:
         for term in terms:
             if isinstance(term, View):
                 self.filled(term)
 
-    def _steps(self, root: Lazy) -> tuple[list[int], list[int]]:
-        """The words of the steps that run once, and of those that run for each block."""
+    def _is_single(self, view: View) -> bool:
+        """Whether it is one constant, which float32 holds."""
+        if view.buffer is not self._table_buffer or any(stride != 0 for _, stride in view.runs()):
+            return False
+        (value,) = struct.unpack("d", struct.pack("q", self._table[view.offset]))
+        return is_representable(value, FLOAT32)
+
+    def _steps(self, root: Lazy) -> tuple[Instruction, list[int], list[int]]:
+        """The kind of instruction, the words of the steps that run once, and of those that run for each block."""
+        narrow = in_singles(root, self._is_single) if typical(math.prod(root.shape)) >= _LEAST_SINGLES else None
+        root = narrow or _rounded_once(root)
         once: list[int] = []
         body: list[int] = []
         free: list[int] = []
@@ -165,7 +177,7 @@ class Assembler:
 
         visit(root)
         self._registers = max(self._registers, used + 1)
-        return once, body
+        return Instruction.SINGLES if narrow else Instruction.MAP, once, body
 
     def nibbles(self, b: Matrices, storage: Storage) -> Nibbles | None:
         """The right operand of a product in this storage, if the product can dequantize it."""
@@ -202,8 +214,9 @@ class Assembler:
         cutting = is_left, panels.number, panels.extent, panels.size
         source = free, k, *panels.strides, starts.offset, self._describe(starts)
         product = _inner(Instruction.GEMM, m, n, k, height, breadth, *map(self._describe, (*a, *b, out)), 0)
-        once, body = self._steps(_storing(expansion, whole._replace(buffer=Buffer(Region.ABSOLUTE))))
-        steps = _inner(Instruction.MAP, HEADER + 1 + len(once), *once, *body)
+        nowhere = whole._replace(buffer=Buffer(Region.ABSOLUTE))
+        kind, once, body = self._steps(Lazy(Step.STORE, [expansion], whole.shape, nowhere))
+        steps = _inner(kind, HEADER + 1 + len(once), *once, *body)
         self._panel_size = max(self._panel_size, panels.size)
         work = batch * m * n * k // _PRODUCTS_PER_STEP + batch * free * k * (len(body) // STEP_WORDS)
         self._emit(Instruction.PANELS, batch * panels.number, 1, work, *cutting, *source, *product, *steps)
@@ -298,10 +311,13 @@ def _total(sizes: Sequence[Size]) -> Size:
     return sum(size * count for size, count in Counter(sizes).items())
 
 
-def _storing(term: Lanes, target: View) -> Lazy:
-    if isinstance(term, Lazy) and target.storage is Storage.F32 and term.is_single:  # Storing rounds.
+def _rounded_once(root: Lazy) -> Lazy:
+    """Storing as float32 rounds, so the step ahead of it need not."""
+    term = root.args[0]
+    if root.step is Step.STORE and root.target.storage is Storage.F32 and isinstance(term, Lazy) and term.is_single:
         term = Lazy(term.step, term.args, term.shape) if term.extra else term.args[0]
-    return Lazy(Step.STORE, [term], target.shape, target)
+        return Lazy(Step.STORE, [term], root.shape, *root.extra)
+    return root
 
 
 def _inner(kind: Instruction, *words: int) -> tuple[int, ...]:

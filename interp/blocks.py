@@ -3,6 +3,9 @@
 Each row of such an operand follows from a row of the queries alone. So the primitives that make it are traced again for
 a few rows, inside a loop, and no tensor of the square of the length is stored. Every element is computed by the same
 steps as before, so no bit changes.
+
+Where heads share their keys, the axis of the rows holds several *stacks* of them, and a block takes the same rows of
+each.
 """
 
 import math
@@ -50,23 +53,29 @@ def by_blocks(product: Tensor, uses: Mapping[Tensor, int]) -> Blocked | None:
         return None
     if not at_most(2 * product.size, left.size):
         return None
-    size, length = _size(left), cast(int, left.shape[-2])
-    height = max(_BLOCK * length // max(size, 1) // TILE_ROWS * TILE_ROWS, _LEAST_ROWS)
-    if length < 2 * height:
-        return None
-    order = _cut(_Rows(product, product.rank - 2), size)
+    size = _size(left)
+    order = _cut(_Rows(product, product.rank - 2), left, uses)
+    length = math.gcd(*(cast(int, x.shape[axis]) for x, axis in order))
+    height = max(_BLOCK * length // size // TILE_ROWS * TILE_ROWS, _LEAST_ROWS)
     inner = {x for (x, _), sources in order.items() if sources is not None}
     made = inner - {product}
     used_within = Counter(arg for x in inner for arg in x.args)
-    if not any(isinstance(x.prim, prim.MatMul) for x in made) or any(uses[x] > used_within[x] for x in made):
+    if length < 2 * height or not any(isinstance(x.prim, prim.MatMul) for x in made):
+        return None
+    if any(uses[x] > used_within[x] for x in made):
         return None
 
-    count, axis = length // height, product.rank - 2
-    _, (blocks,) = loop(count, lambda trip, _: ((), [_block(order, trip * height + iota(height))]), ())
+    def block(start: Tensor | int, rows: int) -> Tensor:
+        """With the stacks on an axis of their own."""
+        y = _block(order, length, start + iota(rows))
+        return reshape(y, (*y.shape[:-2], y.shape[-2] // rows, rows, y.shape[-1]))
+
+    count, axis = length // height, product.rank - 1
+    _, (blocks,) = loop(count, lambda trip, _: ((), [block(trip * height, height)]), ())
     blocks = transpose(blocks, [*range(1, axis + 1), 0, axis + 1, axis + 2])
-    parts = [reshape(blocks, (*product.shape[:-2], count * height, product.shape[-1]))]
-    parts += [_block(order, count * height + iota(length % height))] if length % height else []
-    return Blocked(concat(parts, axis), made)
+    parts = [reshape(blocks, (*blocks.shape[:axis], count * height, product.shape[-1]))]
+    parts += [block(count * height, length % height)] if length % height else []
+    return Blocked(reshape(concat(parts, axis), product.shape), made)
 
 
 def _size(x: Tensor) -> int:
@@ -76,13 +85,15 @@ def _size(x: Tensor) -> int:
     return size
 
 
-def _cut(start: _Rows, size: int) -> dict[_Rows, list[_Rows | Tensor] | None]:
+def _cut(start: _Rows, left: Tensor, uses: Mapping[Tensor, int]) -> dict[_Rows, list[_Rows | Tensor] | None]:
     """In order, each tensor that is cut, with its operands, cut or whole. One without any is gathered from."""
     known: dict[_Rows, list[_Rows | Tensor] | None] = {}
+    size = _size(left)
 
     def needs(rows: _Rows) -> list[_Rows]:
         x = rows.tensor
-        is_small = _size(x) * _SHRINKS < size and rows != start
+        is_own_mask = uses[x] == 1 and x.shape[rows.axis + 1 :] == left.shape[-1:] and x.function is not None
+        is_small = _size(x) * _SHRINKS < size and rows != start and not is_own_mask
         is_of_rows = isinstance(x.prim, prim.Reduce) or x.shape[-1] == 1  # As a softmax's maximum is.
         operands = None if is_small and not (is_of_rows and _follows_from_large(x, size)) else list(_operands(rows))
         known[rows] = None if operands is None or len(operands) != len(x.args) or not x.args else operands
@@ -114,19 +125,22 @@ def _operands(rows: _Rows) -> Iterator[_Rows | Tensor]:
         case prim.Concat(along) | prim.Strided(along) if along != axis:
             yield from (_Rows(arg, axis) for arg in x.args)
         case prim.Reshape():
-            old, ahead = cast(tuple[int, ...], x.args[0].shape), math.prod(cast(tuple[int, ...], x.shape[:axis]))
-            same = (i for i in range(len(old)) if old[i] == x.shape[axis] and math.prod(old[:i]) == ahead)
+            old, behind = x.args[0].shape, math.prod(x.shape[axis + 1 :])
+            same = (i for i in range(len(old)) if old[i] != 1 and math.prod(old[i + 1 :]) == behind)
             yield from [_Rows(x.args[0], i) for i in same][:1]
 
 
-def _block(order: Mapping[_Rows, list[_Rows | Tensor] | None], places: Tensor) -> Tensor:
-    """These rows of the last tensor."""
+def _block(order: Mapping[_Rows, list[_Rows | Tensor] | None], length: int, places: Tensor) -> Tensor:
+    """These rows of each stack of the last tensor."""
     blocks: dict[_Rows, Tensor] = {}
     for rows, operands in order.items():
         x, axis = rows
+        stacks = x.shape[axis] // length
+        height = stacks * places.shape[0]
         if operands is None:
-            blocks[rows] = gather(x, [places], axis)
+            picks = places if stacks == 1 else reshape(reshape(iota(stacks) * length, (stacks, 1)) + places, (height,))
+            blocks[rows] = gather(x, [picks], axis)
         else:
             args = tuple(blocks[arg] if isinstance(arg, _Rows) else arg for arg in operands)
-            blocks[rows] = Tensor(x.prim, args, x.dtype, (*x.shape[:axis], places.shape[0], *x.shape[axis + 1 :]))
+            blocks[rows] = Tensor(x.prim, args, x.dtype, (*x.shape[:axis], height, *x.shape[axis + 1 :]))
     return blocks[rows]

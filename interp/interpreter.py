@@ -117,7 +117,9 @@ class _Program:
             cache = self._segments[start]
             if segment := cache.known(env):
                 return segment
-            stretch = Stretch(self.nodes, start, env, self.constants, self._is_needed_after)
+            stretch = Stretch(
+                self.nodes, start, env, self.constants, self._is_needed_after, max(run.max_elements, MAX_ELEMENTS)
+            )
             segment, lowered = cache.new(stretch, planner)
         run.lowered += lowered
         return segment

@@ -14,10 +14,7 @@ out of range or an integer divided by 0 shows only when the tape runs.
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
 from typing import assert_never, cast
-
-import numpy as np
 
 from graphcert.graph import dtypes
 from graphcert.graph.dims import Expr
@@ -41,6 +38,7 @@ from graphcert.ops.prim import Combiner, Function
 from graphcert.ops.tensor import Tensor
 
 _MAX_FUSED_STEPS = 48
+_LEAST_ROW = 8
 _COPIED_AS: Mapping[int, Storage] = {Storage.IOTA: Storage.I64, **dict.fromkeys(PACKED, Storage.I8)}
 _FIELDS = {4: Storage.U4, 2: Storage.U2}
 
@@ -397,8 +395,15 @@ class Lowering:
     def _gather(self, x: Tensor, axis: int) -> Lanes:
         source, *indices = x.args
         data = self._view(source)
-        offsets = self._offsets(data, indices, axis, _shape(x), self._sites.site(x, self._node))
-        return self.assembler.fetched(data, offsets)
+        shape, end, site = _shape(x), axis + len(indices), self._sites.site(x, self._node)
+        row = data.laid_out(data.shape[end:], data.strides[end:]).runs()
+        if len(row) != 1 or typical(row[0][0]) < _LEAST_ROW or not self.assembler.is_filled(data):
+            return self.assembler.fetched(data, self._offsets(data, indices, axis, shape, site))
+        # Whole rows are picked, so only their starts are worked out.
+        outer, picked = data.laid_out(data.shape[:end], data.strides[:end]), shape[: len(shape) - len(data.shape) + end]
+        starts = self.assembler.stored(self._offsets(outer, indices, axis, picked, site), Storage.I64)
+        starts = View.whole(starts.buffer, Storage.I64, (math.prod(picked), 1))
+        return Lazy(Step.ROWS, [], shape, starts, data.laid_out(row[0][:1], row[0][1:]))
 
     def _scatter(self, x: Tensor, combiner: Combiner | None) -> Lanes:
         source, updates, *indices = x.args
@@ -426,14 +431,8 @@ def _small_power(exponent: Tensor) -> int | None:
 def _computes(x: Tensor) -> bool:
     """Whether a float primitive may give what its type cannot hold."""
     if isinstance(x.prim, prim.Number):
-        return isinstance(x.prim.value, Expr) or not _is_representable(x.prim.value, x.dtype)
+        return isinstance(x.prim.value, Expr) or not dtypes.is_representable(x.prim.value, x.dtype)
     return bool(x.args) and not x.traits.exact and not isinstance(x.prim, prim.Jitter)
-
-
-@lru_cache(maxsize=1 << 10)
-def _is_representable(value: float, dtype: DType) -> bool:
-    with np.errstate(all="ignore"):
-        return float(dtype.type(float(value))) == value
 
 
 def _magnitude(x: Tensor, depth: int = 8) -> int:

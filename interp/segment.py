@@ -16,7 +16,7 @@ from graphcert.interp.lowering import Lowering, is_folded
 from graphcert.interp.sizes import Binding, Size, settled_shape
 from graphcert.interp.tape import Tape
 from graphcert.interp.tracer import Stretch, Trace, members, trace
-from graphcert.interp.values import STORAGES, Held, Mode, RunValue, hold, tensors
+from graphcert.interp.values import STORAGES, Fresh, Held, Mode, RunValue, hold, tensors
 from graphcert.ops.repetition import taking_loops
 from graphcert.ops.tensor import Tensor
 
@@ -84,7 +84,7 @@ class TapeSegment:
 
     def run(self, env: MutableMapping[str, RunValue], seed: int, amplitude: float) -> None:
         held = [tensor for name in self.head.inputs for tensor in tensors(env[name])]
-        held += [Held(np.empty(shape, dtype), dtype) for shape, dtype in self.results]
+        held += [Fresh(np.empty(shape, dtype), dtype) for shape, dtype in self.results]
         self.tape.run([tensor.address for tensor in held], seed, amplitude)
 
         def built(output: _Made) -> Held:

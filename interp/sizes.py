@@ -18,7 +18,7 @@ from typing import Any, TypeAlias
 
 from graphcert.graph import dims
 from graphcert.graph.dims import Atom, Dim, Expr, Symbol
-from graphcert.graph.limits import MAX_ELEMENTS, check_size
+from graphcert.graph.limits import MAX_RUN_ELEMENTS, check_size
 
 Size: TypeAlias = Any
 """A `Dim`. It is not typed as one, since views also serve planners that have only integers."""
@@ -119,12 +119,12 @@ def at_most(a: Size, b: Size) -> bool:
     return holds
 
 
-def checked_size(shape: tuple[Size, ...]) -> Size:
+def checked_size(shape: tuple[Size, ...], limit: int = MAX_RUN_ELEMENTS) -> Size:
     """The number of elements. Raises `LimitError` if that is too many."""
     if not is_planning():
-        return check_size(shape)
+        return check_size(shape, limit)
     shape = settled_shape(shape)
-    _example.get().guard(math.prod(size for size in shape if size != 0), 0, MAX_ELEMENTS)
+    _example.get().guard(math.prod(size for size in shape if size != 0), 0, limit)
     return math.prod(shape)
 
 

@@ -9,10 +9,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
-from graphcert.interp.compiled.codes import Step, Storage
-from graphcert.interp.layout import WIDTHS, View
+from graphcert.interp.compiled.codes import Region, Step, Storage
+from graphcert.interp.layout import WIDTHS, Buffer, View
 from graphcert.interp.sizes import typical
 
 ROUNDING_STEPS = frozenset({Step.F_ADD, Step.F_SUB, Step.F_MUL, Step.F_DIV})
@@ -50,6 +50,11 @@ class Lazy:
         """Whether it rounds to float32."""
         return self.step is Step.TO_FLOAT32 or (self.step in ROUNDING_STEPS and bool(self.extra))
 
+    @property
+    def target(self) -> View:
+        """The memory that a step such as STORE, REDUCE or ROWS works on."""
+        return next(word for word in reversed(self.extra) if isinstance(word, View))
+
     def parts(self) -> Iterator[Lanes]:
         """Itself, the work below it, and the views that they touch."""
         yield self
@@ -71,6 +76,12 @@ class Lazy:
         """The same work, for only the elements at these row-major positions."""
 
         def picked(term: Lanes) -> Lanes:
+            if isinstance(term, Lazy) and term.step is Step.ROWS:
+                starts, row = cast(tuple[View, View], term.extra)
+                columns = View(Buffer(Region.ABSOLUTE), Storage.IOTA, 0, row.shape, row.strides)
+                grid = starts.shape[0], row.shape[0]
+                parts = [Lazy(Step.PICK, [positions], positions.shape, x.broadcast(grid)) for x in (starts, columns)]
+                return Lazy(Step.FETCH, [Lazy(Step.I_ADD, parts, positions.shape)], positions.shape, row)
             if isinstance(term, Lazy):
                 return Lazy(term.step, list(map(picked, term.args)), positions.shape, *term.extra)
             if math.prod(term.shape) == 1:

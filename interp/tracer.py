@@ -17,6 +17,7 @@ from graphcert.graph.dims import Dim, Shape
 from graphcert.graph.dtypes import STRING
 from graphcert.graph.errors import LimitError, ModelError, RunError, UnsupportedError
 from graphcert.graph.ir import Node
+from graphcert.graph.limits import MAX_ELEMENTS
 from graphcert.graph.traversal import reached
 from graphcert.interp.jitter import with_noise
 from graphcert.interp.sizes import checked_size
@@ -50,6 +51,7 @@ class Stretch:
     env: Mapping[str, RunValue]
     constants: Mapping[str, Held]
     needed_after: Callable[[str, int], bool]
+    max_elements: int
     forms: Mapping[str, Sequence[Form]] = field(default_factory=dict)
 
 
@@ -62,13 +64,14 @@ class Trace:
     labels: Sequence[str]
     wanted: Mapping[str, Traced]
     tracer: "Tracer"
+    max_elements: int = MAX_ELEMENTS
 
     def largest(self, without: Collection[Tensor] = ()) -> tuple[Dim, ...]:
         """The sizes of the results that may be the largest. A `LimitError` names the node."""
         sizes: set[Dim] = set()
         for label, results in zip(self.labels, self.results):
             try:
-                sizes.update(checked_size(x.shape) for x in results if x not in without)
+                sizes.update(checked_size(x.shape, self.max_elements) for x in results if x not in without)
             except LimitError as error:
                 raise LimitError(f"{label}{error}") from None
         varying = [size for size in sizes if isinstance(size, dims.Expr)]
@@ -145,7 +148,7 @@ def trace(
         end += 1
     wanted = {name: value for outputs in results for name, value in outputs.items() if stretch.needed_after(name, end)}
     labels = list(map(blame, nodes[start:end]))
-    return Trace(end, [members(outputs.values()) for outputs in results], labels, wanted, tracer)
+    return Trace(end, [members(outputs.values()) for outputs in results], labels, wanted, tracer, stretch.max_elements)
 
 
 class Tracer:

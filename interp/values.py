@@ -76,6 +76,12 @@ class Held:
             return self.array.astype(self.dtype)
 
 
+class Fresh(Held):
+    """A result of a tape. Only other values of the same run may refer to its array."""
+
+    __slots__ = ()
+
+
 class Packed(Held):
     """A weight whose integers lie several to a byte. Tapes read the `bytes`, and the `array` is made only on demand."""
 
@@ -146,6 +152,17 @@ def from_arrays(x: Array | Sequence[Array] | None) -> RunValue:
     if x is None:
         return ABSENT
     return tuple(map(hold, x)) if isinstance(x, list | tuple) else hold(np.asarray(x))
+
+
+def handed_over(values: Sequence[RunValue]) -> list[Any]:
+    """As `to_arrays` gives them, for values that are not used again. Each fresh one is given away once, not copied."""
+    given: set[int] = set()
+    results = []
+    for x in values:
+        is_free = isinstance(x, Fresh) and x.array.dtype == x.dtype and id(x) not in given
+        results.append(x.array if isinstance(x, Held) and is_free else to_arrays(x))
+        given.add(id(x))
+    return results
 
 
 def to_arrays(value: RunValue) -> Array | list[Array] | list[dict[Any, float]] | None:

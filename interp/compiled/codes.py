@@ -7,6 +7,7 @@ the parts. Then follow:
 
     MAP   body, then steps of five words: code, register, a, b, c. The steps before `body` run once; the others run for
           each block of BLOCK elements. A register holds float64 or int64 lanes. A unit is an element.
+    SINGLES  a MAP with float32 lanes, which takes only some steps (`singles.py`).
     GEMM  m, n, k, the height and breadth of a block of C, three descriptors each for A and B (batch, rows, columns),
           and that of C, which is contiguous. Then 0, or for nibbles in B: log2 of the length of their blocks, and
           for the scales and the zeros each a descriptor by column and a stride by block. A unit is a
@@ -52,6 +53,7 @@ PROGRESS_WORDS = 16
 
 class Instruction(IntEnum):
     MAP = auto()
+    SINGLES = auto()
     GEMM = auto()
     PANELS = auto()
     SORT = auto()
@@ -100,6 +102,7 @@ class Step(IntEnum):
     LOAD = auto()  # a: descriptor
     STORE = auto()  # b: descriptor
     FETCH = auto()  # a: offsets, b: descriptor
+    ROWS = auto()  # a: descriptor of the offsets at which rows start, b: that of a row
     PICK = auto()  # a: row-major positions, b: descriptor
     PUT = auto()  # a: offsets, b: descriptor, c: the combining step or 0; the register holds the updates
     SCAN = auto()  # b: the length of a run, c: the combining step

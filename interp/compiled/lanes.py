@@ -106,6 +106,15 @@ def compute(step: int, out: int, a: int, b: int, n: int) -> int:
     elif step == Step.I_MUL:
         for i in range(n):
             r[i] = p[i] * q[i]
+    elif step == Step.I_LT:
+        for i in range(n):
+            r[i] = p[i] < q[i]
+    elif step == Step.I_LE:
+        for i in range(n):
+            r[i] = p[i] <= q[i]
+    elif step == Step.I_AND:
+        for i in range(n):
+            r[i] = p[i] & q[i]
     elif step == Step.I_TO_FLOAT:
         for i in range(n):
             z[i] = p[i]
@@ -162,12 +171,6 @@ def _float_function(step: int, x: float, y: float) -> float:
 def _integer_function(step: int, p: int, q: int) -> int:
     if step == Step.I_EQ:
         return int(p == q)
-    if step == Step.I_LT:
-        return int(p < q)
-    if step == Step.I_LE:
-        return int(p <= q)
-    if step == Step.I_AND:
-        return p & q
     if step == Step.I_OR:
         return p | q
     if step == Step.I_XOR:

@@ -1,30 +1,10 @@
 """The MAP instruction: elementwise steps, gathers and reductions, a block of elements at a time."""
 
 from graphcert.interp.compiled import lanes
-from graphcert.interp.compiled.codes import BLOCK, HEADER, REGISTER_BYTES, STEP_WORDS, Fault, Region, Step
-from graphcert.interp.compiled.intrinsics import compiled, f64, i64
-from graphcert.interp.compiled.memory import base_of, load, offset_of, store
-
-
-@compiled
-def _transfer(storing: bool, base: int, descriptor: int, start: int, register: int, n: int) -> None:
-    """Load or store the elements at `n` row-major positions, a row at a time."""
-    words = i64(descriptor)
-    storage, length, stride = words[2], words[4], words[5]
-    done, rows_left, row = 0, 0, 0
-    while done < n:
-        column = 0
-        if rows_left == 0:
-            column = (start + done) % length
-            row = offset_of(descriptor, start + done - column)
-            rows_left = words[6] - (start + done) // length % words[6] if words[3] > 1 else 1
-        count = min(length - column, n - done)
-        if storing:
-            store(storage, base, row + column * stride, stride, register + 8 * done, count)
-        else:
-            load(storage, base, row + column * stride, stride, register + 8 * done, count)
-        done, rows_left = done + count, rows_left - 1
-        row += words[7] if rows_left else 0
+from graphcert.interp.compiled.codes import HEADER, REGISTER_BYTES, STEP_WORDS, Fault, Instruction, Region, Step
+from graphcert.interp.compiled.intrinsics import compiled, f64, i64, wide_vectors
+from graphcert.interp.compiled.memory import base_of, block_size, load, load_rows, offset_of, store, transfer
+from graphcert.interp.compiled.singles import run_singles
 
 
 @compiled
@@ -33,25 +13,26 @@ def run_steps(at: int, begin: int, end: int, regions: int, spare: int, seed: int
 
     A STORE writes `shift` bytes past where its descriptor says.
     """
+    wide_vectors()
     words, table = i64(at), i64(regions)[Region.TABLE.value]
+    if words[0] == Instruction.SINGLES:
+        run_singles(at, begin, end, regions, spare, shift)
+        return Fault.NONE.value
     length, body = words[1], words[HEADER]
     first, carry = HEADER + 1, 0
-    # A sum's blocks hold whole runs, or start anew with each, so that its bits depend on nothing but its own terms.
-    last = length - STEP_WORDS
-    summed = i64(table + 8 * words[last + 3])[5] if words[last] == Step.REDUCE else 1
     start, n = begin, 0
     while start + n < end:
         start += n
-        n = min(BLOCK - BLOCK % summed if summed <= BLOCK else min(BLOCK, summed - start % summed), end - start)
+        n = block_size(at, table, start, end)
         for pc in range(first, length, STEP_WORDS):
             step, second, third = words[pc], words[pc + 3], words[pc + 4]
             out = spare + REGISTER_BYTES * words[pc + 1]
             a, b = spare + REGISTER_BYTES * words[pc + 2], spare + REGISTER_BYTES * second
             entry = table + 8 * (words[pc + 2] if step == Step.LOAD else second)
             if step == Step.LOAD:
-                _transfer(False, base_of(regions, entry), entry, start, out, n)
+                transfer(False, 8, base_of(regions, entry), entry, start, out, n)
             elif step == Step.STORE:
-                _transfer(True, base_of(regions, entry) + shift, entry, start, a, n)
+                transfer(True, 8, base_of(regions, entry) + shift, entry, start, a, n)
             elif Step.F_ADD <= step <= Step.F_DIV and third:
                 lanes.compute_single(step, out, a, b, n)
             elif step == Step.FETCH or step == Step.PUT:
@@ -69,6 +50,8 @@ def run_steps(at: int, begin: int, end: int, regions: int, spare: int, seed: int
                     if step == Step.PUT:
                         store(storage, base, offset, 1, spare if third else lane, run)
                     i += run
+            elif step == Step.ROWS:
+                load_rows(8, regions, table + 8 * words[pc + 2], entry, start, out, n)
             elif step == Step.PICK:
                 for i in range(n):
                     load(i64(entry)[2], base_of(regions, entry), offset_of(entry, i64(a)[i]), 1, out + 8 * i, 1)

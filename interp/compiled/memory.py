@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from graphcert.interp.compiled.codes import Storage
+from graphcert.interp.compiled.codes import BLOCK, STEP_WORDS, Step, Storage
 from graphcert.interp.compiled.intrinsics import (
     compiled,
     f32,
@@ -31,16 +31,27 @@ def _half(bits: int) -> np.float32:
 
 @compiled
 def load_single(storage: int, base: int, at: int, stride: int, out: int, n: int) -> None:
-    """`n` floats of 32 bits or fewer, as float32."""
+    """`n` floats as float32, or bytes as flags of 32 bits."""
+    wide_vectors()
+    count = 1 if stride == 0 else n
     if storage == Storage.F32:
-        for i in range(n):
+        for i in range(count):
             f32(out)[i] = f32(base)[at + i * stride]
     elif storage == Storage.F16:
-        for i in range(n):
+        for i in range(count):
             f32(out)[i] = _half(u16(base)[at + i * stride])
-    else:
-        for i in range(n):
+    elif storage == Storage.BF16:
+        for i in range(count):
             u32(out)[i] = u16(base)[at + i * stride] << 16
+    elif storage == Storage.F64:
+        for i in range(count):
+            f32(out)[i] = f64(base)[at + i * stride]
+    else:
+        for i in range(count):
+            u32(out)[i] = u8(base)[at + i * stride]
+    first = u32(out)[0]
+    for i in range(count, n):
+        u32(out)[i] = first
 
 
 @compiled
@@ -142,3 +153,65 @@ def offset_of(descriptor: int, position: int) -> int:
         offset += (position % size) * words[5 + 2 * axis]
         position //= size
     return int(offset + position * words[3 + 2 * words[3]])
+
+
+@compiled
+def _store_single(base: int, at: int, stride: int, register: int, n: int) -> None:
+    wide_vectors()
+    for i in range(n):
+        f32(base)[at + i * stride] = f32(register)[i]
+
+
+@compiled
+def transfer(storing: bool, width: int, base: int, descriptor: int, start: int, register: int, n: int) -> None:
+    """Load or store the elements at `n` row-major positions, a row at a time. A lane has `width` bytes."""
+    words = i64(descriptor)
+    storage, length, stride = words[2], words[4], words[5]
+    done, rows_left, row = 0, 0, 0
+    while done < n:
+        column = 0
+        if words[3] == 1:
+            column, length = start, start + n
+        elif rows_left == 0:
+            column = (start + done) % length
+            row = offset_of(descriptor, start + done - column)
+            rows_left = words[6] - (start + done) // length % words[6]
+        count, at, lane = min(length - column, n - done), row + column * stride, register + width * done
+        if storing and width == 4:
+            _store_single(base, at, stride, lane, count)
+        elif storing:
+            store(storage, base, at, stride, lane, count)
+        elif width == 4:
+            load_single(storage, base, at, stride, lane, count)
+        else:
+            load(storage, base, at, stride, lane, count)
+        done, rows_left = done + count, rows_left - 1
+        row += words[7] if rows_left > 0 else 0
+
+
+@compiled
+def load_rows(width: int, regions: int, starts: int, row: int, start: int, register: int, n: int) -> None:
+    """The step ROWS, with its two descriptors, for `n` row-major positions."""
+    storage, length, stride = i64(row)[2], i64(row)[4], i64(row)[5]
+    base, offsets = base_of(regions, row), i64(base_of(regions, starts))
+    index, column, done = start // length, start % length, 0
+    while done < n:
+        count, at = min(length - column, n - done), offsets[index] + column * stride
+        if width == 4:
+            load_single(storage, base, at, stride, register + 4 * done, count)
+        else:
+            load(storage, base, at, stride, register + 8 * done, count)
+        index, column, done = index + 1, 0, done + count
+
+
+@inlined
+def block_size(at: int, table: int, start: int, end: int) -> int:
+    """How many elements the steps of the instruction `at` take at once, from `start` on.
+
+    A sum's blocks hold whole runs, or start anew with each, so that its bits depend on nothing but its own terms.
+    """
+    last = i64(at + 8 * (i64(at)[1] - STEP_WORDS))
+    if last[0] != Step.REDUCE:
+        return min(BLOCK, end - start)
+    run = i64(table + 8 * last[3])[5]
+    return int(min(BLOCK - BLOCK % run if run <= BLOCK else min(BLOCK, run - start % run), end - start))

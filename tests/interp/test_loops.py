@@ -6,6 +6,7 @@ from conversions import normal
 from graphs import graph, run
 
 from graphcert.interp import blocks
+from graphcert.interp.assembler import Assembler
 from graphcert.interp.interpreter import Interpreter, Run
 from graphcert.interp.values import Mode, hold
 from graphcert.ops import repetition
@@ -57,10 +58,11 @@ ATTENTIONS = {
         p = Div(e, z) y = MatMul(p, k)""",
     "fused": "y = Attention(q, k, k)",
     "causal": "y = Attention<is_causal=1>(q, k, k)",
+    "grouped": "g = ReduceMax(k, heads) y = Attention<is_causal=1>(q, g, g)",
     "fused and masked": "y = Attention(q, k, k, bias)",
 }
 ATTENTION = """(float[B,H,S,4] q, float[B,H,S,4] k, float[S,S] bias) => (float[B,H,S,4] y{})
-    <float half = {{0.5}}, int64[1] last = {{-1}}> {{ {} }}"""
+    <float half = {{0.5}}, int64[1] last = {{-1}}, int64[1] heads = {{1}}> {{ {} }}"""
 
 
 @pytest.mark.parametrize("length", [96, 107])
@@ -71,8 +73,10 @@ def test_attention_by_blocks_stores_no_scores_and_gives_the_same_bits(name, leng
     (whole,) = spent(graph(text, 23), feeds)[1]
     monkeypatch.setattr(blocks, "HUGE", 1000)
     monkeypatch.setattr(blocks, "_BLOCK", 1000)
-    monkeypatch.setattr("graphcert.graph.limits.MAX_ELEMENTS", 2 * length * length)
+    sizes, allocate = [], Assembler.allocate
+    monkeypatch.setattr(Assembler, "allocate", lambda *args: sizes.append(np.prod(args[2])) or allocate(*args))
     assert np.array_equal(spent(graph(text, 23), feeds)[1][0], whole)
+    assert max(sizes) < 2 * length * length
 
 
 def test_scores_that_are_an_output_too_are_still_made(monkeypatch):

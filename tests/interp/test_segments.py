@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
-from graphs import graph, run
+from graphs import graph, proto, run
 
+import graphcert
 from graphcert.interp import interpreter, segment
 from graphcert.interp.interpreter import Interpreter, Run
 from graphcert.interp.values import Mode, hold
@@ -87,3 +88,11 @@ def test_strided_and_misaligned_inputs_are_read_correctly():
 def test_a_long_chain_needs_no_deep_recursion():
     body = " ".join(f"v{i + 1} = Add(v{i}, v0)" for i in range(3000))
     assert run(graph(f"(int32[1] v0) => (int32[1] v3000) {{ {body} }}"), {"v0": np.ones(1, np.int32)}) == [3001]
+
+
+def test_the_results_of_a_session_share_no_memory():
+    text = """(float[N] x) => (float[N] a, float[N] b, float[N,1] c, float[N] d) <int64[1] one = {1}> {
+        a = Neg(x) b = Identity(a) c = Unsqueeze(a, one) d = Identity(x) }"""
+    session, x = graphcert.Session(proto(text)), np.ones(3, np.float32)
+    arrays = [x, *session.run(["a", "a", "b", "c", "d"], {"x": x}), *session.run(None, {"x": x})]
+    assert not any(np.shares_memory(p, q) for i, p in enumerate(arrays) for q in arrays[:i])
