@@ -25,9 +25,9 @@ _MAX_PLANS = 8
 _LEAST, _GREATEST = 2, 1 << 26
 """The numbers that a symbol may stand for. Sizes of 0 and 1 broadcast, and are otherwise planned apart."""
 
-_PLAN_COST = 3
-"""What planning with symbols costs, over planning without."""
-_STAKE = 8
+_PLAN_COST = 2
+"""What planning with symbols costs at most, over planning without."""
+_STAKE = 3
 """The credit that making a plan takes. A segment that is lowered for its own numbers adds 1."""
 _WORDS_BOUND_AS_ONE = 32
 """So many words are bound in the time that one is lowered."""
@@ -97,7 +97,7 @@ class _Family:
     def bound(self, numbers: Sequence[int]) -> Segment | None:
         for pattern, plan in self.plans:
             if (values := _matched(pattern, numbers)) is not None and (segment := plan.bound(Binding(values))):
-                self.credit = min(self.credit + _PLAN_COST, 3 * _STAKE)
+                self.credit = min(self.credit + _PLAN_COST, _MAX_PLANS * _STAKE)
                 return segment
         return None
 
