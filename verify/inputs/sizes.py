@@ -103,15 +103,19 @@ class SizePlan:
         primes = self.primes()
         return filter(None, (self.solve({**primes, s.name: 0}, [s.name]) for s in self.leading if s.low <= 0))
 
-    def edges(self) -> list[Sizes]:
+    def edges(self) -> Iterator[Sizes]:
         """Each dim alone at 1, and alone above 1; equal dims; negative elements; and the ends of narrow ranges."""
-        solutions = [self.solve(dict.fromkeys(self.primes(), size)) for size in (2, 4, 8)]
-        solutions.append(self.solve(self.primes(len(_PRIMES))))
-        for s in self.leading:
-            solutions.append(self.solve({**dict.fromkeys(self.primes(), 1), s.name: 3}, [s.name], usual=False))
-            for size in (1, -1, -3, *([s.low, s.high] if s.high < _LARGEST_HINT else [])):
-                solutions.append(self.solve({**self.primes(), s.name: size}, [s.name], usual=False))
-        return distinct(solutions)
+        primes = self.primes()
+
+        def solutions() -> Iterator[Sizes | None]:
+            yield from (self.solve(dict.fromkeys(primes, size)) for size in (2, 4, 8))
+            yield self.solve(self.primes(len(_PRIMES)))
+            for s in self.leading:
+                yield self.solve({**dict.fromkeys(primes, 1), s.name: 3}, [s.name], usual=False)
+                for size in (1, -1, -3, *([s.low, s.high] if s.high < _LARGEST_HINT else [])):
+                    yield self.solve({**primes, s.name: size}, [s.name], usual=False)
+
+        return _each_once(solutions())
 
     def meeting(self, conditions: Iterable[Dim], *, far: bool = False) -> list[Sizes]:
         """For each condition on the symbols, small sizes at which it is not 0."""
@@ -139,7 +143,15 @@ def hints(constants: Iterable[Weight]) -> list[int]:
 
 
 def distinct(solutions: Iterable[Sizes | None]) -> list[Sizes]:
-    return list({tuple(sizes.items()): sizes for sizes in solutions if sizes is not None}.values())
+    return list(_each_once(solutions))
+
+
+def _each_once(solutions: Iterable[Sizes | None]) -> Iterator[Sizes]:
+    seen: set[tuple[tuple[str, int], ...]] = set()
+    for sizes in solutions:
+        if sizes is not None and (key := tuple(sizes.items())) not in seen:
+            seen.add(key)
+            yield sizes
 
 
 def _within(s: Symbol, low: float, high: float) -> Symbol:

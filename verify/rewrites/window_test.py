@@ -1,11 +1,13 @@
 """Testing one rewrite on its own, on generated inputs at the sizes that its edge allows."""
 
+import math
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import replace
 from itertools import chain, cycle, islice
 
 from graphcert.graph import dims
 from graphcert.graph.domain import Domain
+from graphcert.graph.errors import GraphcertError
 from graphcert.graph.ir import Graph, Weight
 from graphcert.graph.types import MAX_TRACKED, TensorType, dims_of
 from graphcert.graph.window import Evidence, Finding, Window
@@ -23,6 +25,7 @@ from graphcert.verify.proof.attempt import Level, Suspect
 from graphcert.verify.proof.forms import window_form
 from graphcert.verify.proof.prover import Proof
 from graphcert.verify.search.costs import TrialCost
+from graphcert.verify.search.cropping import cropped
 from graphcert.verify.search.hinted import Hinted
 from graphcert.verify.search.obligations import Obligations
 from graphcert.verify.search.schedule import TrialPlan
@@ -37,12 +40,17 @@ _ROOMY = 64
 _HINTED_ELEMENTS = 1 << 18
 _BUDGET = 1 << 23
 """Elements of input, over all of a window's trials, after which it gets only the least number."""
+_LARGE = _BUDGET // len(distributions.ALL)
+"""Past so many elements, the budget does not reach to every kind of value."""
 
 
 class Sampler:
     """Windows of one form, such as those of identical layers, are tested once.
 
     One that differs from a tested window only in the numbers of its weights is not tried at every size again.
+
+    A window with large static sizes can afford few trials, so it first gets all of them cropped. Should those find
+    anything, it gets them all at its real size too, which decides.
     """
 
     def __init__(self, analyzer: Analyzer, seed: int) -> None:
@@ -73,9 +81,14 @@ class Sampler:
         passed: list[Sizes] = []
         spent, reason = 0, "no sizes meet its requirements"
         tested = layout in self._layouts
-        planned = _for_values(inputs) if tested else _schedule(inputs, before, hints(constants), passed)
+        is_large = any(inputs.largest(sizes) > _LARGE for sizes in inputs.sizes.ordinary()[:1])
+        scouted = self._cropped(window, proof) if is_large and not tested else None
+        budget = math.inf if isinstance(scouted, Finding) else _BUDGET
+        short = scouted.trials if isinstance(scouted, Evidence) else 0
+        least = 1 if short and proof.level >= Level.MEANING else _MIN_TRIALS
+        planned = _for_values(inputs) if tested else _schedule(inputs, before, hints(constants), passed, least)
         for plan in chain(planned, _suspected(inputs, proof.suspects)):
-            if spent > _BUDGET and not plan.needed and len(passed) >= _MIN_TRIALS:
+            if spent > budget and not plan.needed and len(passed) >= least:
                 continue
             for style in plan.styles:
                 outcome = judge(self._evaluator, before, after, plan.trial(inputs, style), self._terms)
@@ -88,14 +101,22 @@ class Sampler:
                 reason = outcome.reason
                 if outcome.refusal:
                     return Evidence("unchecked", reason)
-        if sum(0 not in sizes.values() for sizes in passed) < _MIN_TRIALS:
+        if sum(0 not in sizes.values() for sizes in passed) < least:
             return Evidence("unchecked", f"too few trials ran: {reason}")
         if proof.level < Level.MEANING and (shortfall := self._try_hints(window, inputs, passed)):
             return shortfall
         self._layouts.add(layout)
         assumed = "".join(f", assuming magnitudes from {low:.3g} to {high:.5g}" for low, high in magnitudes.values())
-        how = f"run on generated inputs{assumed}"
-        return Evidence("tested", how, len(passed), tuple(distinct(passed)))
+        how = f"run on generated inputs{', also cropped' if short else ''}{assumed}"
+        return Evidence("tested", how, len(passed) + short, tuple(distinct(passed)))
+
+    def _cropped(self, window: Window, proof: Proof) -> Evidence | Finding | None:
+        """What the trials of the cropped window show, if there is one that runs."""
+        sides = cropped(window.before, window.after)
+        try:
+            return sides and self._test(replace(window, before=sides[0], after=sides[1]), Proof(proof.level))
+        except GraphcertError:
+            return None
 
     def _try_hints(self, window: Window, inputs: Inputs, passed: list[Sizes]) -> Evidence | Finding | None:
         """None if every size and threshold that the window hints at has been tried, and has `passed`."""
@@ -125,8 +146,10 @@ def is_mere_data(weight: Weight) -> bool:
     return weight.array.size > _MAX_SCALES
 
 
-def _schedule(inputs: Inputs, before: Graph, suggested: list[int], passed: list[Sizes]) -> Iterator[TrialPlan]:
-    """`passed` grows as the trials are run."""
+def _schedule(
+    inputs: Inputs, before: Graph, suggested: list[int], passed: list[Sizes], least: int
+) -> Iterator[TrialPlan]:
+    """`passed` grows as the trials are run. The `least` number of them are at ordinary sizes."""
     plan = inputs.sizes
     ordinary = plan.ordinary()
     if not ordinary:
@@ -137,7 +160,7 @@ def _schedule(inputs: Inputs, before: Graph, suggested: list[int], passed: list[
     hinted = [sizes for sizes in islice(plan.around(suggested), 4 * _MAX_HINTED) if inputs.largest(sizes) <= limit]
     needed = distinct([*ordinary, *plan.empty(), *(sizes for sizes in turning if inputs.largest(sizes) <= limit)])
     others = distinct([*needed, *plan.edges(), *hinted[-_MAX_HINTED:]])[len(needed) :]
-    for sizes in [*needed, *ordinary[:1] * (_MIN_TRIALS - len(ordinary))]:
+    for sizes in [*needed, *ordinary[:1] * (least - len(ordinary))]:
         yield TrialPlan(sizes, needed=True)
     for sizes, style in zip(others, cycle(distributions.ALL)):
         yield TrialPlan(sizes, style)

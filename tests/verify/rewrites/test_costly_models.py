@@ -11,7 +11,7 @@ from graphcert.graph.window import PARTS, Evidence
 from graphcert.results.certificate import summary
 from graphcert.verify.evaluation import Evaluator
 from graphcert.verify.judge.judge import Void
-from graphcert.verify.rewrites import trials, whole_graph
+from graphcert.verify.rewrites import trials, whole_graph, window_test
 from graphcert.verify.rewrites.pass_check import PassRuns
 from graphcert.verify.rewrites.window_check import SAME_EXPRESSION, WindowChecker
 
@@ -163,3 +163,18 @@ def test_a_difference_that_is_too_large_to_judge_is_not_written(believe, monkeyp
     believe(SAME_EXPRESSION)
     monkeypatch.setattr(whole_graph, "judge", lambda *_: Void("too large", limit="before"))
     assert rejected(ABS, abs_dropped) == ("", "value")
+
+
+def test_a_large_window_is_tried_on_every_kind_of_value_by_cropping_it(monkeypatch):
+    @rule("Mul(Div(x, n), x)")
+    def squares_first(x, n):
+        return x * x / n
+
+    monkeypatch.setattr(window_test, "_BUDGET", 10_000)
+    monkeypatch.setattr(window_test, "_LARGE", 500)
+    text = """({0}[5000] x, {0}[5000] z) => ({0}[5000] y) <{0} k = {{{1}}}>
+        {{ n = Max(z, k) d = Div(x, n) [culprit] y = Mul(d, x) }}"""
+    assert rejected(text.format("float16", 27648), squares_first)[0] == "culprit"
+    right = "(float[5000] x, float[5000] z) => (float[5000] y) { r = Reciprocal(z) y = Mul(x, r) }"
+    (made,) = graphcert.optimize(proto(right)).certificate.rewrites
+    assert "also cropped" in made.how and made.trials > 20
