@@ -18,7 +18,7 @@ from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 from graphcert.graph.arrays import flattened
-from graphcert.graph.dtypes import Array
+from graphcert.graph.dtypes import Array, DType
 from graphcert.graph.errors import GraphcertError, UnsupportedError
 from graphcert.graph.ir import Graph, Node, Port, Weight, content_digest
 from graphcert.graph.limits import MAX_ELEMENTS, MAX_TRIPS
@@ -134,6 +134,13 @@ class Evaluator:
             del self._recent[next(iter(self._recent))]
         return evaluation
 
+    def stored_outputs(self, graph: Graph, trial: Trial, mode: Mode) -> list[RunValue]:
+        return self.evaluate(graph, trial, mode).outputs
+
+    def bundled(self, graph: Graph, trial: Trial) -> Graph:
+        """The graph with the nodes that it takes one at a time. Only `bundles.py` ties any together."""
+        return graph
+
     def outputs(self, graph: Graph, trial: Trial, mode: Mode) -> list[RunValue]:
         """Run the graph for its outputs alone, on whole tapes. Nothing is hashed or kept.
 
@@ -224,6 +231,9 @@ def walk(graph: Graph, env: dict[str, V], step: Callable[[Node, list[V]], list[V
 class Evaluation:
     """All values of a graph on one trial, in strict or exact mode."""
 
+    unstored: Mapping[str, DType] = {}
+    """The values that are too large to ask for without need, with their types."""
+
     def __init__(self, evaluator: Evaluator, graph: Graph, trial: Trial, mode: Mode) -> None:
         self.graph = graph
         self._evaluator = evaluator
@@ -268,10 +278,11 @@ class Evaluation:
         return [self.digests[port.name] for port in self.graph.outputs]
 
     def __getitem__(self, name: str) -> RunValue:
-        value = self._at_hand(name)
+        value = self.at_hand(name)
         return self._recompute(name) if value is None else value
 
-    def _at_hand(self, name: str) -> RunValue | None:
+    def at_hand(self, name: str) -> RunValue | None:
+        """None if it would have to be computed again."""
         if name in self.graph.constants:
             return self._evaluator.held(self.graph.constants[name])
         if name in self._trial.held:
@@ -290,7 +301,7 @@ class Evaluation:
         missing: set[Node] = set()
 
         def needs(wanted: str) -> Sequence[str]:
-            if (value := self._at_hand(wanted)) is not None:
+            if (value := self.at_hand(wanted)) is not None:
                 env[wanted] = value
                 return ()
             missing.add(self.graph.producers[wanted])

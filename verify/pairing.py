@@ -1,14 +1,18 @@
 """Making two foreign graphs comparable: the same outputs in the same order, the same draws, no op that cannot run."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
+from graphcert.graph.errors import UnsupportedError
 from graphcert.graph.ir import CLONE_MARK, Graph, Names, Node, Port
 from graphcert.graph.traversal import reached
 from graphcert.ops import kinds
 from graphcert.ops.registry import is_implemented, may_draw
 from graphcert.verify import hashing
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -102,6 +106,21 @@ def paired(before: Graph, after: Graph, refused: Collection[Node]) -> Pairing:
     reached(outputs, operands)
     parts = (graph.computing([pair[i] for pair in compared]) for i, (graph, _) in enumerate(sides))
     return Pairing(next(parts), next(parts), len(real), unrun, obstacles[0] if obstacles else None)
+
+
+def around_refusals(work: Callable[[Collection[Node]], T], nodes: Collection[Node]) -> T:
+    """Some forms of an op turn out not to be implemented only when they are run.
+
+    `work` is given those of the `nodes` that have, and starts again with each one more.
+    """
+    refused: set[Node] = set()
+    while True:
+        try:
+            return work(refused)
+        except UnsupportedError as error:
+            if error.node is None or error.node not in nodes or error.node in refused:
+                raise
+            refused.add(error.node)
 
 
 def _through_identities(graph: Graph, name: str) -> str:

@@ -37,7 +37,9 @@ def why_void(evaluator: Evaluator, before: Graph, after: Graph, trial: Trial, *,
             operands, results = ([run[name] for name in side if name] for side in (node.reads, node.outputs))
             return why_undefined(node, operands, results, step, trial.run())
 
-        return next(filter(None, map(reason, filter(may_be_undefined, nodes))), None)
+        huge_floats = {name for name, dtype in run.unstored.items() if dtypes.is_float(dtype)}
+        suspects = (node for node in nodes if may_be_undefined(node) and huge_floats.isdisjoint(node.outputs))
+        return next(filter(None, map(reason, suspects)), None)
 
     if differs or new is None:
         return first_reason(old, _behind_difference(old, new))
@@ -89,7 +91,7 @@ def _behind_difference(old: Evaluation, new: Evaluation | None) -> Sequence[Node
     theirs = {(node.form, *map(new.digests.get, node.reads)) for node in new.graph.nodes}
 
     def is_cause(node: Node) -> bool:
-        results = (x for name in node.outputs if name for x in tensors(old[name]))
+        results = (x for name in node.outputs if name and name not in old.unstored for x in tensors(old[name]))
         shared = (node.form, *map(old.digests.get, node.reads)) in theirs
         return not shared or not all(dtypes.is_float(x.dtype) for x in results)
 

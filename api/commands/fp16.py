@@ -16,8 +16,8 @@ from graphcert.commands.fp16_job import Job, Options
 from graphcert.commands.fp16_widening import Attempt, Widening
 from graphcert.graph.domain_metadata import stamped_domain
 from graphcert.graph.dtypes import BFLOAT16, FLOAT16, FLOAT32
-from graphcert.graph.errors import InputError, ModelError, UnsupportedError
-from graphcert.graph.ir import Graph, Model, Node
+from graphcert.graph.errors import InputError, ModelError
+from graphcert.graph.ir import Graph, Model
 from graphcert.graph.read import Source, read_model
 from graphcert.graph.types import tensor_type
 from graphcert.graph.write import Written, model_output, to_proto, write_model
@@ -37,6 +37,7 @@ from graphcert.verify.fp16.trying import Trying
 from graphcert.verify.inputs.feeds import Feeds
 from graphcert.verify.judge import budget, error_sources
 from graphcert.verify.judge.lossy import converted
+from graphcert.verify.pairing import around_refusals
 
 T = TypeVar("T")
 
@@ -89,7 +90,7 @@ def check_fp16(
     and `effort` scales it.
     """
     progress("reading the model")
-    return _around_refusals(
+    return _on_job(
         _checked,
         read_model(model),
         Options(dims, ranges, mask, inputs, checked_effort(effort), seed, progress),
@@ -132,7 +133,7 @@ def fix_fp16(
     def fixed(job: Job) -> tuple[Fp16Report, Model | None]:
         return _fixed(job, Request(_HALVES[dtype], kept, _float32_ports(job) if half_io else ()), most)
 
-    report, result = _around_refusals(
+    report, result = _on_job(
         fixed, whole, Options(dims, ranges, mask, inputs, checked_effort(effort), seed, progress), guess=True
     )
     if result is None or output is None:
@@ -141,16 +142,8 @@ def fix_fp16(
     return Fixed(report, result, write_model(result, Path(output)))
 
 
-def _around_refusals(work: Callable[[Job], T], whole: Model, options: Options, *, guess: bool) -> T:
-    """Some forms of an op turn out not to be implemented only when they are run. The job is then done without them."""
-    refused: set[Node] = set()
-    while True:
-        try:
-            return work(Job(whole, options, refused, guess=guess))
-        except UnsupportedError as error:
-            if error.node not in whole.graph.nodes or error.node is None or error.node in refused:
-                raise
-            refused.add(error.node)
+def _on_job(work: Callable[[Job], T], whole: Model, options: Options, *, guess: bool) -> T:
+    return around_refusals(lambda refused: work(Job(whole, options, refused, guess=guess)), whole.graph.nodes)
 
 
 def _checked(job: Job) -> Fp16Report:

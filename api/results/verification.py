@@ -1,5 +1,6 @@
 """What `verify` says of two models. docs/verify.md describes its JSON."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
@@ -11,12 +12,14 @@ from graphcert.graph.ir import Graph
 from graphcert.graph.window import Kind, Part
 from graphcert.results.accuracy import error_lines, source_lines
 from graphcert.results.json_fields import as_json
-from graphcert.results.wording import warning_lines
+from graphcert.results.wording import counted, warning_lines
 from graphcert.verify.judge.error_sources import ErrorSource
 from graphcert.verify.judge.output_error import OutputError
 from graphcert.verify.proof.prover import Obstacle
 
 FORMAT = 1
+
+_NAMED_DIMS = 4
 
 
 class PortRow(NamedTuple):
@@ -119,17 +122,27 @@ def grounds(verification: VerificationData) -> str:
     """What the verdict rests on: its message, or how far the trials went."""
     if verification.verdict != "equivalent" or verification.evidence == "proved":
         return verification.message
-    text = f"{verification.trials} trials"
+    proved = f"; {' and '.join(verification.proved)} proved" if verification.proved else ""
+    return _trials_text(verification) + proved
+
+
+def _trials_text(verification: VerificationData) -> str:
+    """How many trials passed, and at which sizes. Many dims that went equally far are named together."""
+    by_ends: defaultdict[tuple[int, int], list[str]] = defaultdict(list)
     for name in verification.dims:
         if tried := [sizes[name] for sizes in verification.sizes if name in sizes]:
-            text += f", {name} from {min(tried)} to {max(tried)}"
-    if verification.proved:
-        text += f"; {' and '.join(verification.proved)} proved"
-    return text
+            by_ends[min(tried), max(tried)].append(name)
+    parts = [counted(verification.trials, "trial")]
+    for (low, high), names in by_ends.items():
+        named = [f"{names[0]} and {len(names) - 1:,} more"] if len(names) > _NAMED_DIMS else names
+        parts += [f"{name} from {low} to {high}" for name in named]
+    return ", ".join(parts)
 
 
 def details(verification: VerificationData) -> Iterator[str]:
-    """The lines on the first wrong node, the errors of a conversion, the end of the proof, and what was assumed."""
+    """The lines on a proof's guard, the wrong node, a conversion's errors, the proof's end, and what was assumed."""
+    if verification.evidence == "proved" and verification.trials:
+        yield f"also run: {_trials_text(verification)}"
     if verification.node is not None:
         yield f"first wrong node: {verification.node}: {verification.detail}"
     yield from error_lines(verification.errors)

@@ -8,7 +8,7 @@ Asking for a run that fails raises its `RunError`. A hearing exists only where s
 
 from collections.abc import Collection, Hashable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -37,7 +37,8 @@ class JudgeOptions:
 
     With `same_nans`, a NaN in `before` allows nothing but a NaN. `noise` keeps the spreads of `before`, which stay
     valid while only equivalent graphs take its place. Fewer `samples` make a quick guess, not a verdict.
-    The outputs in `unrun` flow into an op that cannot be run, which may be a step.
+    The outputs in `unrun` flow into an op that cannot be run, which may be a step. With `smooth`, samples are costly
+    and no step lies on the way to the outputs, so that the first few show how large their noise can get.
     """
 
     region: Collection[Node] | None = None
@@ -46,6 +47,7 @@ class JudgeOptions:
     noise: dict[Hashable, Spread] | None = None
     unrun: Collection[str] = ()
     analyzer: Analyzer = field(default_factory=Analyzer)
+    smooth: bool = False
 
 
 class Hearing:
@@ -106,7 +108,9 @@ class Hearing:
 
     @cached_property
     def shaker(self) -> Shaker:
-        return Shaker(self._evaluator, self.trial)
+        return Shaker(
+            self._evaluator, self.trial, shared=partial(_shared, self._evaluator, self.before, self.after, self.trial)
+        )
 
     @cached_property
     def settled(self) -> dict[str, bool]:
@@ -137,6 +141,13 @@ class Hearing:
         """One of `before`'s about the truth, with the samples that earlier hearings drew."""
         key = kind, self.trial, *((label, x.array.shape) for label, x in zip(self.labels, self.truth))
         return self._spreads.get(key) or self._spreads.setdefault(key, Spread(self.truth))
+
+
+def _shared(
+    evaluator: Evaluator, before: Graph, after: Graph, trial: Trial, graph: Graph
+) -> tuple[set[Node], Evaluation]:
+    own = nodes_only_in(graph, after if graph is before else before)
+    return set(graph.nodes).difference(own), evaluator.evaluate(graph, trial, Mode.EXACT)
 
 
 def _is_whole(value: RunValue, most: int) -> bool:

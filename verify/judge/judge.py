@@ -10,7 +10,7 @@ noise is as large as the outputs. The caller decides how many trials must count.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, zip_longest
+from itertools import zip_longest
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -35,6 +35,8 @@ from graphcert.verify.undefined import why_void
 
 _MANY = 8
 _SHAPE_SAMPLES = 4
+_ROUNDS, _GROSS = 4, 64
+"""After so many rounds, each allowance has drawn a sample."""
 
 
 @dataclass(frozen=True)
@@ -238,7 +240,8 @@ def _unexplained(
         kept = (np.isfinite(x.array) if x.shape == gap.shape else False for x, gap in zip(hearing.old, gaps))
         gaps = [np.where(finite, gap, 0) for finite, gap in zip(kept, gaps)]
     widths = [np.zeros(gap.shape) for gap in gaps]
-    turns = filter(None, chain.from_iterable(zip_longest(*(allowance(hearing) for allowance in allowed))))
+    rounds = enumerate(zip_longest(*(allowance(hearing) for allowance in allowed)))
+    turns = ((count, wider) for count, yields in rounds for wider in yields if wider)
 
     def stands_out(i: int) -> bool:
         counts = tally(center[i], new[i], gaps[i], widths[i], WIDTHS_FOR_ONE, WIDTHS_FOR_MOST)
@@ -247,13 +250,21 @@ def _unexplained(
 
     doubted: Sequence[int] = range(len(gaps))
     while doubted := list(filter(stands_out, doubted)):
-        wider = next(turns, None)
-        if wider is None:
-            i = doubted[0]
+        count, wider = next(turns, (0, None))
+        gross = (
+            [i for i in doubted if _is_gross(gaps[i], widths[i])] if count >= _ROUNDS and hearing.options.smooth else []
+        )
+        if wider is None or gross:
+            i = (gross or doubted)[0]
             return _worst(hearing, kind, hearing.labels[i], center[i], new[i], gaps[i], widths[i])
         for i in doubted:
             np.fmax(widths[i], wider[i], out=widths[i])
     return None
+
+
+def _is_gross(gap: Array, width: Array) -> bool:
+    """Whether some gap dwarfs the widths of all elements, so that no more samples are needed."""
+    return bool(_GROSS * WIDTHS_FOR_ONE * width.max() < gap.max() < np.inf)
 
 
 def _worst(hearing: Hearing, kind: Kind, label: str, truth: Held, new: Held, gap: Array, width: Array) -> Finding:
@@ -289,6 +300,7 @@ def _float64_runs_out(hearing: Hearing, evaluator: Evaluator) -> bool:
         return (np.isinf(x.array) for x in flat(values))
 
     names = [name for node in hearing.region for name in node.outputs if name in hearing.exact_before.digests]
+    names = [name for name in names if name not in hearing.exact_before.unstored]
     suspects = [name for name in names if any(x.any() for x in infinite([hearing.exact_before[name]]))]
     if not suspects:
         return False
@@ -310,7 +322,7 @@ def _is_past_margin(hearing: Hearing, fp16_margin: float) -> bool:
     narrows = any(cast.tensor.dtype == FLOAT16 and cast.node in changed for cast in casts)
 
     def is_huge(name: str) -> bool:
-        for x in tensors(values[name]):
+        for x in () if name in values.unstored else tensors(values[name]):
             margin = fp16_margin if narrows or x.dtype == FLOAT16 else WIDE_MARGIN
             if dtypes.is_float(x.dtype) and (np.abs(x.array.astype(FLOAT64)) >= margin).any():
                 return True

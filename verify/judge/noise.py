@@ -3,11 +3,15 @@
 A *sample* is one run with rounding errors drawn at random: the interpreter's jitter mode moves what the primitives
 compute, and the `Shaker` moves chosen inputs and constants. A `Spread` keeps, for each element of each output, the
 furthest that any sample went. A sample that fails, or whose shapes move, says nothing and is dropped.
+
+What two graphs compute in the same way has the same bits in their exact runs. So where only the rewritten nodes are
+shaken, a sample starts from those values. That is cheaper, and a chaotic stretch ahead of a rewrite then hides nothing.
 """
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -17,14 +21,17 @@ from graphcert.graph.errors import RunError
 from graphcert.graph.ir import Graph, Node, Weight
 from graphcert.interp.interpreter import Run
 from graphcert.interp.values import Held, Mode, RunValue
+from graphcert.verify.bundles import Bundle
 from graphcert.verify.differences import flat
 from graphcert.verify.elementwise import distance, shaken, ulps
-from graphcert.verify.evaluation import Evaluator, Trial, walk
+from graphcert.verify.evaluation import Evaluation, Evaluator, Trial, walk
 from graphcert.verify.hashing import all_constants
 
 _SEEDING_ELEMENTS = 256
 
 NodeRunner = Callable[[Node, list[RunValue]], list[RunValue]]
+Shared = Callable[[Graph], tuple[Collection[Node], Evaluation]]
+"""For one of two graphs: its nodes whose results the other computes too, and its exact run."""
 
 
 def new_floats(graph: Graph, other: Graph) -> dict[str, Weight]:
@@ -59,28 +66,36 @@ def _uses_last_bits(weight: Weight) -> bool:
 class Shaker:
     """Draws samples on one trial. The `settled` values, as `Steps.settled` gives them, keep their strict results."""
 
-    def __init__(self, evaluator: Evaluator, trial: Trial, settled: Mapping[str, bool] | None = None) -> None:
+    def __init__(
+        self,
+        evaluator: Evaluator,
+        trial: Trial,
+        settled: Mapping[str, bool] | None = None,
+        shared: Shared | None = None,
+    ) -> None:
         self._evaluator = evaluator
         self._trial = trial
         self._settled = settled or {}
+        self._shared = shared
         self._rng = np.random.default_rng(trial.seed)
         self._strict: dict[Node, list[tuple[list[RunValue], list[RunValue]]]] | None = None
+        self._parts: dict[Hashable, tuple[Graph, dict[str, RunValue]]] = {}
 
     def outputs(
         self,
         graph: Graph,
         mode: Mode,
         results: float,
-        named: Container[str] = (),
+        named: Collection[str] = (),
         by: float = 0,
-        region: Container[Node] | None = None,
+        region: Collection[Node] | None = None,
     ) -> list[Held] | None:
         """With inexact results moved by about `results` ulps, and the values in `named` by `by`. None if it fails.
 
         Given a `region`, only the results and the inexact operands of its nodes move by more than float64's own ulp.
         """
         run = self._trial.run(int(self._rng.integers(1 << 62)))
-        bodies = (body for node in graph.nodes if region and node in region for body in node.subgraphs)
+        bodies = (body for node in region or () for body in node.subgraphs)
         inner = {node for body in bodies for node in body.all_nodes()}
         strict = {node: iter(visits) for node, visits in self._strict_visits(graph).items()}
 
@@ -89,23 +104,70 @@ class Shaker:
             return moved(value, by, mode, run.shake) if name in named and isinstance(value, Held) else value
 
         def step(node: Node, operands: list[RunValue]) -> list[RunValue]:
-            is_shaken = region is None or node in region or node in inner
+            is_shaken = region is None or node in inner or any(member in region for member in _members(node))
+            is_control = bool(node.subgraphs) and not isinstance(node, Bundle)
             run.amplitude = results if is_shaken else 0
             # What a subgraph captures is moved where it is read in there.
-            operands = [read(name, x) if name in node.inputs else x for name, x in zip(node.reads, operands)]
-            if region is not None and is_shaken and not node.subgraphs:
+            own = node.inputs if is_control else node.reads
+            operands = [read(name, x) if name in own else x for name, x in zip(node.reads, operands)]
+            if region is not None and is_shaken and not is_control:
                 operands = [_moved_if_inexact(x, results, run.shake) for x in operands]
-            values = self._evaluator.step(node, operands, mode, run)
+            values = self._step(node, operands, mode, run)
             visit = next(strict[node], None) if node in strict else None
             return values if visit is None else self._kept_settled(node, operands, values, *visit)
 
+        is_local = mode is Mode.JITTER and (region is not None or not results)
         try:
-            return flat(self._walk(graph, run, step, read))
+            part, given = self._reached(graph, named, region or ()) if is_local else self._whole(graph)
+            return flat(self._walk(part, given, run, step, read))
         except RunError:
             return None
 
+    def _step(self, node: Node, operands: list[RunValue], mode: Mode, run: Run) -> list[RunValue]:
+        """A tape with noise inside cannot work by blocks. So in a bundle it is the operands and results that move."""
+        if not isinstance(node, Bundle):
+            return self._evaluator.step(node, operands, mode, run)
+        feeds, quiet = dict(zip(node.reads, operands)), replace(run, subgraph=None)
+        values = self._evaluator.taped(node.body, feeds, Mode.EXACT if mode is Mode.JITTER else mode, quiet)
+        return [_moved_if_inexact(x, run.amplitude, run.shake) for x in values] if mode is Mode.JITTER else values
+
+    def _whole(self, graph: Graph) -> tuple[Graph, dict[str, RunValue]]:
+        """A graph to walk, and the values to start from."""
+        return self._evaluator.bundled(graph, self._trial), self._evaluator.start(graph, self._trial)
+
+    def _reached(
+        self, graph: Graph, named: Collection[str], region: Collection[Node]
+    ) -> tuple[Graph, dict[str, RunValue]]:
+        """The same, without the shared nodes that nothing moved reaches.
+
+        Those that give the region its operands are run too, since an exact run saturates where a sample does not.
+        """
+        if self._shared is None:
+            return self._whole(graph)
+        key = graph, frozenset(named), frozenset(region)
+        if key not in self._parts:
+            (whole, given), (shared, exact) = self._whole(graph), self._shared(graph)
+            operands = {name for node in region for name in node.reads}
+            moving, nodes = set(named), []
+            for node in whole.nodes:
+                is_own = any(member not in shared or member in region for member in _members(node))
+                if is_own or not moving.isdisjoint(node.reads) or not operands.isdisjoint(node.outputs):
+                    moving.update(node.outputs)
+                    nodes.append(node)
+            reads = [*(name for node in nodes for name in node.reads), *(port.name for port in whole.outputs)]
+            made = {name for node in nodes for name in node.outputs}
+            given |= {name: exact[name] for name in reads if name in whole.producers and name not in made}
+            constants = {name: whole.constants[name] for name in reads if name in whole.constants}
+            self._parts[key] = replace(whole, nodes=tuple(nodes), constants=constants), given
+        return self._parts[key]
+
     def _walk(
-        self, graph: Graph, run: Run, step: NodeRunner, read: Callable[[str, RunValue], RunValue]
+        self,
+        graph: Graph,
+        given: Mapping[str, RunValue],
+        run: Run,
+        step: NodeRunner,
+        read: Callable[[str, RunValue], RunValue],
     ) -> list[RunValue]:
         """Take `step` for each node, in subgraphs too, and `read` the outputs."""
 
@@ -114,7 +176,7 @@ class Shaker:
             return list(map(read, (port.name for port in body.outputs), walk(body, {**feeds, **constants}, step)))
 
         run.subgraph = through
-        return through(graph, self._evaluator.start(graph, self._trial))
+        return through(graph, given)
 
     def _strict_visits(self, graph: Graph) -> dict[Node, list[tuple[list[RunValue], list[RunValue]]]]:
         """For each node with a settled result, its operands and results each time that a strict run gets there."""
@@ -123,13 +185,13 @@ class Shaker:
             run = self._trial.run()
 
             def step(node: Node, operands: list[RunValue]) -> list[RunValue]:
-                values = self._evaluator.step(node, operands, Mode.STRICT, run)
+                values = self._step(node, operands, Mode.STRICT, run)
                 if not self._settled.keys().isdisjoint(node.outputs):
                     visits[node].append((operands, values))
                 return values
 
             if self._settled:
-                self._walk(graph, run, step, lambda name, value: value)
+                self._walk(*self._whole(graph), run, step, lambda name, value: value)
         return self._strict
 
     def _kept_settled(
@@ -146,6 +208,10 @@ class Shaker:
                 result = Held(np.asarray(result.array + noise, FLOAT64), result.dtype, result.known)
             kept.append(result if name in self._settled else value)
         return kept
+
+
+def _members(node: Node) -> Sequence[Node]:
+    return node.body.nodes if isinstance(node, Bundle) else (node,)
 
 
 def moved(value: Held, by: float, mode: Mode, shake: int) -> Held:

@@ -1,9 +1,9 @@
 """May one foreign graph replace another? The search for a difference, and what is said of it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from typing import Literal
 
 import numpy as np
@@ -15,18 +15,20 @@ from graphcert.graph.types import tensor_type
 from graphcert.graph.window import PARTS, Evidence, Finding
 from graphcert.interp.values import Mode
 from graphcert.ops.analysis import Analyzer, Facts, entry_types
-from graphcert.ops.flow import flow_of
+from graphcert.ops.flow import downstream, flow_of
 from graphcert.verify import hashing, pairing
+from graphcert.verify.bundles import BundlingEvaluator
 from graphcert.verify.differences import flat, shows
 from graphcert.verify.evaluation import Evaluation, Evaluator, Trial
 from graphcert.verify.files.interface import tied_dims
-from graphcert.verify.inputs import distributions
 from graphcert.verify.inputs.assumptions import assumptions
 from graphcert.verify.inputs.generate import Inputs, special_numbers
 from graphcert.verify.inputs.sizes import Sizes, distinct
+from graphcert.verify.judge.guard import acquits
 from graphcert.verify.judge.hearing import MAX_SAMPLES, JudgeOptions
 from graphcert.verify.judge.judge import Outcome, PastMargin, Void, judge
 from graphcert.verify.models.conversion import measure_conversion
+from graphcert.verify.models.hint_runs import hint_runs
 from graphcert.verify.models.locate import first_wrong_node
 from graphcert.verify.models.outcome import Result, SearchOptions
 from graphcert.verify.models.padding import past_odd_masks
@@ -39,7 +41,7 @@ from graphcert.verify.proof.two_models import prove_models
 from graphcert.verify.reliance.masks import binary_masks, holds_numbers
 from graphcert.verify.reliance.shifts import with_rounding_stated
 from graphcert.verify.reliance.values import inner_constants, relied_on
-from graphcert.verify.search.costs import TrialCost, cost_of, samples_for
+from graphcert.verify.search.costs import FEW_SAMPLES, LARGE_TENSOR, TrialCost, cost_of, samples_for
 from graphcert.verify.search.cutouts import Cutouts
 from graphcert.verify.search.edits import up_to_the_edit
 from graphcert.verify.search.obligations import Obligations
@@ -56,6 +58,9 @@ _BEHIND_A_PROOF = 0.25
 _WORK_FOR_LONG_TRIALS = 1e9
 """In the units of `TrialCost.work`: a few trials of a small attention over some thousand positions."""
 
+_PLANNING_WORK = 5_000
+"""For each dim and each shape of a plan, whether or not it is run."""
+
 _LARGEST_OPTIONAL = 1 << 21
 _QUICK_SAMPLES = 4
 
@@ -70,14 +75,13 @@ def compare(before: Graph, after: Graph, options: SearchOptions) -> Result:
 
 
 def _searched(before: Graph, after: Graph, options: SearchOptions) -> Result:
-    refused: set[Node] = set()
-    while True:
-        try:
-            return _Search(pairing.paired(before, after, refused), options).run()
-        except UnsupportedError as error:
-            if error.node is None or error.node in refused:
-                return Result("inconclusive", Evidence("unchecked", f"{error}; give sample inputs"))
-            refused.add(error.node)
+    def search(refused: Collection[Node]) -> Result:
+        return _Search(pairing.paired(before, after, refused), options).run()
+
+    try:
+        return pairing.around_refusals(search, (*before.nodes, *after.nodes))
+    except UnsupportedError as error:
+        return Result("inconclusive", Evidence("unchecked", f"{error}; give sample inputs"))
 
 
 class _Search:
@@ -85,12 +89,12 @@ class _Search:
         self._pair = pair
         self._before, self._after = pair.before, pair.after
         self._options = options
-        self._evaluator = Evaluator()
         self._analyzer = Analyzer()
         self._passed: list[Sizes] = []
         self._voids: list[Void] = []
         self._warnings: dict[str, str] = {}
         self._budget = _MOST_WORK
+        self._planning = 0
         self._samples = MAX_SAMPLES
         self._untried: str | None = None
 
@@ -160,7 +164,7 @@ class _Search:
             return Proof(Level.NOTHING)
         options.progress("proving")
         stated = with_sizes(before, options.domain.sizes_in(before))
-        proof = prove_models(stated, self._after, self._analyzer, cache(self._first_run), options.domain)
+        proof = prove_models(stated, self._after, self._analyzer, lambda: self._hint_runs, options.domain)
         # Only the same operations are sure to give the same NaNs, and the same last bits.
         is_of_reals = Level.INTERFACE < proof.level < Level.UNSIGNED
         too_little = is_of_reals and (options.nonfinite or self._changes_bits(guards=not proof.bounds_guards))
@@ -171,15 +175,9 @@ class _Search:
         relied = relied_on(self._before, self._analyzer, guards=guards).keys() - inner_constants(self._before)
         return not relied.isdisjoint(self._sides[0].results)
 
-    def _first_run(self) -> tuple[Evaluation, Evaluation] | None:
-        """Both graphs on ordinary inputs, which shows the prover what may be equal."""
-        inputs = Inputs(self._before, self._analyzer, self._options.domain, self._options.seed)
-        with suppress(GraphcertError):
-            generated = (inputs.trial(sizes, distributions.NORMAL) for sizes in inputs.sizes.ordinary())
-            for trial in self._options.samples or generated:
-                evaluate = self._evaluator.evaluate
-                return evaluate(self._before, trial, Mode.STRICT), evaluate(self._after, trial, Mode.STRICT)
-        return None
+    @cached_property
+    def _hint_runs(self) -> tuple[Evaluation, Evaluation] | None:
+        return hint_runs(self._before, self._after, self._evaluator, self._analyzer, self._options)
 
     def _too_few(self) -> str | None:
         real = sum(map(self._is_stated, self._passed))
@@ -219,6 +217,10 @@ class _Search:
         return old, opened(self._after, theirs, rewritten(self._after, self._before), self._analyzer)
 
     @cached_property
+    def _evaluator(self) -> Evaluator:
+        return BundlingEvaluator([side.flow for side in self._sides])
+
+    @cached_property
     def _inputs(self) -> Inputs:
         nodes = [node for side in self._sides for node in side.rewritten]
         specials = special_numbers(nodes, hashing.constants_in(nodes, self._before, self._after))
@@ -233,13 +235,33 @@ class _Search:
         return JudgeOptions(region, same_nans=self._options.nonfinite, unrun=unrun, analyzer=self._analyzer)
 
     def _judge(self, trial: Trial, terms: JudgeOptions) -> Outcome:
-        terms = replace(terms, samples=min(terms.samples, self._affordable_samples(trial)))
-        outcome = judge(self._evaluator, self._before, self._after, trial, terms)
+        outcome = judge(self._evaluator, self._before, self._after, trial, self._affordable_terms(trial, terms))
         if isinstance(outcome, Void) and outcome.refusal:
             raise outcome.refusal
         return outcome
 
-    def _affordable_samples(self, trial: Trial) -> int:
+    def _is_guarded(self, trial: Trial) -> bool:
+        """Whether the proof is whole, and a look at this trial raises no doubt of it. The look may spare the prover."""
+        is_open = "_proof" not in self.__dict__ or self._proof.is_whole
+        agree = is_open and acquits(self._evaluator.stored_outputs, self._before, self._after, trial)
+        return agree and self._proof.is_whole
+
+    def _is_large(self, trial: Trial) -> bool:
+        return self._inputs.largest(trial.sizes) > LARGE_TENSOR
+
+    @cached_property
+    def _is_smooth(self) -> bool:
+        """Whether no last bit of a rewritten value can decide a step. It takes many samples to find a near tie."""
+        following = (point for side in self._sides for point in downstream(side.changed) if point.tensor.known is None)
+        floats = (point for point in following if any(arg.is_float for arg in point.args))
+        return all(point.is_float and not point.traits.jumps and not point.is_opaque for point in floats)
+
+    def _affordable_terms(self, trial: Trial, terms: JudgeOptions) -> JudgeOptions:
+        if self._is_large(trial) and self._is_smooth:
+            return replace(terms, samples=min(terms.samples, FEW_SAMPLES), smooth=True)
+        return replace(terms, samples=min(terms.samples, self._samples_for_loops(trial)))
+
+    def _samples_for_loops(self, trial: Trial) -> int:
         if any(node.subgraphs for node in self._before.nodes):
             with suppress(GraphcertError):  # The judge says why it does not run.
                 return samples_for(self._evaluator.evaluate(self._before, trial, Mode.STRICT).trips)
@@ -247,7 +269,7 @@ class _Search:
 
     def _judge_shortest(self, trial: Trial, terms: JudgeOptions) -> tuple[Trial, Outcome]:
         """Where long loops give other results, a shorter trial may show the same for much less noise to sample."""
-        if self._affordable_samples(trial) < MAX_SAMPLES and self._differs(trial):
+        if self._samples_for_loops(trial) < MAX_SAMPLES and self._differs(trial):
             short = shortened(self._before, self._inputs, trial, self._differs)
             outcome = None if short is trial else self._judge(short, terms)
             if isinstance(outcome, Finding):
@@ -261,18 +283,20 @@ class _Search:
         return False
 
     def _outcomes(self) -> Iterator[tuple[Trial, Outcome]]:
-        for trial in self._options.samples:
+        for i, trial in enumerate(self._options.samples, 1):
+            self._options.progress(f"sample {i} of {len(self._options.samples)}")
             try:
                 self._evaluator.evaluate(self._before, trial, Mode.STRICT)
             except RunError as error:
                 raise RunError(f"the original does not run on the sample inputs: {error}") from None
-            yield trial, self._judge(trial, self._terms)
+            yield trial, None if self._is_large(trial) and self._is_guarded(trial) else self._judge(trial, self._terms)
         inputs, rate, limited = self._inputs, None, 0
         planner = TrialPlanner(inputs, *self._sides, self._terms, self._analyzer)
-        for plan in planner.plans(lambda: self._proof):
+        for plan in planner.plans(lambda: self._proof, lambda: self._work < self._budget):
             if sum(size == 0 for size in plan.sizes.values()) > 1 and not self._is_stated(plan.sizes):
                 continue
             counts = inputs.sizes.counts(plan.sizes)
+            self._planning += _PLANNING_WORK * (len(counts) + len(plan.sizes))
             if rate is not None and not self._affordable(plan, counts, *rate):
                 continue
             start, steps = self._evaluator.work, self._evaluator.steps
@@ -285,10 +309,10 @@ class _Search:
             if rate is None:
                 cost = self._evaluator.work - start
                 rate = (self._evaluator.steps - steps) / sum(counts), max(counts)
-                share = _BEHIND_A_PROOF if self._proof.level >= Level.MEANING else 1
+                share = 0 if self._proof.is_whole else _BEHIND_A_PROOF if self._proof.level >= Level.MEANING else 1
                 work = max(_LEAST_WORK, share * min(_WORK_IN_TRIALS * cost, _MOST_WORK))
                 self._budget = start + self._options.effort * work
-        if rate and self._passed:
+        if rate and self._passed and not self._proof.is_whole:
             yield from self._costly_outcomes(planner)
 
     def _costly_outcomes(self, planner: TrialPlanner) -> Iterator[tuple[Trial, Outcome]]:
@@ -298,21 +322,25 @@ class _Search:
             return self._is_stated(at) and at not in passed
 
         if self._proof.level < Level.MEANING:
-            cutouts = Cutouts(self._inputs, self._after, flows, self._first_run, self._analyzer)
+            cutouts = Cutouts(self._inputs, self._after, flows, lambda: self._hint_runs, self._analyzer)
             obligations = Obligations(flows, self._try_owed, cutouts)
             yield from obligations.outcomes(planner.owed(is_open))
             self._untried = obligations.untried
         left = _WORK_FOR_LONG_TRIALS * self._options.effort
-        for plan in planner.worth_trying(self._proof, is_open) if self._proof.level < Level.UNSIGNED else ():
+        for plan in planner.worth_trying(self._proof, is_open):
             if (cost := cost_of(flows, plan.sizes)).fits and cost.work <= left:
                 left -= cost.work
                 yield self._try_owed(plan, cost)
 
     def _try(self, plan: TrialPlan) -> tuple[Trial, Outcome]:
-        self._options.progress(f"trial {len(self._passed) + len(self._voids) + 1}")
+        count = len(self._passed) + len(self._voids)
+        spent = "" if plan.needed else f", with {self._work / self._budget:.0%} of the work for optional ones done"
+        self._options.progress(f"trial {count + 1}{spent}")
         for style in plan.styles:
             terms = replace(self._terms, samples=self._samples)
             trial = plan.trial(self._inputs, style)
+            if plan.is_ordinary and self._is_guarded(trial):
+                return trial, None
             if not plan.needed and self._edit_passes(trial, terms):
                 return trial, None
             trial, outcome = self._judge_shortest(trial, terms)
@@ -326,8 +354,7 @@ class _Search:
         """Whether the graphs agree where their one edit ends, so that the rest need not be run."""
         if len(self._passed) < MIN_TRIALS or self._edit is None:
             return False
-        terms = replace(terms, samples=min(terms.samples, self._affordable_samples(trial)))
-        return judge(self._evaluator, *self._edit, trial, terms) is None
+        return judge(self._evaluator, *self._edit, trial, self._affordable_terms(trial, terms)) is None
 
     @cached_property
     def _edit(self) -> tuple[Graph, Graph] | None:
@@ -342,7 +369,11 @@ class _Search:
     def _affordable(self, plan: TrialPlan, counts: Sequence[int], steps_per_element: float, first_largest: int) -> bool:
         if max(counts) > max(_LARGEST_OPTIONAL, first_largest) * (16 if plan.needed else 1):
             return False
-        return plan.needed or self._evaluator.work + steps_per_element * sum(counts) < self._budget
+        return plan.needed or self._work + steps_per_element * sum(counts) < self._budget
+
+    @property
+    def _work(self) -> int:
+        return self._evaluator.work + self._planning
 
     def _shows(self, trial: Trial) -> bool:
         old = self._evaluator.evaluate(self._before, trial, Mode.STRICT)
@@ -367,7 +398,8 @@ class _Search:
         def fails(candidate: Trial) -> bool:
             spent = min((self._evaluator.work - start) / max(limit - start, 1), 1)
             self._options.progress(f"shrinking the counterexample: {spent:.0%} of the work that it may take")
-            judged = self._judge(candidate, quick) if self._evaluator.work < limit else None
+            is_worthwhile = candidate.sizes != trial.sizes or not self._is_large(trial)
+            judged = self._judge(candidate, quick) if is_worthwhile and self._evaluator.work < limit else None
             alike = isinstance(judged, Finding) and judged.kind == finding.kind
             return alike and self._shows(candidate) and (hollow or not self._is_hollow(candidate))
 

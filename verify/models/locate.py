@@ -5,20 +5,21 @@ often rescaled or rearranged ones. So the search starts at the first value that 
 steps back from there for as long as the node itself is as it was.
 """
 
+import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from graphcert.graph import dtypes
-from graphcert.graph.dtypes import FLOAT64, Array
+from graphcert.graph.dtypes import FLOAT64, Array, DType
 from graphcert.graph.errors import GraphcertError
 from graphcert.graph.ir import Graph, Node, Weight
 from graphcert.graph.traversal import reached
 from graphcert.graph.window import Finding
-from graphcert.interp.values import Held, Mode, tensors
+from graphcert.interp.values import Held, Mode, RunValue, tensors
 from graphcert.ops import kinds
 from graphcert.verify.differences import numeric
 from graphcert.verify.evaluation import Evaluation, Evaluator, Trial
@@ -34,6 +35,22 @@ class Blame:
     node: Node
     counterpart: Node | None
     note: str
+
+
+@dataclass(frozen=True)
+class _Profile:
+    """What is kept of a tensor, which may itself be dropped.
+
+    Its `sketch` is a few elements, by which the nearest value of the same shape is found. Its `peak` bounds the finite
+    magnitudes. Its `moments` are numbers that neither scaling nor reordering changes; a weight's are not worked out.
+    """
+
+    dtype: DType
+    shape: tuple[int, ...]
+    is_known: bool
+    sketch: Array
+    peak: float
+    moments: Array
 
 
 def first_wrong_node(
@@ -74,16 +91,16 @@ class _Locator:
         self._after = after
         self._failed = failed
         self._by_digest: defaultdict[bytes, list[str]] = defaultdict(list)
-        self._by_shape: defaultdict[tuple[int, ...], list[tuple[str, Array]]] = defaultdict(list)
-        self._moments: defaultdict[int, list[Array]] = defaultdict(list)
+        self._by_shape: defaultdict[tuple[int, ...], list[str]] = defaultdict(list)
+        self._by_size: defaultdict[int, list[Array]] = defaultdict(list)
         self._matches: dict[str, list[str]] = {}
+        self._old, self._new = _profiles(before, after), _profiles(after, before, only_own=True)
         for name, digest in before.digests.items():
             self._by_digest[digest].append(name)
-            value = before[name] if name else ()
-            if isinstance(value, Held):
-                self._by_shape[value.array.shape].append((name, _sketch(value)))
-                if name not in before.graph.constants:
-                    self._moments[value.array.size].append(_moments(value))
+        for name, profile in self._old.items():
+            self._by_shape[profile.shape].append(name)
+            if name not in before.graph.constants:
+                self._by_size[math.prod(profile.shape)].append(profile.moments)
 
     def blame(self) -> Blame | None:
         wrong = self._wrong_nodes()
@@ -125,38 +142,40 @@ class _Locator:
             return np.inf
         return deviation(y, x).worst_element
 
-    def _allowed(self, value: Held) -> float:
-        return (
-            min(self._tolerance, 256 * 2.0 ** -dtypes.float_format(value.dtype)[0], 0.02)
-            if dtypes.is_float(value.dtype)
-            else 0
-        )
+    def _allowed(self, dtype: DType) -> float:
+        return min(self._tolerance, 256 * 2.0 ** -dtypes.float_format(dtype)[0], 0.02) if dtypes.is_float(dtype) else 0
 
     def _matched(self, name: str) -> list[str]:
         """The values of `before` that hold the same."""
         if name not in self._matches:
-            equals, value = list(self._by_digest[self._after.digests[name]]), self._after[name]
-            if isinstance(value, Held) and not equals:
-                sketch = _sketch(value)
-                near = sorted(self._by_shape[value.array.shape], key=lambda old: float(np.abs(old[1] - sketch).sum()))
-                equals = [old for old, _ in near[:_CONFIRMED] if self._error(old, name) <= self._allowed(value)]
-            self._matches[name] = equals
+            equals = self._by_digest[self._after.digests[name]]
+            self._matches[name] = list(self._near(name)) if name in self._new else equals
         return self._matches[name]
+
+    def _near(self, name: str) -> Iterator[str]:
+        """Most are ruled out by their sketches, and need not be at hand."""
+        own = self._new[name]
+        gaps = {old: np.abs(self._old[old].sketch - own.sketch) for old in self._by_shape[own.shape]}
+        allowed = self._allowed(own.dtype)
+        for old in sorted(gaps, key=lambda old: float(gaps[old].sum()))[:_CONFIRMED]:
+            is_far = bool(gaps[old].max(initial=0) > allowed * (self._old[old].peak or 1))
+            if not is_far and self._error(old, name) <= allowed:
+                yield old
 
     def _is_strange(self, name: str) -> bool:
         """Whether it is data that is no rescaling or rearrangement of a value of `before`."""
-        value = self._after[name] if name else ()
-        if not isinstance(value, Held) or value.known is not None or self._matched(name):
+        own = self._new.get(name)
+        if own is None or own.is_known or self._matched(name):
             return False
-        own = _moments(value)
-        return not any(np.abs(own - other).max() <= self._allowed(value) for other in self._moments[value.array.size])
+        others = self._by_size[math.prod(own.shape)]
+        return not any(np.abs(own.moments - other).max() <= self._allowed(own.dtype) for other in others)
 
     def _is_multiple(self, new: str, old: str) -> bool:
-        x, y = self._before[old], self._after[new]
+        x, y = _seen(self._before, old), _seen(self._after, new)
         if not isinstance(x, Held) or not isinstance(y, Held) or x.array.shape != y.array.shape:
             return False
         a, b = (_finite(v) / (np.abs(_finite(v)).max(initial=0) or 1) for v in (x, y))
-        return bool(np.abs(a - b).max(initial=0) <= self._allowed(y))
+        return bool(np.abs(a - b).max(initial=0) <= self._allowed(y.dtype))
 
     def _wrong_nodes(self) -> list[Node]:
         """In order: the makers of the wrong outputs, and of each unmatched value that flows into one."""
@@ -176,14 +195,14 @@ class _Locator:
         reached = set(self._after.digests.values())
         operands = [set(self._matched(name)) for name in node.reads]
         computed = [name in self._after.graph.producers for name in node.reads]
-        shapes = [] if node is self._failed else _shapes(self._after, node.outputs)
+        shapes = [] if node is self._failed else _shapes(self._after, self._new, node.outputs)
 
         def likeness(old: Node) -> float:
             shared = sum(1 + fresh for same, fresh in zip(operands, computed) if not same.isdisjoint(old.reads))
             named = bool(node.name) and old.name == node.name
             if not shared and not named and old is not expected and old.op != node.op:
                 return 0
-            alike = _shapes(self._before, old.outputs) == shapes
+            alike = _shapes(self._before, self._old, old.outputs) == shapes
             return (
                 shared + 1.5 * (old.op == node.op) + (old.form == node.form) + alike + 3 * named + 2 * (old is expected)
             )
@@ -217,26 +236,42 @@ def _aligned(node: Node, old: Node, matched: Callable[[str], list[str]]) -> list
     )
 
 
-def _shapes(values: Evaluation, names: Iterable[str]) -> list[tuple[int, ...]]:
-    return [x.array.shape for name in names if name for x in tensors(values[name])]
+def _seen(values: Evaluation, name: str) -> RunValue:
+    """A value that is too large to look at counts as an empty sequence, which only its digest can match."""
+    return values[name] if name and name not in values.unstored else ()
+
+
+def _shapes(values: Evaluation, profiles: Mapping[str, _Profile], names: Iterable[str]) -> list[tuple[int, ...]]:
+    return [x.shape for name in names for x in ([profiles[name]] if name in profiles else tensors(_seen(values, name)))]
 
 
 def _finite(value: Held) -> Array:
     array = numeric(value).array.real.astype(FLOAT64).ravel() if value.array.size else np.zeros(1)
-    return np.where(np.isfinite(array), array, 0)
+    array[~np.isfinite(array)] = 0
+    return array
 
 
-def _sketch(value: Held) -> Array:
-    """A few elements, by which the nearest value of the same shape is found."""
+def _profiles(values: Evaluation, other: Evaluation, *, only_own: bool = False) -> dict[str, _Profile]:
+    """Of each tensor, in one pass. One that the other graph has too is not worth computing again."""
+    theirs, profiles = set(other.digests.values()), {}
+    for name, digest in values.digests.items():
+        value = _seen(values, name) if digest not in theirs else None if only_own or not name else values.at_hand(name)
+        if isinstance(value, Held):
+            profiles[name] = _profile(value, is_weight=name in values.graph.constants)
+    return profiles
+
+
+def _profile(value: Held, *, is_weight: bool) -> _Profile:
     flat = numeric(value).array.reshape(-1).real
-    return np.asarray(np.nan_to_num(np.clip(flat[:: max(len(flat) // 16, 1) | 1].astype(FLOAT64), -1e30, 1e30)))
-
-
-def _moments(value: Held) -> Array:
-    """Numbers that neither scaling nor reordering changes."""
-    x = _finite(value)
-    x = x / (np.abs(x).max() or 1)
-    return np.array([np.abs(x).mean(), np.square(x).mean(), abs(x.mean())])
+    sketch = np.nan_to_num(np.clip(flat[:: max(len(flat) // 16, 1) | 1].astype(FLOAT64), -1e30, 1e30))
+    peak, moments = math.inf, np.zeros(3)
+    if not is_weight:
+        x = _finite(value)
+        peak = max(float(x.max()), -float(x.min()))
+        x /= peak or 1
+        mean = abs(x.mean())
+        moments = np.array([np.abs(x, out=x).mean(), np.square(x, out=x).mean(), mean])
+    return _Profile(value.dtype, value.shape, value.known is not None, sketch, peak, moments)
 
 
 def _shown(value: object) -> str:
@@ -248,7 +283,7 @@ def _shown(value: object) -> str:
 
 
 def _operand(values: Evaluation, name: str) -> str:
-    value = values[name]
+    value = _seen(values, name)
     stated = name in values.graph.constants
     if not isinstance(value, Held) or value.array.size > 6 or not (stated or value.known is not None):
         return repr(name)

@@ -39,17 +39,17 @@ class TrialPlanner:
         self._terms = terms
         self._analyzer = analyzer
 
-    def plans(self, prove: Callable[[], Proof]) -> Iterator[TrialPlan]:
+    def plans(self, prove: Callable[[], Proof], has_work: Callable[[], bool]) -> Iterator[TrialPlan]:
         """A proof is followed by trials too, which guard the prover, and warn of what lies outside the domain."""
         hinted = self._hinted_plans(prove)
         sides, nonfinite = (self._before, self._after), self._terms.same_nans
-        plans = schedule(self._inputs, *sides, hinted, lambda: prove().level >= Level.MEANING, nonfinite=nonfinite)
+        plans = schedule(self._inputs, *sides, hinted, prove, has_work, nonfinite=nonfinite)
         yield from islice(plans, 1)  # It sets the budget, and may spare the prover its work.
         proof = prove()
         suspects = suspected(proof.suspects, self._inputs)
         yield from (TrialPlan(sizes, needed=True, chosen=chosen) for sizes, chosen in suspects)
         yield from self._for_what_is_relied_on(proof)
-        yield from (plan for plan in plans if plan.needed or proof.level < Level.UNSIGNED)
+        yield from plans
 
     def owed(self, is_open: Callable[[Sizes], bool]) -> Iterator[Obligation]:
         """What is left after the plans. Sizes are open if they lie in the domain, and no trial has passed at them."""
@@ -64,7 +64,7 @@ class TrialPlanner:
         yield from owed_rows(self._inputs, self._before, self._after, self._analyzer)
 
     def worth_trying(self, proof: Proof, is_open: Callable[[Sizes], bool]) -> Iterator[TrialPlan]:
-        """Costly trials that no verdict waits for.
+        """Costly trials that no verdict waits for, where the proof is not whole.
 
         A bias by position needs a long input. And a proof of meaning says nothing of overflow or rounding, which may
         set in only at a size that is hinted at.
@@ -75,7 +75,7 @@ class TrialPlanner:
             longest = (sizes.solve({**least, s.name: min(s.high, _LONG)}, [s.name], far=True) for s in sizes.leading)
             for at, rows in product(distinct(longest), longest_and_shortest(self._inputs.domain)):
                 yield TrialPlan(at, needed=True, chosen=rows)
-        if Level.MEANING <= proof.level < Level.UNSIGNED:
+        if proof.level >= Level.MEANING:
             plans = (owed.plan for owed in self._hinted.solved() if owed.points and owed.plan)
             yield from (plan for plan in plans if is_open(plan.sizes))
 
@@ -87,11 +87,9 @@ class TrialPlanner:
 
     def _hinted_plans(self, prove: Callable[[], Proof]) -> Iterator[TrialPlan]:
         """Where the meaning is proved, nothing is owed, but a value may still show a loss of float safety."""
-        level = prove().level
-        if Level.MEANING <= level < Level.UNSIGNED:
+        if prove().level >= Level.MEANING:
             yield from (replace(owed.plan, needed=False) for owed in self._hinted.solved() if owed.plan)
-        if level < Level.UNSIGNED:
-            yield from self._hinted.optional()
+        yield from self._hinted.optional()
 
     def _for_what_is_relied_on(self, proof: Proof) -> Iterator[TrialPlan]:
         inputs, before = self._inputs, self._before

@@ -11,9 +11,12 @@ from graphcert.graph.ir import Graph
 from graphcert.graph.window import Evidence, Finding
 from graphcert.ops.agreement import disagreement, second_reading
 from graphcert.ops.analysis import Analyzer, entry_types
-from graphcert.verify.evaluation import Evaluator
+from graphcert.ops.flow import flow_of
+from graphcert.verify.bundles import BundlingEvaluator
+from graphcert.verify.judge.hearing import JudgeOptions
 from graphcert.verify.judge.judge import judge
 from graphcert.verify.models.outcome import Result, SearchOptions
+from graphcert.verify.search.regions import rewritten
 
 _SECOND_EFFORT = 0.25
 """Most of the optional trials would only repeat those of the first reading."""
@@ -37,7 +40,7 @@ def by_both_readings(
         return search(old.graph, new.graph, options)
     if first.verdict == "inconclusive":
         return search(old.graph, new.graph, options) if _never_ran(first) and old.forms else first
-    if first.verdict == "different" and _stands(first, old.graph, new.graph):
+    if first.verdict == "different" and _stands(first, old.graph, new.graph, analyzer):
         return first
     try:
         second = search(old.graph, new.graph, replace(options, effort=options.effort * _SECOND_EFFORT))
@@ -58,6 +61,10 @@ def _never_ran(result: Result) -> bool:
     return not result.evidence.trials
 
 
-def _stands(different: Result, before: Graph, after: Graph) -> bool:
+def _stands(different: Result, before: Graph, after: Graph, analyzer: Analyzer) -> bool:
     """Whether the counterexample tells these graphs apart too. A difference that needs none always stands."""
-    return different.trial is None or isinstance(judge(Evaluator(), before, after, different.trial), Finding)
+    if different.trial is None:
+        return True
+    evaluator = BundlingEvaluator([flow_of(graph, analyzer) for graph in (before, after)])
+    terms = JudgeOptions(set(rewritten(before, after)), analyzer=analyzer)
+    return isinstance(judge(evaluator, before, after, different.trial, terms), Finding)

@@ -6,7 +6,7 @@ their elements, from the same places in each. A guess may be wrong or missing, a
 
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -32,23 +32,36 @@ class Hints:
         """The values of `before` that had the bits of this one of `after`, or else those near it, the nearest first."""
         if equal := self._by_digest.get(self._new.digests[name]):
             return equal
+        if name in self._new.unstored:  # Most tools keep names.
+            return [name] if name in self._old.unstored and name in self._names else []
         kind, sketch = _sketch(self._new[name])
-        gaps = {old: np.abs(sketch - theirs).max() for old, theirs in self._sketches.get(kind, ())}
-        return sorted((old for old, gap in gaps.items() if gap <= _NEAR * np.abs(sketch).max()), key=gaps.__getitem__)
+        if kind not in self._sketches:
+            return []
+        names, sketches = self._sketches[kind]
+        gaps = np.abs(sketches - sketch).max(axis=1)
+        near = np.flatnonzero(gaps <= _NEAR * np.abs(sketch).max())
+        return [names[i] for i in near[np.argsort(gaps[near], kind="stable")]]
 
     @cached_property
-    def _sketches(self) -> Mapping[Hashable, list[tuple[str, Array]]]:
-        by_type: defaultdict[Hashable, list[tuple[str, Array]]] = defaultdict(list)
+    def _sketches(self) -> Mapping[Hashable, tuple[list[str], Array]]:
+        """For each type, the values of `before` that have it, and a row for each."""
+        by_type: defaultdict[Hashable, dict[str, Array]] = defaultdict(dict)
         for name in self._names:
-            kind, sketch = _sketch(self._old[name])
+            kind, sketch = _sketch(None if name in self._old.unstored else self._old[name])
             if kind is not None:
-                by_type[kind].append((name, sketch))
-        return by_type
+                by_type[kind][name] = sketch
+        return {kind: (list(rows), np.stack(list(rows.values()))) for kind, rows in by_type.items()}
 
 
 def _sketch(x: object) -> tuple[Hashable, Array]:
     """A float tensor's type, and some of its elements."""
     if not isinstance(x, Held) or not dtypes.is_float(x.dtype) or not x.size:
         return None, np.zeros(1)
-    picked = x.array.reshape(-1)[np.random.default_rng(0).integers(x.size, size=64)]
-    return (x.dtype, x.shape), np.nan_to_num(picked.astype(np.float32), posinf=0, neginf=0).astype(np.float64)
+    picked = x.array.reshape(-1)[_places(x.size)]
+    picked = picked.astype(np.float32)
+    return (x.dtype, x.shape), np.where(np.isfinite(picked), picked, 0).astype(np.float64)
+
+
+@lru_cache(1 << 8)
+def _places(size: int) -> Array:
+    return np.random.default_rng(0).integers(size, size=64)

@@ -12,8 +12,8 @@ from graphcert.verify.evaluation import STORE_BYTES
 from graphcert.verify.inputs.sizes import Sizes
 from graphcert.verify.judge.hearing import MAX_SAMPLES
 
-_LARGE_TENSOR, _LARGEST_TENSOR = 2_000_000, 80_000_000
-_FEW_SAMPLES = 8
+LARGE_TENSOR, _LARGEST_TENSOR = 2_000_000, 80_000_000
+FEW_SAMPLES = 8
 _SAMPLED_TRIPS = 4096
 _LIVE_TENSORS = 5
 _TERMS_PER_ELEMENT = 32
@@ -36,7 +36,7 @@ class TrialCost:
     @property
     def samples(self) -> int:
         """How many samples of rounding noise it can afford."""
-        return MAX_SAMPLES if self.largest <= _LARGE_TENSOR else _FEW_SAMPLES
+        return MAX_SAMPLES if self.largest <= LARGE_TENSOR else FEW_SAMPLES
 
     @property
     def store(self) -> int:
@@ -46,7 +46,7 @@ class TrialCost:
 
 def samples_for(trips: int) -> int:
     """How many samples of rounding noise a run can afford whose loops take so many trips. Each takes them all again."""
-    return min(max(_SAMPLED_TRIPS // max(trips, 1), _FEW_SAMPLES), MAX_SAMPLES)
+    return min(max(_SAMPLED_TRIPS // max(trips, 1), FEW_SAMPLES), MAX_SAMPLES)
 
 
 def cost_of(flows: Iterable[Flow], sizes: Sizes) -> TrialCost:

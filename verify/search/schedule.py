@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain, cycle, zip_longest
+from itertools import chain, cycle, islice, zip_longest
 
 import numpy as np
 
@@ -25,12 +25,16 @@ from graphcert.verify.inputs.distributions import Style
 from graphcert.verify.inputs.generate import SPARE_ELEMENTS, Inputs
 from graphcert.verify.inputs.mask_patterns import with_masks_kept
 from graphcert.verify.inputs.sizes import SizePlan, Sizes, calls, distinct, either_side, hints
+from graphcert.verify.proof.attempt import Level
+from graphcert.verify.proof.prover import Proof
 from graphcert.verify.search.regions import changed_tables, looked_up_axes
 
 _ROUNDS = 3
 _LARGE = (17, 67, 259, 1031)
 _MAX_POSITIONS = 4
 _FEW_ROWS = 16
+_NEEDED_EMPTY = 8
+"""So many dims are tried at 0 whatever it costs, where a difference there is only a warning."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +57,11 @@ class TrialPlan:
         """In one of its `styles`. `bend` has the last word on the values, but for the domain's masks."""
         trial = inputs.trial(self.sizes, style, override=self.override, chosen=self.chosen)
         return with_masks_kept(self.bend(trial), inputs.domain) if self.bend else trial
+
+    @property
+    def is_ordinary(self) -> bool:
+        """Whether it has no values that were chosen to show something."""
+        return self.style is distributions.NORMAL and not self.chosen and self.bend is None
 
     @property
     def styles(self) -> tuple[Style, ...]:
@@ -110,11 +119,16 @@ def schedule(
     before: Compared,
     after: Compared,
     hinted: Iterable[TrialPlan],
-    is_meaning_proved: Callable[[], bool],
+    prove: Callable[[], Proof],
+    has_work: Callable[[], bool],
     *,
     nonfinite: bool,
 ) -> Iterator[TrialPlan]:
-    """The `hinted` plans get their share of the budget. The proof is asked for only after the first trial."""
+    """The `hinted` plans get their share of the budget. The proof is asked for only after the first trial.
+
+    It takes work to find sizes and values, so no optional plan is made unless it `has_work` left. Behind a whole proof
+    nothing is searched for: the ordinary trials guard the prover, and size 0 may lie outside the domain.
+    """
     plan = inputs.sizes
     ordinary = plan.ordinary()
     if not ordinary:
@@ -122,7 +136,8 @@ def schedule(
     first = ordinary[0]
     roomy = plan.roomy(first)
     for i, sizes in enumerate([*ordinary, *[first] * (3 - len(ordinary))]):
-        yield TrialPlan(sizes, needed=True, override=i == 1)
+        is_needed = i == 0 or not prove().is_whole or (i == 1 and bool(before.graph.defaults))
+        yield TrialPlan(sizes, needed=is_needed, override=i == 1)
     odd = distributions.NONFINITE if nonfinite else ()
     yield from (TrialPlan(roomy, style, needed=True) for style in odd)
     if signed_zeros.reads_bits(before.graph, before.facts.types):
@@ -131,9 +146,28 @@ def schedule(
         yield from (
             TrialPlan(roomy, style, needed=True) for style in (distributions.THOUSANDS, distributions.LARGE_SUMS)
         )
-    yield from _changed_rows(inputs, before, after, roomy)
-    parting = [*(sizes for _, sizes in parting_sizes(inputs, before, after)), *_one_sided_turns(inputs, before, after)]
-    yield from (TrialPlan(sizes, needed=not is_meaning_proved()) for sizes in distinct(parting))
+    searches = not prove().is_whole
+    if searches:
+        yield from _changed_rows(inputs, before, after, roomy)
+        parting = [sizes for _, sizes in parting_sizes(inputs, before, after)] + _one_sided_turns(inputs, before, after)
+        yield from (TrialPlan(sizes, needed=prove().level < Level.MEANING) for sizes in distinct(parting))
+        yield from _while(has_work, _varied(inputs, before, after, roomy, hinted))
+    empty = plan.empty()
+    is_stated = any(low <= 0 for low, _ in inputs.domain.dims.values())
+    yield from (TrialPlan(sizes, needed=True) for sizes in islice(empty, None if is_stated else _NEEDED_EMPTY))
+    yield from _while(has_work, map(TrialPlan, empty))
+    if searches and has_work():
+        yield from map(TrialPlan, distinct([plan.solve(dict.fromkeys(first, 0), usual=False)]))
+        # An input of few elements has had few draws so far.
+        again = (*distributions.ALL, *odd * 2, distributions.MIXED, distributions.MIXED) * _ROUNDS
+        yield from _while(has_work, map(TrialPlan, cycle([roomy, *ordinary]), again))
+
+
+def _varied(
+    inputs: Inputs, before: Compared, after: Compared, roomy: Sizes, hinted: Iterable[TrialPlan]
+) -> Iterator[TrialPlan]:
+    """Optional trials, of all styles and of many sizes."""
+    plan = inputs.sizes
     suggested = hints(constants_in([*before.rewritten, *after.rewritten], before.graph, after.graph))
     large = (plan.solve({**plan.primes(), s.name: size}, [s.name]) for size in _LARGE for s in plan.leading)
     yield from _in_turns(
@@ -150,11 +184,11 @@ def schedule(
         _all_rows(inputs, before, after),
         [TrialPlan(roomy, distributions.ENDS) for _ in range(_ROUNDS) if any(_integer_inputs(before))],
     )
-    yield from (TrialPlan(sizes, needed=True) for sizes in plan.empty())
-    yield from map(TrialPlan, distinct([plan.solve(dict.fromkeys(first, 0), usual=False)]))
-    # An input of few elements has had few draws so far.
-    again = (*distributions.ALL, *odd * 2, distributions.MIXED, distributions.MIXED) * _ROUNDS
-    yield from (TrialPlan(sizes, style) for sizes, style in zip(cycle([roomy, *ordinary]), again))
+
+
+def _while(has_work: Callable[[], bool], plans: Iterator[TrialPlan]) -> Iterator[TrialPlan]:
+    while has_work() and (plan := next(plans, None)):
+        yield plan
 
 
 def _in_turns(*sources: Iterable[TrialPlan]) -> Iterator[TrialPlan]:

@@ -1,0 +1,146 @@
+"""Running graphs with values that are too large to store, such as the scores of a long attention.
+
+An `Evaluator` runs one node at a time and keeps each result. Here the nodes around such a value are tied into a
+*bundle*, which counts as one node and runs on tapes. Those never hold the scores whole. What stays inside a bundle is
+`unstored`. It is computed only if someone asks for it after all, and so nobody should without need.
+"""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from functools import lru_cache
+
+import numpy as np
+
+from graphcert.graph import dims, dtypes
+from graphcert.graph.dims import Shape
+from graphcert.graph.dtypes import DType
+from graphcert.graph.errors import GraphcertError, LimitError
+from graphcert.graph.ir import Graph, Names, Node, Port, Weight
+from graphcert.interp.values import Mode, RunValue
+from graphcert.ops import prim
+from graphcert.ops.flow import Flow, Point, downstream
+from graphcert.verify.evaluation import Evaluation, Evaluator, Trial
+
+HUGE = 1 << 25
+"""The elements from which a value is not stored."""
+
+_TRUE = Weight(np.array(True))
+
+
+class Bundle(Node):
+    """An If that is always taken, and whose `body` captures all that it reads."""
+
+    @property
+    def body(self) -> Graph:
+        return self.subgraphs[0]
+
+
+class BundlingEvaluator(Evaluator):
+    """For graphs that are made of the nodes of these `flows`, whose shapes are in the dims that trials give sizes."""
+
+    def __init__(self, flows: Sequence[Flow]) -> None:
+        super().__init__()
+        self._points: defaultdict[Shape, list[Point]] = defaultdict(list)
+        self._types: dict[tuple[Node, str], DType] = {}
+        for flow in flows:
+            data = downstream(flow.inputs)
+            for point in flow.points:
+                if point.node and point in data and not isinstance(point.prim, prim.Windows | prim.Broadcast):
+                    self._points[point.tensor.shape].append(point)
+                    self._types[point.node, point.name] = point.tensor.dtype
+        self._huge_shapes = lru_cache(1 << 8)(self._find_huge_shapes)
+        self._bundled = lru_cache(4)(self._tie)
+        self._latest: Trial | None = None
+        self._outputs: dict[bytes, RunValue] = {}
+
+    def bundled(self, graph: Graph, trial: Trial) -> Graph:
+        huge = self._huge_shapes(tuple(trial.sizes.items()))
+        return self._bundled(graph, huge) if huge else graph
+
+    def evaluate(self, graph: Graph, trial: Trial, mode: Mode) -> Evaluation:
+        """The outputs on the latest trial are never dropped, since the judge asks for them again and again."""
+        if trial is not self._latest:
+            self._latest, self._outputs = trial, {}
+        evaluation = self._evaluation(graph, trial, mode)
+        self._outputs.update(zip(evaluation.output_digests, evaluation.outputs))
+        return evaluation
+
+    def recall(self, digest: bytes) -> RunValue | None:
+        return self._outputs[digest] if digest in self._outputs else super().recall(digest)
+
+    def _evaluation(self, graph: Graph, trial: Trial, mode: Mode) -> Evaluation:
+        bundled = self.bundled(graph, trial)
+        if bundled is graph:
+            return super().evaluate(graph, trial, mode)
+        try:
+            coarse = super().evaluate(bundled, trial, mode)
+        except GraphcertError as error:
+            if isinstance(error, LimitError) or not isinstance(error.node, Bundle):
+                raise
+            return super().evaluate(graph, trial, mode)  # To see which node it was.
+        inner = ((node, name) for node in graph.nodes for name in node.outputs if name not in coarse.digests)
+        return _Opened(coarse, graph, {name: self._types[node, name] for node, name in inner if name})
+
+    def _find_huge_shapes(self, sizes: tuple[tuple[str, int], ...]) -> frozenset[Shape]:
+        """A tensor whose size depends on data is taken to be small."""
+        counts = ((shape, dims.substitute(dims.product(shape), dict(sizes))) for shape in self._points)
+        return frozenset(shape for shape, count in counts if isinstance(count, int) and count >= HUGE)
+
+    def _tie(self, graph: Graph, shapes: Collection[Shape]) -> Graph:
+        points = [point for shape in shapes for point in self._points[shape]]
+        heavy = {point.node for point in points if point.node and not point.node.subgraphs}
+        if heavy.isdisjoint(graph.nodes):
+            return graph
+        huge = {point.name for point in points if point.node in heavy and graph.producers.get(point.name) is point.node}
+        last_use = {name: i for i, node in enumerate(graph.nodes) for name in node.reads}
+        outputs, always = {port.name for port in graph.outputs}, Names.of(graph).fresh("always")
+        nodes: list[Node] = []
+        for start, end in _spans(graph.nodes, huge, last_use):
+            tied = graph.nodes[start:end]
+            if heavy.isdisjoint(tied):
+                nodes += tied
+                continue
+            unstored: set[str] = set()
+            for node in tied:
+                # A tape can work by blocks only if nothing between two huge values is wanted whole.
+                follows = not unstored.isdisjoint(node.reads)
+                inner = (name for name in node.outputs if name not in outputs and last_use.get(name, 0) < end)
+                unstored.update(name for name in inner if name in huge or (follows and self._is_float(node, name)))
+            results = tuple(name for node in tied for name in node.outputs if name and name not in unstored)
+            body = Graph((), tuple(map(Port, results)), tied)
+            nodes.append(Bundle("If", (always,), results, 19, {"then_branch": body, "else_branch": body}))
+        return replace(graph, nodes=tuple(nodes), constants={**graph.constants, always: _TRUE})
+
+    def _is_float(self, node: Node, name: str) -> bool:
+        return (node, name) in self._types and dtypes.is_float(self._types[node, name])
+
+
+def _spans(nodes: Sequence[Node], huge: Collection[str], last_use: dict[str, int]) -> Iterator[tuple[int, int]]:
+    """The shortest runs of nodes of which none reads a huge value that an earlier run gives."""
+    start = end = 0
+    for i, node in enumerate(nodes):
+        end = max(end, i, *(last_use.get(name, i) for name in node.outputs if name in huge))
+        if end == i:
+            yield start, i + 1
+            start = i + 1
+
+
+class _Opened(Evaluation):
+    """That of a graph, from the `coarse` one of its bundles. An unstored value is known by how it is computed."""
+
+    def __init__(self, coarse: Evaluation, graph: Graph, unstored: dict[str, DType]) -> None:
+        self.__dict__.update(coarse.__dict__)
+        self._coarse = coarse
+        self.graph = graph
+        self.unstored = unstored
+        digests = {name: coarse.digests.get(name, b"") for name in graph.defined}
+        for name in unstored:
+            node = graph.producers[name]
+            recipe = node.form, node.outputs.index(name), self._mode, self._trial.seed, *map(digests.get, node.reads)
+            digests[name] = hashlib.sha256(repr(recipe).encode()).digest()
+        self.digests = {"": b"", **digests}
+
+    def __getitem__(self, name: str) -> RunValue:
+        return super().__getitem__(name) if name in self.unstored else self._coarse[name]
