@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import chain
+from itertools import chain, count
 from pathlib import Path
 from typing import TypeVar
 
@@ -38,6 +38,7 @@ from graphcert.verify.inputs.feeds import Feeds
 from graphcert.verify.judge import budget, error_sources
 from graphcert.verify.judge.lossy import converted
 from graphcert.verify.pairing import around_refusals
+from graphcert.verify.ranges.analysis import Narrowed
 
 T = TypeVar("T")
 
@@ -150,10 +151,11 @@ def _checked(job: Job) -> Fp16Report:
     """Without samples it searches, unless the proof makes that needless."""
     halves, proofs = job.halves, job.proofs(job.halves)
     runs: Iterable[Examination] = Trying(halves, Examination).given(job.samples, job.progress)
+    safe: dict[str, int] = {}
     if not job.samples and (job.cut.unrun or not all(proof.is_safe for proof in proofs.values())):
-        job.progress("searching for an overflow")
-        runs = witness.search(halves, job.analyzer, job.domain, job.seed, job.effort)
-    return Fp16Report(**vars(job.report(halves, proofs, witness.with_next_steps(halves, job.decoder, runs))))
+        safe = job.safe_lengths(halves, proofs)
+        runs = job.search(halves, job.domain, job.effort, safe)
+    return Fp16Report(**vars(job.report(halves, proofs, witness.with_next_steps(halves, job.decoder, runs), safe)))
 
 
 def _kept_values(graph: Graph, keep: Sequence[str]) -> set[str]:
@@ -186,11 +188,11 @@ def _fixed(job: Job, request: Request, most: float) -> tuple[Fp16Report, Model |
     references = References(job.halves, job.inputs, job.analyzer, job.decoder, job.samples, job.progress)
     footings = Footings(job, references, request)
     footing = footings.best()
-    for count in range(_WITNESSES + 1):
+    for turn in count(1):
         report, attempt, overflow = _repaired(job, footing, request, most)
-        if overflow is None or job.samples or footing.kind == "proved" or count == _WITNESSES:
+        if overflow is None or job.samples or footing.kind == "proved":
             break
-        more = references.corner_at(converted(job.graph, overflow)) if count + 1 < _WITNESSES else []
+        more = references.corner_at(converted(job.graph, overflow)) if turn < _WITNESSES else []
         footing = footings.with_more(footing, more) if more else footings.proved
     report = replace(report, warnings=(*references.untried, *report.warnings))
     is_accepted = report.repair is not None and report.repair.accepted
@@ -203,18 +205,19 @@ def _repaired(
 ) -> tuple[Fp16ReportData, Attempt, Trial | None]:
     """The best repair on one footing, its report, and the input on which it overflows, if there is one."""
     converter, references, evaluator = footing.converter, footing.references, job.halves.evaluator
-    accuracy = Accuracy(job.halves, converter.wide_graph, job.yardstick, job.decoder, references[0], most)
+    accuracy = Accuracy(job.halves, lambda: converter.wide_graph, job.yardstick, job.decoder, references[0], most)
     must_narrow = job.halves.as_if  # An overflow may be repaired by widening everything.
     widening = Widening(converter, accuracy, references, evaluator, most, job.progress, must_narrow=must_narrow)
     attempt = widening.best()
     repair, halves, outcomes = attempt.repair, attempt.runner, attempt.outcomes
-    proofs = job.proofs(halves, "either" if request.half == BFLOAT16 else "declared")
+    narrowed: Narrowed = "either" if request.half == BFLOAT16 else "declared"
+    proofs, safe = job.proofs(halves, narrowed), dict[str, int]()
     runs: Iterable[Examination] = [outcome.run for outcome in outcomes if outcome.run]
     if widening.accepts(attempt) and not job.samples and not all(proof.is_safe for proof in proofs.values()):
-        job.progress("searching for an overflow")
         domain = replace(job.domain, ranges={**job.domain.ranges, **footing.assumed})
-        runs = chain(runs, witness.search(halves, job.analyzer, domain, job.seed, job.effort * _SEARCH_EFFORT))
-    report = job.report(halves, proofs, runs)
+        safe = job.safe_lengths(halves, proofs, narrowed)
+        runs = chain(runs, job.search(halves, domain, job.effort * _SEARCH_EFFORT, safe))
+    report = job.report(halves, proofs, runs, safe)
     narrows = repair.narrows or not must_narrow
     is_too_far = narrows and not widening.accepts(attempt)
     shares = widening.shares(attempt) if is_too_far else []

@@ -6,7 +6,7 @@ run to 1 or to 255, so the wider range is taken where it costs little.
 """
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -47,6 +47,7 @@ class Footings:
         self._request = request
         self._flow = flow_of(job.graph, job.analyzer)
         self._masks = added_to_scores(self._flow)
+        self._proofs: dict[Hashable, dict[str, Range]] = {}
 
     def best(self) -> Footing:
         if self._job.samples:
@@ -64,12 +65,12 @@ class Footings:
     @cached_property
     def proved(self) -> Footing:
         """The search for an overflow tries the corners, if the proof does not hold of the repair too."""
-        return Footing("proved", self._converter(self._proved_ranges), self._references.all)
+        return Footing("proved", self._converter(self._proved_ranges({})), self._references.all)
 
     def with_more(self, footing: Footing, more: Sequence[Reference]) -> Footing:
+        """A footing on runs, with these too."""
         references = [*footing.references, *more]
-        converter = footing.converter if footing.kind == "proved" else self._on(references)
-        return Footing(footing.kind, converter, references, footing.assumed)
+        return Footing(footing.kind, self._on(references), references, footing.assumed)
 
     def _measured(self, kind: BasisKind, assumed: Mapping[str, tuple[float, float]]) -> Footing:
         references = [*self._references.all, *self._references.corners(assumed)]
@@ -97,8 +98,7 @@ class Footings:
             return self._converter(ranges)
         seen = {x.name: ranges[x.name] for x in self._flow.inputs if x.name in ranges and x.name not in job.unsampled}
         given = {name: (-extent.peak, extent.peak) for name, extent in seen.items() if name not in self._masks}
-        job.progress("proving ranges")
-        proved = extents.proved(job.graph, job.analyzer, replace(job.domain, ranges={**given, **job.domain.ranges}))
+        proved = self._proved_ranges(given)
         starts = [self._flow.values[name] for name in job.unsampled]
         starts += [point for point in self._flow.points if self._may_be_larger(point, untested, ranges, proved)]
         guessed = names(downstream(starts))
@@ -126,10 +126,14 @@ class Footings:
     def _weights(self) -> dict[str, Range]:
         return weight_ranges(self._job.halves)
 
-    @cached_property
-    def _proved_ranges(self) -> dict[str, Range]:
-        self._job.progress("proving ranges")
-        return extents.proved(self._job.graph, self._job.analyzer, self._job.domain)
+    def _proved_ranges(self, given: Mapping[str, tuple[float, float]]) -> dict[str, Range]:
+        """`given` bounds the inputs that the domain does not."""
+        job, ranges = self._job, {**given, **self._job.domain.ranges}
+        key = frozenset(ranges.items())
+        if key not in self._proofs:
+            job.progress("proving ranges")
+            self._proofs[key] = extents.proved(job.graph, job.analyzer, replace(job.domain, ranges=ranges))
+        return self._proofs[key]
 
     def _converter(self, ranges: Mapping[str, Range]) -> Converter:
         job, bounds = self._job, self._job.domain.value_bounds

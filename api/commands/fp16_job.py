@@ -1,13 +1,13 @@
 """One model as `fp16` sees it: its domain, its samples, the part that can be run, and the report on a graph of it."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from graphcert.arguments import DimBounds, Masks, ValueBounds, checked_seed, stated_domain, with_own_dims
-from graphcert.graph.domain import with_sizes
+from graphcert.graph.domain import Domain, with_sizes
 from graphcert.graph.dtypes import FLOAT16, FLOAT32
 from graphcert.graph.errors import InputError
 from graphcert.graph.ir import Graph, Model, Node, Weight
@@ -19,7 +19,7 @@ from graphcert.ops.insides import all_types
 from graphcert.results.fp16 import Fp16ReportData, report_on
 from graphcert.results.wording import counted
 from graphcert.verify.evaluation import Trial
-from graphcert.verify.fp16 import around, extents
+from graphcert.verify.fp16 import around, extents, witness
 from graphcert.verify.fp16.masked_scores import excusing_masks
 from graphcert.verify.fp16.overflow import Examination
 from graphcert.verify.fp16.runner import Fp16Runner
@@ -85,20 +85,55 @@ class Job:
 
     def proofs(self, halves: Fp16Runner, narrowed: Narrowed = "declared") -> dict[str, ProvedRange]:
         self.progress("proving ranges")
-        proofs = extents.proofs(halves.graph, self.analyzer, self.domain, "all" if halves.as_if else narrowed)
-        return excusing_masks(halves.graph, self.analyzer, proofs)
+        return self._proofs(halves.graph, "all" if halves.as_if else narrowed)
+
+    def safe_lengths(
+        self, halves: Fp16Runner, proofs: Mapping[str, ProvedRange], narrowed: Narrowed = "declared"
+    ) -> dict[str, int]:
+        """The lengths up to which the search goes, if it is only past those that the `proofs` fail. Else none."""
+        domain, lengths = self.domain, witness.short_lengths(halves.graph, self.domain)
+        ends = [name for name, proof in proofs.items() if not proof.is_safe and name in halves.graph.producers]
+        if not lengths or self.cut.unrun:
+            return {}
+        self.progress("proving ranges for short inputs")
+        short = with_sizes(halves.graph, {name: (domain.sizes(name)[0], most) for name, most in lengths.items()})
+        # Most proofs that fail again do so at the same place, which is far cheaper to see.
+        start = short.computing(ends[:1])
+        for graph in (replace(start, outputs=()), short):
+            if not all(x.is_safe for x in self._proofs(graph, "all" if halves.as_if else narrowed).values()):
+                return {}
+        return lengths
+
+    def search(
+        self, halves: Fp16Runner, domain: Domain, effort: float, safe: Mapping[str, int]
+    ) -> Iterator[Examination]:
+        self.progress("searching for an overflow")
+        for count, run in enumerate(witness.search(halves, self.analyzer, domain, self.seed, effort, safe), 1):
+            self.progress(f"searching for an overflow: {counted(count, 'trial')} so far")
+            yield run
 
     def report(
-        self, halves: Fp16Runner, proofs: Mapping[str, ProvedRange], runs: Iterable[Examination]
+        self,
+        halves: Fp16Runner,
+        proofs: Mapping[str, ProvedRange],
+        runs: Iterable[Examination],
+        safe: Mapping[str, int],
     ) -> Fp16ReportData:
         unrun = list(dict.fromkeys(node.kind for node in self.cut.unrun))
         report = report_on(halves, self.analyzer, proofs, runs, self.domain, self.seed, unrun)
+        if safe and report.verdict == "none_found":
+            report = replace(
+                report, message=f"{report.message}, and none can while no dim is over {max(safe.values()):,}"
+            )
         flat = [
             f"onnxruntime may give NaN for {node.kind} {node.label!r} on a flat input"
             for node in halves.graph.all_nodes()
             if fails_when_flat(node)
         ]
         return replace(report, warnings=(*self._unrun_warnings(), *report.warnings, *flat, *own.reliance(halves.graph)))
+
+    def _proofs(self, graph: Graph, narrowed: Narrowed) -> dict[str, ProvedRange]:
+        return excusing_masks(graph, self.analyzer, extents.proofs(graph, self.analyzer, self.domain, narrowed))
 
     def _state(self, options: Options, feeds: Sequence[Mapping[str, object]]) -> None:
         self.source = with_own_dims(replace(self.whole, graph=self.cut.graph), feeds)

@@ -227,7 +227,7 @@ class _Retyper:
         """Narrow, unless it does not fit or a reader is wide for the sake of its digits."""
         survey, choice = self._survey, self._choice
         weight = survey.constants[name]
-        aliases = [alias for alias, other in survey.constants.items() if other is weight]
+        aliases = survey.aliases[weight]
         readers = (node for alias in aliases for node in survey.users[alias] if not kinds.only_measures(node))
         is_exact = any(node in choice.wide and node not in choice.tolerant for node in readers)
         is_unfit = any(survey.is_large(x) or survey.is_tiny(x) or x in survey.outputs for x in aliases)

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from graphcert.graph import dtypes
 from graphcert.graph.dtypes import FLOAT16, FLOAT32, DType
-from graphcert.graph.ir import Graph, Node
+from graphcert.graph.ir import Graph, Node, Weight
 from graphcert.graph.ranges import Range
 from graphcert.graph.traversal import reached
 from graphcert.graph.types import tensor_type
@@ -66,6 +66,9 @@ class Survey:
         self.nodes = list(open_nodes(graph))
         self._summaries = {node: Summary(node, self.types) for node in self.nodes}
         self.constants = {name: weight for inner in graph.graphs() for name, weight in inner.constants.items()}
+        self.aliases: defaultdict[Weight, list[str]] = defaultdict(list)
+        for name, weight in self.constants.items():
+            self.aliases[weight].append(name)
         self.producers = {name: node for node in self.nodes for name in node.outputs}
         self.outputs = {port.name for inner in graph.graphs() for port in inner.outputs}
         self.users: defaultdict[str, list[Node]] = defaultdict(list)

@@ -5,14 +5,14 @@ which is stored there counts in every later step.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 from graphcert.graph import dtypes
 from graphcert.graph.errors import RunError
 from graphcert.graph.ir import Graph
-from graphcert.interp.values import Held, RunValue, tensors
+from graphcert.interp.values import Held, Mode, RunValue, tensors
 from graphcert.verify.fp16.overflow import Examination
 from graphcert.verify.fp16.references import Reference, Role
 from graphcert.verify.fp16.runner import Fp16Runner
@@ -37,12 +37,12 @@ class Outcome:
 
 
 class Accuracy:
-    """`original` is the model in float32, and `first` its first usual run."""
+    """`original` makes the model in float32 if that is needed, and `first` its first usual run."""
 
     def __init__(
         self,
         runner: Fp16Runner,
-        original: Graph,
+        original: Callable[[], Graph],
         yardstick: Yardstick,
         decoder: Decoder,
         first: Reference,
@@ -53,7 +53,7 @@ class Accuracy:
         self._yardstick = yardstick
         self._decoder = decoder
         self._budget = budget
-        self._names = [port.name for port in original.outputs]
+        self._names = [port.name for port in runner.graph.outputs]
         outputs = zip(self._names, map(tensors, first.run.outputs))
         self._usual_sizes = {name: typical_size(members[0]) for name, members in outputs if members}
         self._noise: dict[Reference, dict[str, float]] = {}
@@ -84,12 +84,13 @@ class Accuracy:
         trial = reference.run.trial
         measure = partial(self._worst, reference.role)
         return error_sources.shares(
-            self._evaluator, self._original, repaired, (trial, converted(repaired, trial)), measure
+            self._evaluator, self._original(), repaired, (trial, converted(repaired, trial)), measure
         )
 
     def _needs(self, reference: Reference, errors: Errors) -> float:
         if self._budget < worst(errors) < math.inf and reference not in self._noise:
-            self._noise[reference] = self._yardstick.noise(self._evaluator, self._original, reference.run.trial)
+            exact = partial(self._evaluator.outputs, self._original(), reference.run.trial, Mode.EXACT)
+            self._noise[reference] = self._yardstick.noise(lambda: (reference.run.outputs, exact()))
         noise = self._noise.get(reference, {})
         excused = {name for name, off in errors.items() if off.error <= allowed(self._budget, noise.get(name, 0))}
         return max(

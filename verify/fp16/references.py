@@ -5,8 +5,9 @@ branches. *Edges* and *corners* are made from one usual run for each way through
 runs on it and gives something that its output types can hold.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import count, islice
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -26,10 +27,10 @@ from graphcert.verify.fp16.runner import Fp16Runner
 from graphcert.verify.fp16.trying import Trying
 from graphcert.verify.fp16.wide_run import Ranges, WideRun
 from graphcert.verify.inputs import edge_inputs
-from graphcert.verify.inputs.branches import other_ways
 from graphcert.verify.inputs.decoding import Decoder
 from graphcert.verify.inputs.generate import Inputs
 from graphcert.verify.reliance.masks import added_to_scores
+from graphcert.verify.search.continuations import next_steps, other_branches
 
 Role: TypeAlias = Literal["usual", "edge", "corner"]
 """A repair must be accurate on the first two. At a corner it need only stay finite: there the elements are alike, and
@@ -115,28 +116,25 @@ class References:
         raise RunError(f"{cause}, so a repair cannot be checked; give {'other' if samples else 'sample'} inputs")
 
     def _steps(self, decoder: Decoder) -> Iterator[Reference]:
-        last, evaluator = self.all[0], self._runner.evaluator
+        evaluator, turns = self._runner.evaluator, count()
         start = evaluator.work
-        for count in range(_MOST_STEPS):
-            step = decoder.after(last.run.trial, last.run.outputs)
-            is_spent = count >= _LEAST_STEPS and evaluator.work - start > _WORK_FOR_STEPS
-            run = None if step is None or is_spent else next(self._trying.first([step]), None)
-            if run is None or not _shows_something(run):
-                return
-            yield (last := Reference(run, "usual", last))
+
+        def run(step: Trial) -> WideRun | None:
+            is_spent = next(turns) >= _LEAST_STEPS and evaluator.work - start > _WORK_FOR_STEPS
+            return None if is_spent else next(filter(_shows_something, self._trying.each([step])), None)
+
+        last = self.all[0]
+        for step in islice(next_steps(decoder, last.run, lambda x: (x.trial, x.outputs), run), _MOST_STEPS):
+            yield (last := Reference(step, "usual", last))
 
     def _other_branches(self) -> list[Reference]:
-        runs = self.usual
-        known = len(runs)
-        for node in (node for node in self._runner.graph.all_nodes() if node.kind == "If"):
-            for wanted in map(_results_in, node.subgraphs):
-                is_float = any(self._flow.values[name].is_float for name in wanted)
-                if not is_float or any(not wanted.isdisjoint(run.ranges) for run in runs):
-                    continue
-                tried = self._trying.each(other_ways(node, self._flow, self._inputs, runs[-1].trial))
-                taking = next((run for run in tried if not wanted.isdisjoint(run.ranges) and _counts(run)), None)
-                runs += [taking] if taking else []
-        return [Reference(run, "usual") for run in runs[known:]]
+        def run(trial: Trial, wanted: Collection[str]) -> tuple[WideRun, Collection[str]] | None:
+            taking = (x for x in self._trying.each([trial]) if not x.ranges.keys().isdisjoint(wanted) and _counts(x))
+            return next(((x, x.ranges) for x in taking), None)
+
+        made = {name for x in self.usual for name in x.ranges}
+        branches = other_branches(self._flow, self._inputs, self.usual[-1].trial, made, run)
+        return [Reference(branch.run, "usual") for branch in branches if branch.run]
 
     def _edges(self, base: Trial) -> Iterator[WideRun]:
         flow, domain, trying = self._flow, self._inputs.domain, self._trying

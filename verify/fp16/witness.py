@@ -1,12 +1,15 @@
 """Inputs on which to look for an fp16 overflow, when the user gives none."""
 
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 
 from graphcert.graph import dtypes
 from graphcert.graph.domain import Domain
+from graphcert.graph.ir import Graph
 from graphcert.graph.ranges import HALF_MAX
 from graphcert.ops.analysis import Analyzer
 from graphcert.ops.flow import flow_of
@@ -19,7 +22,8 @@ from graphcert.verify.inputs import distributions, edge_inputs
 from graphcert.verify.inputs.decoding import Decoder
 from graphcert.verify.inputs.generate import Inputs, special_numbers
 from graphcert.verify.inputs.mask_patterns import with_masks_kept
-from graphcert.verify.inputs.sizes import distinct
+from graphcert.verify.inputs.sizes import Sizes, distinct
+from graphcert.verify.search.continuations import next_steps
 
 _WORK = 7.5e9
 _LONG = (32, 256, 4096)
@@ -29,39 +33,57 @@ _STEPS = 2
 _WILD = tuple(style for style in distributions.ALL if style.name not in ("huge", "millions"))
 
 
+def short_lengths(graph: Graph, domain: Domain) -> dict[str, int]:
+    """For each dim that may be longer, the greatest size that the search gives it unasked. None if one must be."""
+    bounds, most = domain.sizes_in(graph), _LONG[-1]
+    return {
+        name: most for name, (_, high) in bounds.items() if high > most and all(x <= most for x, _ in bounds.values())
+    }
+
+
 def search(
-    halves: Fp16Runner, analyzer: Analyzer, domain: Domain, seed: int, effort: float = 1
+    halves: Fp16Runner, analyzer: Analyzer, domain: Domain, seed: int, effort: float, safe: Mapping[str, int]
 ) -> Iterator[Examination]:
     """Tame inputs first, so that a witness is as plain as it can be. Then it climbs towards larger values.
 
-    `effort` scales the work for the wild inputs, and that for the climb.
+    `effort` scales the work for the wild inputs, and that for the climb. If it is proved that nothing overflows while
+    some dims are no longer than in `safe`, only ordinary inputs are run there.
     """
+
+    def is_open(sizes: Sizes) -> bool:
+        return not safe or any(sizes.get(name, 0) > most for name, most in safe.items())
+
     trying = Trying(halves, Examination)
-    best: Examination | None = None
-    for examined in _spread(halves, analyzer, domain, seed, effort * _WORK):
+    best, height = None, -math.inf
+    for examined in _spread(halves, analyzer, domain, seed, effort * _WORK, is_open):
         yield examined
-        best = examined if best is None or _height(examined) > _height(best) else best
+        if is_open(examined.trial.sizes) and (reached := _height(examined)) > height:
+            best, height = examined.trial, reached
     inputs, rng = Inputs(halves.graph, analyzer, domain, seed + 1), np.random.default_rng(seed)
     start = halves.evaluator.work
     for _ in range(_CLIMBS):
-        if best is None or halves.evaluator.work - start > effort * _WORK or not best.trial.inputs:
+        if best is None or halves.evaluator.work - start > effort * _WORK or not best.inputs:
             return
-        for tried in trying.each([_mutated(best.trial, inputs, domain, rng)]):
+        for tried in trying.each([_mutated(best, inputs, domain, rng)]):
             yield tried
-            best = tried if _height(tried) >= _height(best) else best
+            if (reached := _height(tried)) >= height:
+                best, height = tried.trial, reached
 
 
-def _spread(halves: Fp16Runner, analyzer: Analyzer, domain: Domain, seed: int, work: float) -> Iterator[Examination]:
+def _spread(
+    halves: Fp16Runner, analyzer: Analyzer, domain: Domain, seed: int, work: float, is_open: Callable[[Sizes], bool]
+) -> Iterator[Examination]:
     inputs = Inputs(halves.graph, analyzer, domain, seed, special_numbers((), ()))
     trying = Trying(halves, Examination)
     usual = list(trying.ordinary(Inputs(halves.graph, analyzer, domain, seed)))
     yield from usual
     for base in (run.trial for run in usual[:1]):
-        yield from trying.affordable(edge_inputs.blanked(base, domain))
-        rows = rare_rows(flow_of(halves.graph, analyzer), base, domain)
-        yield from trying.affordable(edge_inputs.varied(base, rows, domain))
-        yield from trying.affordable(edge_inputs.corners(base, domain))
-        for sizes in edge_inputs.end_sizes(inputs, base, domain, _LARGEST):
+        if is_open(base.sizes):
+            yield from trying.affordable(edge_inputs.blanked(base, domain))
+            rows = rare_rows(flow_of(halves.graph, analyzer), base, domain)
+            yield from trying.affordable(edge_inputs.varied(base, rows, domain))
+            yield from trying.affordable(edge_inputs.corners(base, domain))
+        for sizes in filter(is_open, edge_inputs.end_sizes(inputs, base, domain, _LARGEST)):
             for run in trying.first(edge_inputs.resized(inputs, base, sizes)):
                 yield run
                 yield from trying.affordable(edge_inputs.corners(run.trial, domain))
@@ -73,20 +95,22 @@ def _spread(halves: Fp16Runner, analyzer: Analyzer, domain: Domain, seed: int, w
     plans[1:1] = [(sizes, distributions.NORMAL) for sizes in long[: len(plan.leading)]]
     plans += [(sizes, style) for sizes in long for style in (distributions.TAME[0], distributions.LARGE_SUMS)]
     for sizes, style in plans:
-        if halves.evaluator.work - start < work and inputs.largest(sizes) <= _LARGEST:
+        if halves.evaluator.work - start < work and is_open(sizes) and inputs.largest(sizes) <= _LARGEST:
             yield from trying.each([inputs.trial(sizes, style, override=False)])
 
 
 def with_next_steps(halves: Fp16Runner, decoder: Decoder, runs: Iterable[Examination]) -> Iterator[Examination]:
     """The runs, and after them the steps that follow the first, if the graph is a decoder."""
-    last = None
+
+    def step(trial: Trial) -> Examination | None:
+        return next(Trying(halves, Examination).each([trial]), None)
+
+    first = None
     for run in runs:
-        last = last or run
+        first = first or run
         yield run
-    for _ in range(_STEPS):
-        step = decoder.after(last.trial, last.outputs) if last else None
-        last = next(Trying(halves, Examination).first([step] if step else []), None)
-        yield from [last] if last else []
+    if first:
+        yield from islice(next_steps(decoder, first, lambda x: (x.trial, x.outputs), step), _STEPS)
 
 
 def _height(examined: Examination) -> float:

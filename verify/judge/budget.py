@@ -4,16 +4,15 @@ The user states a budget. Some models are chaotic, so that float32's own roundin
 and two runtimes disagree on the original. That *noise* is measured, and an output may be off by twice as much again.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from graphcert.graph.errors import RunError
 from graphcert.graph.ir import Graph
 from graphcert.graph.traversal import reached
-from graphcert.interp.values import Mode, RunValue, tensors
+from graphcert.interp.values import RunValue, tensors
 from graphcert.ops import prim
 from graphcert.ops.analysis import Analyzer
 from graphcert.ops.flow import Point, downstream, flow_of
-from graphcert.verify.evaluation import Evaluator, Trial
 from graphcert.verify.judge.output_error import OutputError, output_error
 
 _NOISE_ROOM = 2
@@ -49,10 +48,10 @@ class Yardstick:
     def worst(self, results: Sequence[RunValue], truth: Sequence[RunValue]) -> float:
         return worst(self.errors(results, truth))
 
-    def noise(self, evaluator: Evaluator, graph: Graph, trial: Trial) -> dict[str, float]:
-        """The error of each output of the graph itself in strict arithmetic, beside exact arithmetic."""
+    def noise(self, runs: Callable[[], tuple[Sequence[RunValue], Sequence[RunValue]]]) -> dict[str, float]:
+        """The graph's own error in each output. `runs` gives them in strict and in exact arithmetic, or fails."""
         try:
-            strict, exact = (evaluator.outputs(graph, trial, mode) for mode in (Mode.STRICT, Mode.EXACT))
+            strict, exact = runs()
         except RunError:
             return {}
         return {name: off.error for name, off in self.errors(strict, exact).items() if off.error < LOST.error}

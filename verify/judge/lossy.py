@@ -91,7 +91,8 @@ def _judged(
         overflow = Finding("overflow", f"output {name!r} is not finite where the original is")
         return Loss(truth, finding=overflow, output=name)
 
-    noise = yardstick.noise(evaluator, before, trial) if worst(errors) > budget else {}
+    is_over = worst(errors) > budget
+    noise = yardstick.noise(lambda: (evaluator.outputs(before, trial, Mode.STRICT), truth)) if is_over else {}
     for name, off in errors.items():
         if off.error > (most := allowed(budget, noise.get(name, 0))):
             message = f"output {name!r} is off by {off.error:.2%}, and --max-error allows {most:.2%}"

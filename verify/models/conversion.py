@@ -4,9 +4,10 @@ A conversion is made for ordinary values, and is wrong for wild ones. So nothing
 samples, or else on a few generated inputs, and a decoder on its next steps too.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from typing import Literal
 
 import numpy as np
@@ -19,7 +20,6 @@ from graphcert.ops.flow import flow_of
 from graphcert.verify.evaluation import Evaluator, Trial
 from graphcert.verify.inputs import distributions
 from graphcert.verify.inputs.assumptions import assumptions
-from graphcert.verify.inputs.branches import other_ways
 from graphcert.verify.inputs.decoding import Decoder
 from graphcert.verify.inputs.generate import Inputs
 from graphcert.verify.inputs.sizes import distinct
@@ -30,6 +30,7 @@ from graphcert.verify.judge.lossy import Loss, converted, judge_loss
 from graphcert.verify.models.locate import Blame, first_wrong_node
 from graphcert.verify.models.outcome import Result, SearchOptions
 from graphcert.verify.pairing import Pairing
+from graphcert.verify.search.continuations import next_steps, other_branches
 
 _LEAST_GENERATED, _MOST_GENERATED = 3, 6
 _FURTHER_STEPS = 3
@@ -75,14 +76,15 @@ class _Conversion:
 
     def _losses(self) -> Iterator[tuple[Trial, Loss]]:
         decoder = Decoder(self._pair.before, self._analyzer, self._options.domain, self._yardstick.logits)
-        for i, (trial, loss) in enumerate(self._on_samples() if self._options.samples else self._on_generated()):
-            yield trial, loss
-            for _ in range(0 if i else _FURTHER_STEPS):
-                step = decoder.after(trial, loss.truth)
-                if step is None or isinstance(judged := self._judge(step), Void):
-                    break
-                trial, loss = step, judged
-                yield trial, loss
+
+        def step(trial: Trial) -> tuple[Trial, Loss] | None:
+            return None if isinstance(loss := self._judge(trial), Void) else (trial, loss)
+
+        for i, judged in enumerate(self._on_samples() if self._options.samples else self._on_generated()):
+            yield judged
+            yield from islice(
+                next_steps(decoder, judged, lambda x: (x[0], x[1].truth), step), 0 if i else _FURTHER_STEPS
+            )
         yield from self._on_other_branches()
 
     def _on_other_branches(self) -> Iterator[tuple[Trial, Loss]]:
@@ -90,7 +92,6 @@ class _Conversion:
         before = self._pair.before
         if "If" not in before.kinds or not self._judged:
             return
-        flow = flow_of(before, self._analyzer)
 
         def run_by(trial: Trial) -> set[str]:
             with suppress(RunError):
@@ -98,19 +99,17 @@ class _Conversion:
                 return set(error_sources.branches_taken(self._evaluator, before, trial).producers)
             return set()
 
-        made, base = {name for trial, _ in self._judged for name in run_by(trial)}, self._judged[-1][0]
-        for node in (node for node in before.all_nodes() if node.kind == "If"):
-            for way in ("then_branch", "else_branch"):
-                wanted = {name for name in node.attrs[way].producers if flow.values[name].is_float}
-                if not wanted or not made.isdisjoint(wanted) or made.isdisjoint(node.outputs):
-                    continue
-                ways = other_ways(node, flow, self._inputs, base)
-                trial = next((trial for trial in ways if not wanted.isdisjoint(run_by(trial))), None)
-                if trial is None or isinstance(loss := self._judge(trial), Void):
-                    self._untaken.append(f"no input took the {way} of {node.label!r}, so it is not judged")
-                else:
-                    made |= run_by(trial)
-                    yield trial, loss
+        def run(trial: Trial, wanted: Collection[str]) -> tuple[tuple[Trial, Loss], set[str]] | None:
+            computed = run_by(trial)
+            loss = None if computed.isdisjoint(wanted) else self._judge(trial)
+            return ((trial, loss), computed) if isinstance(loss, Loss) else None
+
+        made, flow = {name for trial, _ in self._judged for name in run_by(trial)}, flow_of(before, self._analyzer)
+        for branch in other_branches(flow, self._inputs, self._judged[-1][0], made, run):
+            if branch.run:
+                yield branch.run
+            elif not made.isdisjoint(branch.node.outputs):
+                self._untaken.append(f"no input took the {branch.way} of {branch.node.label!r}, so it is not judged")
 
     def _on_samples(self) -> Iterator[tuple[Trial, Loss]]:
         for trial in self._options.samples:
