@@ -107,7 +107,10 @@ def test_each_op_at_other_sizes():
         kept = Interpreter(mode)
         for use in [first, *(op_uses.other_sizes(first, rng) for _ in range(6))] if first.operands else ():
             operands = [operand(x) for x in use.operands if x is not None]
-            old, new = (outcome(machine.step, use.node, operands, Run()) for machine in (Interpreter(mode), kept))
+            old, new = (
+                outcome(machine.step, use.node, operands, Run(max_elements=1 << 20))
+                for machine in (Interpreter(mode), kept)
+            )
             assert new == old, f"{first}\n{use}"
 
 
