@@ -2,7 +2,8 @@
 
 A `Trial` is one set of inputs, and an `Evaluation` is one graph run on it. Each value is known by the digest of its
 content. The `Evaluator` that they share maps a node's form and the digests of its operands to the digests of its
-results, and keeps the latest values themselves. One that was dropped is computed again when it is asked for.
+results, and keeps the latest values themselves. However large they are, a run keeps each until its last use, and the
+outputs of the latest runs stay. Any other that was dropped is computed again when it is asked for.
 
 A node that fails raises the interpreter's error, with the node on it.
 """
@@ -10,7 +11,7 @@ A node that fails raises the interpreter's error, with the node on it.
 from __future__ import annotations
 
 import hashlib
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -34,6 +35,8 @@ STORE_BYTES = 384 << 20
 _ENDLESS_RUNS, _FEW_TRIPS = 2, 200
 """After so many runs that passed the limit on trips, the rest get little more than any run has needed to end."""
 _RECENT = 32
+_LATEST = 4
+"""Runs whose outputs are kept, whatever their size. The judge looks at so many together."""
 _NODE_WORK = 70_000
 _WORD_WORK = 4_000
 _TRIP_WORK = 40_000
@@ -114,6 +117,7 @@ class Evaluator:
         """For the digest of a loop's result, how many trips it took."""
         self._store: OrderedDict[bytes, RunValue] = OrderedDict()
         self._stored_bytes = 0
+        self.latest_outputs: deque[Mapping[bytes, RunValue]] = deque(maxlen=_LATEST)
         self._recent: dict[tuple[Graph, Trial, Mode], Evaluation] = {}
         self._weights: WeakKeyDictionary[Weight, Held] = WeakKeyDictionary()
 
@@ -195,7 +199,7 @@ class Evaluator:
 
     def recall(self, digest: bytes) -> RunValue | None:
         if digest not in self._store:
-            return None
+            return next((outputs[digest] for outputs in self.latest_outputs if digest in outputs), None)
         self._store.move_to_end(digest)
         return self._store[digest]
 
@@ -209,6 +213,7 @@ class Evaluator:
     def forget(self) -> None:
         self._store.clear()
         self._recent.clear()
+        self.latest_outputs.clear()
         self._stored_bytes = 0
 
     def start(self, graph: Graph, trial: Trial) -> dict[str, RunValue]:
@@ -244,6 +249,9 @@ class Evaluation:
         digests.update(trial.digests)
         digests.update({name: weight.digest for name, weight in graph.constants.items()})
         results, tag = evaluator.results, mode.value
+        last_use: dict[str, Node | None] = {name: node for node in graph.nodes for name in node.reads}
+        last_use.update((port.name, None) for port in graph.outputs)
+        live: dict[str, RunValue] = {}
         for node in graph.nodes:
             key: tuple[Hashable, ...] = (node.form, *[digests[name] for name in node.reads])
             given = results.get((key, tag)) or results.get(key)
@@ -251,7 +259,7 @@ class Evaluation:
                 key = (*key, node.stream, trial.seed)
                 given = results.get((key, tag)) or results.get(key)
             if given is None:
-                operands = [self[name] for name in node.reads]
+                operands = [live[name] if name in live else self[name] for name in node.reads]
                 self._run.rounded = False
                 earlier_trips = self._run.trips
                 values = self._step(node, operands)
@@ -261,7 +269,13 @@ class Evaluation:
                     evaluator.remember(digest, value)
                     if node.subgraphs:
                         evaluator.trips[digest] = self._run.trips - earlier_trips
+                live.update((name, value) for name, value in zip(node.outputs, values) if name in last_use)
             digests.update(zip(node.outputs, given))
+            for name in node.reads if live else ():
+                if last_use[name] is node:
+                    live.pop(name, None)
+        if live:
+            evaluator.latest_outputs.append({digests[name]: value for name, value in live.items()})
 
     @property
     def outputs(self) -> list[RunValue]:

@@ -21,3 +21,9 @@ def test_values_that_did_not_fit_in_memory_come_back_the_same():
     roomy, tight = (Evaluator(size).evaluate(subject, TRIAL, Mode.EXACT) for size in (1 << 20, 100))
     for name in "abcdy":
         np.testing.assert_array_equal(tight[name].array, roomy[name].array)
+
+
+def test_a_run_computes_nothing_twice_however_little_fits_in_memory():
+    subject, evaluators = graph(CHAIN.format("Neg(a)")), [Evaluator(1 << 20), Evaluator(0)]
+    roomy, tight = (evaluator.evaluate(subject, TRIAL, Mode.EXACT).outputs[0].array for evaluator in evaluators)
+    assert evaluators[0].steps == evaluators[1].steps and np.array_equal(roomy, tight)

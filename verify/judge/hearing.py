@@ -151,5 +151,6 @@ def _shared(
 
 
 def _is_whole(value: RunValue, most: int) -> bool:
-    arrays = (x.array.astype(np.float64) for x in flat([value]) if x.dtype.kind not in "Oc")
+    whole = (x.array.reshape(-1) for x in flat([value]) if x.dtype.kind not in "Oc")
+    arrays = (part.astype(np.float64) for x in whole for part in (x[:64], x))  # The first few mostly settle it.
     return all(((x == np.rint(x)) & (np.abs(x) <= most)).all() for x in arrays)

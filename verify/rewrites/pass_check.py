@@ -174,7 +174,7 @@ class Checker:
         if not all(w.origins and not w.origins.outer and known >= {p.name for p in w.before.inputs} for w in windows):
             return False
         windows = [w for w in windows if stuck.isdisjoint(port.name for port in w.before.inputs)]
-        options, evaluator = JudgeOptions(analyzer=self._analyzer), self._runs.evaluator
+        options, evaluator = JudgeOptions(analyzer=self._analyzer), Evaluator()
         return all(real_values.all_agree(evaluator, graph, windows, trial, options) for trial in self._trials.for_tests)
 
     def _hides_a_value(self, before: Graph, after: Graph) -> bool:

@@ -27,6 +27,7 @@ def all_agree(
             own = replace(trial, inputs=arrays, fixed=fixed, others={})
             if len(held) < len(values) or judge(evaluator, window.before, window.after, own, options) is not None:
                 return False
+            evaluator.forget()  # No other window has these values.
     except GraphcertError:
         return False
     return True

@@ -93,6 +93,8 @@ class Sampler:
             for style in plan.styles:
                 outcome = judge(self._evaluator, before, after, plan.trial(inputs, style), self._terms)
                 spent += inputs.largest(plan.sizes)
+                if is_large:
+                    self._evaluator.forget()
                 if isinstance(outcome, Finding):
                     return outcome
                 if not isinstance(outcome, Void):
