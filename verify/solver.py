@@ -25,6 +25,7 @@ def new_solver() -> Any:
     solver.set("rlimit", _RESOURCE_LIMIT)
     # Groebner bases hardly count towards that limit, and take minutes on the products that Reshape's 0 and -1 make.
     solver.set("arith.nl.grobner", False)
+    solver.set("ctrl_c", False)  # Or Z3 would take Ctrl-C as meant for this one question.
     solver.set("timeout", _LAST_RESORT_MS)
     return solver
 

@@ -15,6 +15,8 @@ from graphcert.cli import terminal
 from graphcert.graph.errors import GraphcertError
 
 _ERROR = 2
+_received: list[int] = []
+"""The signals that have asked this command to stop."""
 
 
 class Commands(TyperGroup):
@@ -26,6 +28,8 @@ class Commands(TyperGroup):
         except (Exception, SystemExit) as error:  # A library may call `sys.exit(1)`.
             if isinstance(error, typer.Exit) or hasattr(error, "format_message"):  # A verdict, or typer's usage error.
                 raise
+            if _received:  # ctypes, through which Z3 is called, turns an interrupt into an error of its own.
+                raise KeyboardInterrupt from None
             terminal.say([f"error: {_cause(error)}"], error=True)
             raise typer.Exit(_ERROR) from None
 
@@ -44,20 +48,22 @@ def _cause(error: BaseException) -> str:
 
 @contextmanager
 def termination_as_interrupt() -> Iterator[None]:
-    """SIGTERM unwinds the command as Ctrl-C does, so that nothing is left half-written. The exit code is then 143."""
+    """SIGTERM unwinds the command as Ctrl-C does, so that nothing is left half-written. They exit with 143 and 130."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    received: list[int] = []
 
     def interrupt(number: int, _: object) -> None:
-        received.append(number)
+        _received.append(number)
         raise KeyboardInterrupt
 
-    earlier = signal.signal(signal.SIGTERM, interrupt)
+    heeded = [signal.SIGTERM, *([] if signal.getsignal(signal.SIGINT) == signal.SIG_IGN else [signal.SIGINT])]
+    earlier = {number: signal.signal(number, interrupt) for number in heeded}
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, earlier)
-        if received:
-            raise SystemExit(128 + received[0])
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
+        if _received:
+            first, _received[:] = _received[0], []
+            raise SystemExit(128 + first)

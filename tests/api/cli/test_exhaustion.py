@@ -133,6 +133,18 @@ def test_a_write_that_is_cut_short_leaves_the_earlier_model_whole(setup, code, m
     assert graphcert.Session("out.onnx").run(None, {"x": [1.0]})[0][1] == 2
 
 
+def test_an_interrupt_inside_a_library_call_is_no_internal_error():
+    setup = """import ctypes, signal, graphcert.graph.read
+class Interrupted:
+    from_param = staticmethod(lambda _: signal.raise_signal(signal.SIGINT))
+call = ctypes.CDLL(None).abs
+call.argtypes = [Interrupted]
+graphcert.graph.read.read_model = lambda *_: call(1)
+"""
+    done = python(setup + MAIN, "optimize", with_data(2), "out.onnx")
+    assert (done.returncode, done.stderr) == (130, "")
+
+
 def test_a_closed_pipe_changes_no_exit_code():
     reader, writer = os.pipe()
     os.close(reader)
