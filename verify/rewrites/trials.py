@@ -116,7 +116,7 @@ class Trials:
 
         ordinary = plan.ordinary()
         for i, sizes in enumerate([*ordinary, *ordinary[:1] * (2 - len(ordinary))]):
-            if len(trials()) < least or not i or (within(budget) and (i < len(ordinary) or least > 1)):
+            if len(trials()) < least or not i or within(budget):
                 made.append(self._ordinary(i, sizes))
         for i, pinned in enumerate(self._pinned):
             for sizes in distinct([plan.solve({**plan.primes(1, strided=True), **pinned}, pinned)]):
