@@ -6,14 +6,17 @@ import numpy as np
 
 from graphcert.graph.ir import Graph
 from graphcert.graph.window import Finding
-from graphcert.interp.values import Mode, RunValue, tensors
+from graphcert.interp.values import Mode, tensors
 from graphcert.ops.analysis import Analyzer
+from graphcert.ops.flow import flow_of
+from graphcert.verify.bundles import HUGE, BundlingEvaluator
 from graphcert.verify.evaluation import Trial
 from graphcert.verify.judge.guard import acquits
 from graphcert.verify.judge.hearing import JudgeOptions
-from graphcert.verify.judge.judge import PastMargin, Void, judge
+from graphcert.verify.judge.judge import Outcome, PastMargin, Void, judge
 from graphcert.verify.rewrites.runs import Runs
 from graphcert.verify.rewrites.trials import Trials
+from graphcert.verify.search.costs import cost_of
 
 
 class WholeGraph:
@@ -37,9 +40,9 @@ class WholeGraph:
         trials = self._trials.for_tests
         old, new = self._parts(before, after)
         for trial in trials:
-            if is_proved and acquits(self._node_by_node, old, new, trial):
+            if is_proved and acquits(self._runs.evaluator.stored_outputs, old, new, trial):
                 continue
-            outcome = judge(self._runs.evaluator, old, new, trial, self._terms)
+            outcome = self._judge(old, new, trial)
             if isinstance(outcome, Void) and outcome.limit and self._trials.is_costly:
                 # A tape never stores some tensors that the judge needs whole.
                 outcome = None if acquits(self._runs.outputs, old, new, trial) else _unjudged(outcome)
@@ -56,14 +59,18 @@ class WholeGraph:
         old, new = self._parts(before, after)
         for trial in trials:
             if not acquits(self._runs.outputs, old, new, trial):
-                outcome = judge(self._runs.evaluator, old, new, trial, self._terms)
+                outcome = self._judge(old, new, trial)
                 if isinstance(outcome, Finding) or (isinstance(outcome, Void) and outcome.limit):
                     return False
                 self._note(trial, outcome)
         return True
 
-    def _node_by_node(self, graph: Graph, trial: Trial, mode: Mode) -> list[RunValue]:
-        return self._runs.evaluator.evaluate(graph, trial, mode).outputs
+    def _judge(self, old: Graph, new: Graph, trial: Trial) -> Outcome:
+        evaluator = self._runs.evaluator
+        if self._trials.is_costly:
+            flows = [flow_of(graph, self._terms.analyzer) for graph in (old, new)]
+            evaluator = BundlingEvaluator(flows) if cost_of(flows, trial.sizes).largest >= HUGE else evaluator
+        return judge(evaluator, old, new, trial, self._terms)
 
     def _parts(self, before: Graph, after: Graph) -> tuple[Graph, Graph]:
         """As far as both can be run."""
