@@ -1,6 +1,8 @@
 """Compose chains of Reshape, Transpose, Squeeze, Unsqueeze and Flatten."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import TypeAlias
 
 import numpy as np
 
@@ -15,6 +17,9 @@ _VIEWS = RESHAPES | {"Transpose"}
 _MAX_CHAIN = 8
 _MOST_VIEWS = 3
 _MAX_RANK = 6  # Many runtimes transpose no more axes than this.
+
+_Way: TypeAlias = tuple[Shape, list[int]]
+"""A shape to give a value, and then an order of its axes. A last reshape follows if it must."""
 
 
 def _order(y: Value) -> list[int]:
@@ -60,30 +65,33 @@ def compose_views(root: Value) -> Replacement:
     return best
 
 
-def _ways(chain: list[Value]) -> Iterator[tuple[Shape, list[int]]]:
-    """Ways to compute the first value of the chain from its last: a shape to give it, and then an order of its axes.
-
-    A last reshape follows if it must.
-    """
+def _ways(chain: list[Value]) -> Sequence[_Way]:
+    """Ways to compute the first value of the chain from its last."""
     root, source = chain[0], chain[-1]
     if all(link.op != "Transpose" for link in chain[:-1]):
-        yield root.shape, list(range(root.rank))
-        return
+        return [(root.shape, list(range(root.rank)))]
     try:
-        layout = Layout.of(source.shape)
-        for link in chain[-2::-1]:
-            layout = layout.transposed(_order(link)) if link.op == "Transpose" else layout.reshaped(link.shape)
+        steps = [(None, tuple(_order(y))) if y.op == "Transpose" else (y.shape, None) for y in chain[-2::-1]]
+        return _ways_with_transposes(source.shape, tuple(steps), root.shape)
     except Unknown:
-        return
+        return []
+
+
+@lru_cache(1 << 10)
+def _ways_with_transposes(
+    start: Shape, steps: tuple[tuple[Shape | None, tuple[int, ...] | None], ...], end: Shape
+) -> Sequence[_Way]:
+    """Each step is a new shape or else an order of the axes. Every layer of a model asks the same."""
+    layout = Layout.of(start)
+    for new_shape, new_order in steps:
+        layout = layout.reshaped(new_shape or ()) if new_order is None else layout.transposed(list(new_order))
     shape, order = layout.permutation()
-    if order == sorted(order):
-        yield root.shape, list(range(root.rank))
-    if (first := layout.grouping(source.shape, of_source=True)) is not None:
-        yield source.shape, first
-    if (last := layout.grouping(root.shape, of_source=False)) is not None:
-        yield tuple(root.shape[i] for i in np.argsort(last)), last
-    if len(order) <= _MAX_RANK:
-        yield shape, order
+    ways: list[_Way] = [(end, list(range(len(end))))] if order == sorted(order) else []
+    if (first := layout.grouping(start, of_source=True)) is not None:
+        ways.append((start, first))
+    if (last := layout.grouping(end, of_source=False)) is not None:
+        ways.append((tuple(end[i] for i in np.argsort(last)), last))
+    return [*ways, (shape, order)] if len(order) <= _MAX_RANK else ways
 
 
 @rule(
