@@ -85,7 +85,8 @@ class BundlingEvaluator(Evaluator):
 
     def _find_huge_shapes(self, sizes: tuple[tuple[str, int], ...]) -> frozenset[Shape]:
         """A tensor whose size depends on data is taken to be small."""
-        counts = ((shape, dims.substitute(dims.product(shape), dict(sizes))) for shape in self._points)
+        values = dict(sizes)
+        counts = ((shape, dims.substitute(dims.product(shape), values)) for shape in self._points)
         return frozenset(shape for shape, count in counts if isinstance(count, int) and count >= HUGE)
 
     def _tie(self, graph: Graph, shapes: Collection[Shape]) -> Graph:
