@@ -4,6 +4,8 @@ Each function makes one pass in compiled code (`sweeps.py`), and no array of the
 that take `into` keep there, for each element, the greater of what it held and what they find.
 """
 
+import ctypes
+import struct
 from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
@@ -11,12 +13,16 @@ from typing import NamedTuple
 import numpy as np
 
 from graphcert.graph import dtypes
-from graphcert.graph.dtypes import FLOAT64, Array, DType
+from graphcert.graph.dtypes import FLOAT16, FLOAT32, FLOAT64, Array, DType
 from graphcert.interp.compiled.codes import BLOCK, Storage
 from graphcert.interp.compiled.native import native
 from graphcert.interp.compiled.sweep_codes import Sweep
 from graphcert.interp.values import STORAGES, Held
 from graphcert.interp.workers import workspace
+
+_ARGUMENTS = struct.Struct("10q5d")
+_FEW = 2048
+"""NumPy rounds so many elements in the time that it takes to call compiled code."""
 
 _FLOAT_STORAGES = {dtype: int(storage) for dtype, storage in STORAGES.items() if dtypes.is_float(dtype)}
 
@@ -31,8 +37,9 @@ class Tally(NamedTuple):
     one_way: int
 
 
+@cache
 def compiled_sweep() -> Callable[..., int]:
-    return native("graphcert.verify.sweeps", "sweep", *[int] * 11, *[float] * 5)
+    return native("graphcert.verify.sweeps", "sweep", int)
 
 
 def distance(a: Held, b: Held, *, factor: float = 1, into: Array | None = None, task: Sweep = Sweep.GAPS) -> Array:
@@ -73,6 +80,16 @@ def shaken(x: Held, by: float, seed: int, *, only_inexact: bool = False) -> Arra
     return moved if _sweep(task, x, None, _address(moved, x), factors=(by, 0), seed=seed) else None
 
 
+def rounded_to_half(x: Held) -> Array:
+    """Its floats as fp16 holds them, in float32."""
+    if x.size <= _FEW:
+        with np.errstate(over="ignore"):
+            return np.asarray(x.array.astype(FLOAT16), FLOAT32)
+    rounded = np.empty(x.shape, FLOAT32)
+    _sweep(Sweep.ROUND, Held(x.array, FLOAT16), None, rounded.ctypes.data)
+    return rounded
+
+
 def mean_size(x: Held) -> float:
     """The mean magnitude of its finite floats, or 0 if it has none."""
     total = np.zeros(1)
@@ -90,7 +107,8 @@ def tally(old: Held, new: Held, gaps: Array, widths: Array, for_one: float, for_
 
 def _address(array: Array, like: Held) -> int:
     assert array.shape == like.shape and array.dtype == FLOAT64 and array.flags.c_contiguous
-    return array.ctypes.data
+    # This is several times faster than `array.ctypes.data`, but takes no empty array.
+    return ctypes.addressof(ctypes.c_char.from_buffer(array.data)) if array.size else 0
 
 
 def _as_floats(x: Held) -> Held:
@@ -117,7 +135,8 @@ def _sweep(
     x, y = _as_floats(x), y and _as_floats(y)
     first = _FLOAT_STORAGES[x.array.dtype], x.address
     second = (_FLOAT_STORAGES[y.array.dtype], y.address) if y else (Storage.F64, 0)
-    _kept, scratch = workspace(16 * BLOCK)
-    return compiled_sweep()(
-        task, x.array.size, *first, *second, out, *arrays, scratch, seed, *_format(x.dtype), *factors
+    words, scratch = workspace(16 * BLOCK)
+    _ARGUMENTS.pack_into(
+        words.data, 0, task, x.array.size, *first, *second, out, *arrays, seed, *_format(x.dtype), *factors
     )
+    return compiled_sweep()(scratch)

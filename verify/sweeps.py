@@ -9,7 +9,16 @@ import math
 import numpy as np
 
 from graphcert.interp.compiled.codes import BLOCK
-from graphcert.interp.compiled.intrinsics import bits_of, compiled, compiled_reassociating, f64, float_of, inlined
+from graphcert.interp.compiled.intrinsics import (
+    bits_of,
+    compiled,
+    compiled_reassociating,
+    f32,
+    f64,
+    float_of,
+    i64,
+    inlined,
+)
 from graphcert.interp.compiled.memory import load
 from graphcert.interp.compiled.sweep_codes import Sweep
 
@@ -80,6 +89,15 @@ def _move(
     return count
 
 
+@compiled
+def _round(n: int, xs: int, out: int, epsilon: float, normal: float, greatest: float) -> None:
+    for i in range(n):
+        x = f64(xs)[i]
+        ulp = _ulp(x, epsilon, normal)
+        y = np.rint(x / ulp) * ulp
+        f32(out)[i] = math.copysign(math.inf, x) if abs(y) > greatest else y
+
+
 @compiled_reassociating
 def _size(n: int, xs: int, out: int) -> int:
     total, count = 0.0, 0
@@ -107,25 +125,15 @@ def _tally(n: int, xs: int, ys: int, gaps: int, widths: int, out: int, for_one: 
         f64(out)[slot] += count
 
 
-def sweep(
-    task: int,
-    size: int,
-    x_storage: int,
-    x: int,
-    y_storage: int,
-    y: int,
-    out: int,
-    gaps: int,
-    widths: int,
-    scratch: int,
-    seed: int,
-    epsilon: float,
-    normal: float,
-    greatest: float,
-    factor: float,
-    other_factor: float,
-) -> int:
-    """Does one `Sweep` over the tensor at `x`, and that at `y` unless it is 0. `scratch` has room for two blocks."""
+def sweep(scratch: int) -> int:
+    """Does one `Sweep` over the tensor at `x`, and that at `y` unless it is 0.
+
+    The arguments lie at the start of `scratch`, since ctypes is slow to pass so many. Two blocks then take their place.
+    """
+    words, reals = i64(scratch), f64(scratch + 8 * 10)
+    task, size, x_storage, x, y_storage, y = words[0], words[1], words[2], words[3], words[4], words[5]
+    out, gaps, widths, seed = words[6], words[7], words[8], words[9]
+    epsilon, normal, greatest, factor, other_factor = reals[0], reals[1], reals[2], reals[3], reals[4]
     xs, ys, count = scratch, scratch + 8 * BLOCK, 0
     for at in range(0, size, BLOCK):
         n, skipped = min(BLOCK, size - at), 8 * at
@@ -138,6 +146,8 @@ def sweep(
             _last_bits(n, xs, out + skipped, epsilon, normal, greatest)
         elif task == Sweep.MOVE or task == Sweep.MOVE_INEXACT:
             count += _move(task == Sweep.MOVE, n, xs, out + skipped, epsilon, normal, greatest, factor, seed, at)
+        elif task == Sweep.ROUND:
+            _round(n, xs, out + 4 * at, epsilon, normal, greatest)
         elif task == Sweep.SIZE:
             count += _size(n, xs, out)
         elif task == Sweep.TALLY:

@@ -13,5 +13,6 @@ class Sweep(IntEnum):
     LAST_BITS = auto()
     MOVE = auto()
     MOVE_INEXACT = auto()
+    ROUND = auto()
     SIZE = auto()
     TALLY = auto()

@@ -6,7 +6,7 @@ import pytest
 from graphcert.graph import dtypes
 from graphcert.interp.compiled.sweep_codes import Sweep
 from graphcert.interp.values import Held, hold
-from graphcert.verify.elementwise import distance, last_bits, mean_size, shaken, tally, ulps
+from graphcert.verify.elementwise import distance, last_bits, mean_size, rounded_to_half, shaken, tally, ulps
 
 RNG = np.random.default_rng(0)
 ODD = [0.0, -0.0, 1, -1, np.inf, -np.inf, np.nan, 65504, 1e5, 1e-7, 1e-40, 1e39, 1e308, 5e-324]
@@ -45,6 +45,17 @@ def test_ulps_and_noise(dtype):
     assert np.abs(shares).max() <= 1 and abs(shares.mean()) < 0.05 and 0.5 < shares.std() < 0.65
     some = shaken(held, 8, seed=1, only_inexact=True)
     np.testing.assert_array_equal(WIDE if some is None else some, np.where(inexact, moved, WIDE))
+
+
+def test_rounding_to_fp16_has_numpys_bits():
+    halves = np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(np.float32)
+    ties = (halves[:-1] + halves[1:]) / 2
+    x = np.concatenate(
+        [halves, ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf), [65519.9, 65520], WIDE], dtype="f"
+    )
+    got, wanted = rounded_to_half(hold(x)), x.astype(np.float16).astype(np.float32)
+    np.testing.assert_array_equal(got, wanted)
+    np.testing.assert_array_equal(np.signbit(got[x == x]), np.signbit(wanted[x == x]))
 
 
 def test_tally_counts_the_direction_of_most():

@@ -13,6 +13,7 @@ from graphcert.interp.values import Held, Mode, RunValue, tensors
 from graphcert.ops import kinds
 from graphcert.ops.narrow_insides import Opened, halved, roles
 from graphcert.ops.tensor import is_half
+from graphcert.verify.elementwise import rounded_to_half
 from graphcert.verify.evaluation import Evaluator
 
 
@@ -91,8 +92,7 @@ class Fp16Runner:
     def _rounded(self, held: Held) -> Held:
         if not self.as_if or held.dtype != FLOAT32:
             return held
-        with np.errstate(over="ignore"):
-            return Held(np.asarray(held.array.astype(FLOAT16), FLOAT32), FLOAT32, held.known)
+        return Held(rounded_to_half(held), FLOAT32, held.known)
 
 
 def _as_float32(x: Held) -> Held:
