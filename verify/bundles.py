@@ -18,13 +18,16 @@ from graphcert.graph.dims import Shape
 from graphcert.graph.dtypes import DType
 from graphcert.graph.errors import GraphcertError, LimitError
 from graphcert.graph.ir import Graph, Names, Node, Port, Weight
-from graphcert.interp.values import Mode, RunValue
+from graphcert.interp.values import Held, Mode, RunValue
 from graphcert.ops import prim
 from graphcert.ops.flow import Flow, Point, downstream
-from graphcert.verify.evaluation import Evaluation, Evaluator, Trial
+from graphcert.verify.evaluation import STORE_BYTES, Evaluation, Evaluator, Trial
 
-HUGE = 1 << 25
-"""The elements from which a value is not stored."""
+HUGE = STORE_BYTES // (3 * 8)
+"""A value of more elements is not stored. Two operands and a result would not fit together, in float64."""
+
+_FEW_NODES = 32
+"""What so few share is not worth a pass of its own."""
 
 _TRUE = Weight(np.array(True))
 
@@ -37,11 +40,22 @@ class Bundle(Node):
         return self.subgraphs[0]
 
 
-class BundlingEvaluator(Evaluator):
-    """For graphs that are made of the nodes of these `flows`, whose shapes are in the dims that trials give sizes."""
+def members(node: Node) -> Sequence[Node]:
+    """The nodes of a bundle. Any other node stands for itself."""
+    return node.body.nodes if isinstance(node, Bundle) else (node,)
 
-    def __init__(self, flows: Sequence[Flow]) -> None:
+
+class BundlingEvaluator(Evaluator):
+    """For graphs that are made of the nodes of these `flows`, whose shapes are in the dims that trials give sizes.
+
+    The `shared` nodes are those whose results both graphs compute. On the latest trial it never drops what those hand
+    to the others, nor an output: each run and each sample of noise would have to compute it again.
+    """
+
+    def __init__(self, flows: Sequence[Flow], shared: Collection[Node] = ()) -> None:
         super().__init__()
+        self._shared = shared
+        self._start = lru_cache(4)(self._shared_part)
         self._points: defaultdict[Shape, list[Point]] = defaultdict(list)
         self._types: dict[tuple[Node, str], DType] = {}
         for flow in flows:
@@ -53,41 +67,55 @@ class BundlingEvaluator(Evaluator):
         self._huge_shapes = lru_cache(1 << 8)(self._find_huge_shapes)
         self._bundled = lru_cache(4)(self._tie)
         self._latest: Trial | None = None
-        self._outputs: dict[bytes, RunValue] = {}
+        self._kept: dict[bytes, RunValue] = {}
+        self._shapes: dict[bytes, Held] = {}
 
     def bundled(self, graph: Graph, trial: Trial) -> Graph:
         huge = self._huge_shapes(tuple(trial.sizes.items()))
         return self._bundled(graph, huge) if huge else graph
 
     def evaluate(self, graph: Graph, trial: Trial, mode: Mode) -> Evaluation:
-        """The outputs on the latest trial are never dropped, since the judge asks for them again and again."""
         if trial is not self._latest:
-            self._latest, self._outputs = trial, {}
-        evaluation = self._evaluation(graph, trial, mode)
-        self._outputs.update(zip(evaluation.output_digests, evaluation.outputs))
-        return evaluation
-
-    def recall(self, digest: bytes) -> RunValue | None:
-        return self._outputs[digest] if digest in self._outputs else super().recall(digest)
-
-    def _evaluation(self, graph: Graph, trial: Trial, mode: Mode) -> Evaluation:
+            self._latest, self._kept = trial, {}
         bundled = self.bundled(graph, trial)
-        if bundled is graph:
-            return super().evaluate(graph, trial, mode)
         try:
-            coarse = super().evaluate(bundled, trial, mode)
+            if len(graph.nodes) > _FEW_NODES and self._start(bundled).outputs:
+                self._keeping(self._start(bundled), trial, mode)
+            coarse = self._keeping(bundled, trial, mode)
         except GraphcertError as error:
             if isinstance(error, LimitError) or not isinstance(error.node, Bundle):
                 raise
-            return super().evaluate(graph, trial, mode)  # To see which node it was.
+            return self._keeping(graph, trial, mode)  # To see which node it was.
+        if bundled is graph:
+            return coarse
         inner = ((node, name) for node in graph.nodes for name in node.outputs if name not in coarse.digests)
         return _Opened(coarse, graph, {name: self._types[node, name] for node, name in inner if name})
+
+    def recall(self, digest: bytes) -> RunValue | None:
+        kept = self._kept.get(digest, self._shapes.get(digest))
+        return super().recall(digest) if kept is None else kept
+
+    def remember(self, digest: bytes, value: RunValue) -> None:
+        """A shape is kept too: it takes no room, but to compute it again takes all that leads up to it."""
+        super().remember(digest, value)
+        if isinstance(value, Held) and value.known is not None:
+            self._shapes[digest] = value
+
+    def _keeping(self, graph: Graph, trial: Trial, mode: Mode) -> Evaluation:
+        evaluation = super().evaluate(graph, trial, mode)
+        self._kept.update(zip(evaluation.output_digests, evaluation.outputs))
+        return evaluation
+
+    def _shared_part(self, graph: Graph) -> Graph:
+        own = dict.fromkeys(node for node in graph.nodes if any(x not in self._shared for x in members(node)))
+        reads = dict.fromkeys(name for node in own for name in node.reads if name in graph.producers)
+        return graph.computing([name for name in reads if graph.producers[name] not in own])
 
     def _find_huge_shapes(self, sizes: tuple[tuple[str, int], ...]) -> frozenset[Shape]:
         """A tensor whose size depends on data is taken to be small."""
         values = dict(sizes)
         counts = ((shape, dims.substitute(dims.product(shape), values)) for shape in self._points)
-        return frozenset(shape for shape, count in counts if isinstance(count, int) and count >= HUGE)
+        return frozenset(shape for shape, count in counts if isinstance(count, int) and count > HUGE)
 
     def _tie(self, graph: Graph, shapes: Collection[Shape]) -> Graph:
         points = [point for shape in shapes for point in self._points[shape]]

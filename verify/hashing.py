@@ -88,6 +88,11 @@ def is_same(before: Graph, after: Graph) -> bool:
     return all(map(is_known, after.nodes))
 
 
+def shared_nodes(graph: Graph, other: Graph) -> set[Node]:
+    """The nodes of both whose results the other computes in the same way."""
+    return {node for a, b in ((graph, other), (other, graph)) for node in set(a.nodes).difference(nodes_only_in(a, b))}
+
+
 def nodes_only_in(graph: Graph, other: Graph) -> list[Node]:
     """The nodes whose results `other` does not compute in the same way."""
     own, theirs = hashes(graph, by_name(graph)), set(hashes(other, by_name(other)).values())

@@ -21,13 +21,14 @@ from graphcert.graph.errors import RunError
 from graphcert.graph.ir import Graph, Node, Weight
 from graphcert.interp.interpreter import Run
 from graphcert.interp.values import Held, Mode, RunValue
-from graphcert.verify.bundles import Bundle
+from graphcert.verify.bundles import Bundle, members
 from graphcert.verify.differences import flat
 from graphcert.verify.elementwise import distance, shaken, ulps
 from graphcert.verify.evaluation import Evaluation, Evaluator, Trial, walk
 from graphcert.verify.hashing import all_constants
 
 _SEEDING_ELEMENTS = 256
+_LARGE = 1 << 21
 
 NodeRunner = Callable[[Node, list[RunValue]], list[RunValue]]
 Shared = Callable[[Graph], tuple[Collection[Node], Evaluation]]
@@ -104,7 +105,7 @@ class Shaker:
             return moved(value, by, mode, run.shake) if name in named and isinstance(value, Held) else value
 
         def step(node: Node, operands: list[RunValue]) -> list[RunValue]:
-            is_shaken = region is None or node in inner or any(member in region for member in _members(node))
+            is_shaken = region is None or node in inner or any(member in region for member in members(node))
             is_control = bool(node.subgraphs) and not isinstance(node, Bundle)
             run.amplitude = results if is_shaken else 0
             # What a subgraph captures is moved where it is read in there.
@@ -124,9 +125,13 @@ class Shaker:
             return None
 
     def _step(self, node: Node, operands: list[RunValue], mode: Mode, run: Run) -> list[RunValue]:
-        """A tape with noise inside cannot work by blocks. So in a bundle it is the operands and results that move."""
+        """Jitter costs several exact runs, so a large node that is not shaken goes without.
+
+        A tape with noise inside cannot work by blocks. So of a bundle it is the operands and results that move.
+        """
         if not isinstance(node, Bundle):
-            return self._evaluator.step(node, operands, mode, run)
+            is_quiet = mode is Mode.JITTER and not run.amplitude and _is_plain(node, operands)
+            return self._evaluator.step(node, operands, Mode.EXACT if is_quiet else mode, run)
         feeds, quiet = dict(zip(node.reads, operands)), replace(run, subgraph=None)
         values = self._evaluator.taped(node.body, feeds, Mode.EXACT if mode is Mode.JITTER else mode, quiet)
         return [_moved_if_inexact(x, run.amplitude, run.shake) for x in values] if mode is Mode.JITTER else values
@@ -150,7 +155,7 @@ class Shaker:
             operands = {name for node in region for name in node.reads}
             moving, nodes = set(named), []
             for node in whole.nodes:
-                is_own = any(member not in shared or member in region for member in _members(node))
+                is_own = any(member not in shared or member in region for member in members(node))
                 if is_own or not moving.isdisjoint(node.reads) or not operands.isdisjoint(node.outputs):
                     moving.update(node.outputs)
                     nodes.append(node)
@@ -210,8 +215,10 @@ class Shaker:
         return kept
 
 
-def _members(node: Node) -> Sequence[Node]:
-    return node.body.nodes if isinstance(node, Bundle) else (node,)
+def _is_plain(node: Node, operands: Sequence[RunValue]) -> bool:
+    """Whether it works on large tensors of a type beside whose noise that of float64 is nothing."""
+    held = [x for x in operands if isinstance(x, Held)]
+    return not node.subgraphs and any(x.size >= _LARGE for x in held) and all(x.dtype != FLOAT64 for x in held)
 
 
 def moved(value: Held, by: float, mode: Mode, shake: int) -> Held:

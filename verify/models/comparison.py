@@ -218,7 +218,7 @@ class _Search:
 
     @cached_property
     def _evaluator(self) -> Evaluator:
-        return BundlingEvaluator([side.flow for side in self._sides])
+        return BundlingEvaluator([side.flow for side in self._sides], hashing.shared_nodes(self._before, self._after))
 
     @cached_property
     def _inputs(self) -> Inputs:
@@ -398,8 +398,8 @@ class _Search:
         def fails(candidate: Trial) -> bool:
             spent = min((self._evaluator.work - start) / max(limit - start, 1), 1)
             self._options.progress(f"shrinking the counterexample: {spent:.0%} of the work that it may take")
-            is_worthwhile = candidate.sizes != trial.sizes or not self._is_large(trial)
-            judged = self._judge(candidate, quick) if is_worthwhile and self._evaluator.work < limit else None
+            is_affordable = self._evaluator.work < limit and not self._is_large(candidate)
+            judged = self._judge(candidate, quick) if is_affordable else None
             alike = isinstance(judged, Finding) and judged.kind == finding.kind
             return alike and self._shows(candidate) and (hollow or not self._is_hollow(candidate))
 

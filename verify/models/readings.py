@@ -13,6 +13,7 @@ from graphcert.ops.agreement import disagreement, second_reading
 from graphcert.ops.analysis import Analyzer, entry_types
 from graphcert.ops.flow import flow_of
 from graphcert.verify.bundles import BundlingEvaluator
+from graphcert.verify.hashing import shared_nodes
 from graphcert.verify.judge.hearing import JudgeOptions
 from graphcert.verify.judge.judge import judge
 from graphcert.verify.models.outcome import Result, SearchOptions
@@ -65,6 +66,6 @@ def _stands(different: Result, before: Graph, after: Graph, analyzer: Analyzer) 
     """Whether the counterexample tells these graphs apart too. A difference that needs none always stands."""
     if different.trial is None:
         return True
-    evaluator = BundlingEvaluator([flow_of(graph, analyzer) for graph in (before, after)])
+    evaluator = BundlingEvaluator([flow_of(graph, analyzer) for graph in (before, after)], shared_nodes(before, after))
     terms = JudgeOptions(set(rewritten(before, after)), analyzer=analyzer)
     return isinstance(judge(evaluator, before, after, different.trial, terms), Finding)

@@ -28,6 +28,8 @@ Coordinates: TypeAlias = tuple[Term, ...]
 
 _MAX_ELEMENTS = 20_000
 _MAX_DEPTH = 120
+_MAX_RAGGED = 64
+"""Parts of a Concat with lengths of their own. Each offset sums those before it, so the work grows with the square."""
 
 
 def from_dim(dim: Dim, named: Callable[[Symbol], Term]) -> Term:
@@ -209,6 +211,8 @@ class Elements:
 
     def _concat(self, x: Tensor, index: Coordinates, axis: int) -> Term:
         """A choice among the parts that the index may fall in. The last of them needs no test."""
+        if len({part.shape[axis] for part in x.args if not isinstance(part.shape[axis], int)}) > _MAX_RAGGED:
+            raise TooHard
         place, options = index[axis], []
         for part in x.args:
             size = self.dim(part.shape[axis])

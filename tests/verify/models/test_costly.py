@@ -71,7 +71,7 @@ def test_a_fault_that_only_the_real_size_shows_is_found(is_believed, runs, monke
     ],
 )
 def test_huge_scores_are_never_stored(spelling, verdict, node, monkeypatch):
-    monkeypatch.setattr(bundles, "HUGE", 1 << 21)
+    monkeypatch.setattr(bundles, "HUGE", 1 << 20)
     sizes, step = [], evaluation.Evaluator.step
 
     def watched(*args):
@@ -81,7 +81,7 @@ def test_huge_scores_are_never_stored(spelling, verdict, node, monkeypatch):
 
     monkeypatch.setattr(evaluation.Evaluator, "step", watched)
     result = graphcert.verify_rewrite(proto(ATTENTION % PLAIN), proto(ATTENTION % spelling), effort=0)
-    assert (result.verdict, result.node) == (verdict, node) and max(sizes) < 1 << 21
+    assert (result.verdict, result.node) == (verdict, node) and max(sizes) < 1 << 20
 
 
 def test_a_chaotic_stretch_that_both_share_hides_no_fault():
