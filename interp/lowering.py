@@ -424,8 +424,15 @@ def _small_power(exponent: Tensor) -> int | None:
     """2 or 3, if the exponent is a constant that every mode agrees on."""
     while isinstance(exponent.prim, prim.Rounding) or exponent.function == "convert":
         exponent = exponent.args[0]
-    fixed = not exponent.args and exponent.size == 1 and exponent.known is not None
-    return int(exponent.scalar()) if fixed and exponent.scalar() in (2, 3) else None
+    if isinstance(exponent.prim, prim.Number):
+        power: Size = exponent.prim.value
+    elif not exponent.args and exponent.size == 1 and exponent.known is not None:
+        power = exponent.scalar()
+    else:
+        return None
+    if isinstance(power, Expr) and at_most(2, power) and at_most(power, 3):
+        raise SizeNeeded
+    return int(power) if power in (2, 3) else None
 
 
 def _computes(x: Tensor) -> bool:

@@ -92,7 +92,7 @@ class TapeSegment:
                 return output
             assert isinstance(output, _Output)
             whole = held[output.slot]
-            if whole.signature == (output.dtype, whole.array.dtype, output.shape, output.known):
+            if (whole.dtype, whole.shape) == (output.dtype, output.shape) and whole.known is output.known is None:
                 return whole
             array = whole.array.reshape(output.shape)
             # A cast that changes no bits, as from int64 to uint64, leaves the buffer of the old type.

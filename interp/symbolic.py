@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from graphcert.graph import dtypes
 from graphcert.graph.dims import Expr
 from graphcert.graph.errors import GraphcertError
-from graphcert.graph.traversal import needs_first
+from graphcert.graph.traversal import needs_first, reached
 from graphcert.graph.types import MAX_TRACKED
 from graphcert.interp.segment import Head, Segment, TapeSegment, assemble
-from graphcert.interp.sizes import Binding, Example, SizeNeeded, planning_on
+from graphcert.interp.sizes import Binding, Example, SizeNeeded, planning_on, within_a_word
 from graphcert.interp.tracer import Stretch, Trace, members, trace
 from graphcert.interp.values import InMemory, Mode
 from graphcert.ops.repetition import taking_loops
@@ -48,27 +48,35 @@ def plan(stretch: Stretch, example: Example, mode: Mode, threads: int) -> TapePl
             example.guard(requirement.holds, 1, 1)
         for shortcut in demands.shortcuts:
             example.guard(shortcut, 0, 0)
-        _keep_known(traced, example, mode)
         with planning_on(example):
+            _keep_known(traced, example, mode)
             return TapePlan(assemble(traced, mode, threads), example.guards)
     except (SizeNeeded, GraphcertError):
         return None
 
 
 def _keep_known(traced: Trace, example: Example, mode: Mode) -> None:
-    """Rules out the sizes at which the numbers would show the elements of a tensor, where symbols do not.
+    """Rules out the sizes at which the numbers would show other elements of a tensor than the symbols do.
 
-    That matters for a result, since later nodes go by what is known of it. It also matters where floats turn into
-    integers, since known floats are rounded in every mode.
+    Numbers show more, which matters in three places. Later nodes go by what is known of a result. Known floats are
+    rounded in every mode, which shows where they turn into integers. And known indices are checked even if no tape
+    needs them. Numbers also wrap, where an expression does not.
     """
     wanted = members(traced.wanted.values())
+    needed = reached(wanted, lambda x: x.args if x.known is None else ())
     of_data: set[Tensor] = set()
     at_stake = list(wanted)
-    for x in needs_first(wanted, lambda x: x.args if x.known is None else ()):
-        if x.known is None and (isinstance(x.prim, InMemory) or not of_data.isdisjoint(x.args)):
+    for x in needs_first([x for results in traced.results for x in results], lambda x: x.args):
+        if x.known is not None:
+            for element in x.known.flat:
+                if isinstance(element, Expr):
+                    within_a_word(element)
+        elif isinstance(x.prim, InMemory) or not of_data.isdisjoint(x.args):
             of_data.add(x)
         elif mode is not Mode.STRICT and x.function == "cast" and dtypes.is_float(x.args[0].dtype):
             at_stake += [] if dtypes.is_float(x.dtype) else [x.args[0]]
+        if x not in needed:
+            at_stake += [index for index, _ in x.indices]
     for x in at_stake:
         if x.known is None and x not in of_data:
             example.guard(x.size, MAX_TRACKED + 1, math.inf)

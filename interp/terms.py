@@ -88,7 +88,7 @@ class Lazy:
                 return term.laid_out((), ())
             return Lazy(Step.PICK, [positions], positions.shape, term.broadcast(self.shape))
 
-        return Lazy(self.step, list(map(picked, self.args)), positions.shape, *self.extra)
+        return cast(Lazy, picked(self))
 
 
 Lanes: TypeAlias = View | Lazy

@@ -60,7 +60,8 @@ class Held:
         self.known = known
         self.shape: tuple[int, ...] = array.shape
         self.address: int = array.ctypes.data
-        self.signature: Hashable = (dtype, array.dtype, array.shape, known)
+        # As text, a zero has its sign.
+        self.signature: Hashable = (dtype, array.dtype, array.shape, repr(known) if known and 0 in known else known)
 
     @property
     def size(self) -> int:

@@ -161,3 +161,12 @@ def test_optimize_leaves_them_packed(case):
     model = model_of(case)
     result = graphcert.optimize(model, dims={"M": (1, 2)}).model
     assert ops(result) == ops(model) and result.ByteSize() < 1.01 * model.ByteSize()
+
+
+@pytest.mark.parametrize("axis", [1, 2])
+def test_a_few_elements_of_many_gathered_rows(axis):
+    text = f"""(float[100,384] table, int64[1,L] ids, int64 at) => (y) {{
+        e = Gather(table, ids) y = Gather<axis={axis}>(e, at) }}"""
+    feed = {"table": floats(100, 384), "ids": np.arange(99, 4, -1)[None], "at": np.array(-2)}
+    (y,) = graphcert.Session(with_microsoft(text)).run(None, feed)
+    np.testing.assert_array_equal(y, feed["table"][feed["ids"]].take(-2, axis))

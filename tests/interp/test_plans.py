@@ -162,6 +162,40 @@ def test_a_resize_to_the_size_that_it_has_spreads_no_infinity():
     assert call(x=np.array([1, np.inf, 2, 3], np.float32)).array.tolist() == [-1, -np.inf, -2, -3]
 
 
+HISTORIES = {
+    "a product of sizes that wraps": (
+        """(float[N] x) => (int64 y) <int64 k = {16777216}, int64 m = {1000003}> {
+        n = Size(x) s = Mul(n, n) t = Mul(s, k) y = Mod(t, m) }""",
+        (2, 3, 1_000_000),
+    ),
+    "an index that only a shape needs": (
+        """(float[N] x) => (int64[1] y) <int64 zero = {0}, int64 one = {1}, float[4] b = {1, 2, 3, 4}> {
+        n = Size(x) i = Range(zero, n, one) g = Gather(b, i) y = Shape(g) }""",
+        (2, 3, 6),
+    ),
+    "a size as an exponent": (
+        """(float[N] x) => (double[?] y) <double a = {0.1}, double b = {900}, double c = {0.013}> {
+        r = Range(a, b, c) n = Shape(x) y = Pow(r, n) }""",
+        (4, 5, 2),
+    ),
+    "the sign of a known zero": (
+        """(float[N] x) => (int64 y) <int64 three = {3}, float zero = {0}, float one = {1}, float low = {-1}> {
+        n = Size(x) d = Sub(n, three) f = Cast<to=1>(d) u = Mul(f, zero) i = NonZero(x)
+        r = Div(one, u) m = Min(r, one) c = Max(m, low) y = Cast<to=7>(c) }""",
+        (4, 2),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", HISTORIES)
+def test_earlier_runs_change_nothing(name):
+    text, lengths = HISTORIES[name]
+    subject, kept = graph(text), Interpreter(Mode.STRICT)
+    for length in lengths:
+        feeds = {"x": hold(ones(length))}
+        assert outcome(kept.run, subject, feeds, Run()) == outcome(Interpreter(Mode.STRICT).run, subject, feeds, Run())
+
+
 def test_a_bound_plan_keeps_the_limits():
     call = calling("(float[A,1] a) => (float[1,1] y) { t = Transpose(a) p = Mul(a, t) y = ReduceSum(p) }")
     assert [call(a=ones(n, 1)).array.item() for n in (2, 3, 4)] == [4, 9, 16]
