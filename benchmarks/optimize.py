@@ -69,13 +69,15 @@ def compare(source: Path, names: list[str], rounds: int, folder: Path) -> None:
         for name in list(commands)[:: -1 if turn % 2 else 1]:
             costs[name].append(measure(*commands[name]))
     seconds = {name: statistics.median(cost.seconds for cost in runs) for name, runs in costs.items()}
+    busy = {name: statistics.median(cost.processor_seconds for cost in runs) for name, runs in costs.items()}
     for name, target in targets.items():
         if any(cost.exit_code for cost in costs[name]):
             print(f"  {name:14} failed")
             continue
         print(
             f"  {name:14} {count(onnx.load(target).graph):5} nodes {seconds[name]:6.1f} s "
-            f"({seconds[name] / seconds['graphcert']:.2f}x ours) {max(c.megabytes for c in costs[name]):6.0f} MB "
+            f"({seconds[name] / seconds['graphcert']:.2f}x ours), processor {busy[name]:.1f} s "
+            f"({busy[name] / busy['graphcert']:.2f}x) {max(c.megabytes for c in costs[name]):6.0f} MB "
             f"latency {latency(source, target, feeds) if feeds else 'not measured'}",
             flush=True,
         )
