@@ -1,7 +1,6 @@
 """Nodes, time, peak memory and the result's onnxruntime latency, beside other optimizers.
 
     optimize.py MODEL.onnx ...      inputs are read from MODEL.*.npz beside each model
-    optimize.py --scaling           the time for ten times the layers
 
 Each optimizer runs as a whole process. Needs the `peers` extra.
 """
@@ -20,7 +19,6 @@ import onnx
 import onnxruntime
 from process import GRAPHCERT, PEER, measure
 
-import graphcert
 from graphcert.fuzz.targets import peers
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "transformer.onnxtxt"
@@ -83,49 +81,16 @@ def compare(source: Path, names: list[str], rounds: int, folder: Path) -> None:
         )
 
 
-def stacked(layers: int) -> onnx.ModelProto:
-    """The example's layer, again and again, each time with other weights."""
-    model, rng = onnx.parser.parse_model(EXAMPLE.read_text()), np.random.default_rng(0)
-    nodes, weights = list(model.graph.node), [(t.name, onnx.numpy_helper.to_array(t)) for t in model.graph.initializer]
-    own = {name for node in nodes for name in node.output} | {name for name, _ in weights}
-    model.graph.ClearField("node")
-    model.graph.ClearField("initializer")
-    for layer in range(layers):
-        names = {name: f"{name}.{layer}" for name in own} | ({"x": f"result.{layer - 1}"} if layer else {})
-        for node in (node for node in nodes if not layer or node.output[0] != "x"):
-            inputs, outputs = ([names.get(name, name) for name in side] for side in (node.input, node.output))
-            model.graph.node.add(op_type=node.op_type, input=inputs, output=outputs, attribute=node.attribute)
-        for name, array in weights:
-            scaled = array * rng.uniform(0.2, 0.6, array.shape).astype(array.dtype)
-            model.graph.initializer.append(onnx.numpy_helper.from_array(scaled, names[name]))
-    model.graph.output[0].name = f"logits.{layers - 1}"
-    return model
-
-
-def scaling() -> None:
-    graphcert.optimize(stacked(1))
-    seconds = []
-    for layers in (20, 200):
-        model, start = stacked(layers), time.perf_counter()
-        certificate = graphcert.optimize(model).certificate
-        seconds.append(time.perf_counter() - start)
-        print(f"{layers} layers: {certificate.nodes_before} -> {certificate.nodes_after} nodes in {seconds[-1]:.1f} s")
-    print(f"ten times the layers: {seconds[1] / seconds[0]:.1f} times the time")
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("models", nargs="*", type=Path)
     parser.add_argument("--peers", nargs="*", default=peers.NAMES, choices=peers.NAMES)
     parser.add_argument("--rounds", type=int, default=1, help="times are medians over this many")
-    parser.add_argument("--scaling", action="store_true")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         measure(*GRAPHCERT, "optimize", EXAMPLE, Path(folder) / "warm.onnx")  # Fills the JIT cache.
         for source in args.models:
             compare(source, args.peers, args.rounds, Path(folder))
-    if args.scaling:
-        scaling()
 
 
 if __name__ == "__main__":
