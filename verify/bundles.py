@@ -7,7 +7,7 @@ An `Evaluator` runs one node at a time and keeps each result. Here the nodes aro
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
@@ -64,14 +64,18 @@ class BundlingEvaluator(Evaluator):
                 if point.node and point in data and not isinstance(point.prim, prim.Windows | prim.Broadcast):
                     self._points[point.tensor.shape].append(point)
                     self._types[point.node, point.name] = point.tensor.dtype
-        self._huge_shapes = lru_cache(1 << 8)(self._find_huge_shapes)
+        self._counts = lru_cache(1 << 8)(self._count)
         self._bundled = lru_cache(4)(self._tie)
         self._latest: Trial | None = None
         self._kept: dict[bytes, RunValue] = {}
         self._shapes: dict[bytes, Held] = {}
 
+    def largest(self, sizes: Mapping[str, int]) -> int:
+        """The elements of the largest tensor that is computed from the inputs. A weight is none of those."""
+        return max(self._counts(tuple(sizes.items())).values(), default=0)
+
     def bundled(self, graph: Graph, trial: Trial) -> Graph:
-        huge = self._huge_shapes(tuple(trial.sizes.items()))
+        huge = frozenset(shape for shape, count in self._counts(tuple(trial.sizes.items())).items() if count > HUGE)
         return self._bundled(graph, huge) if huge else graph
 
     def evaluate(self, graph: Graph, trial: Trial, mode: Mode) -> Evaluation:
@@ -111,11 +115,11 @@ class BundlingEvaluator(Evaluator):
         reads = dict.fromkeys(name for node in own for name in node.reads if name in graph.producers)
         return graph.computing([name for name in reads if graph.producers[name] not in own])
 
-    def _find_huge_shapes(self, sizes: tuple[tuple[str, int], ...]) -> frozenset[Shape]:
+    def _count(self, sizes: tuple[tuple[str, int], ...]) -> dict[Shape, int]:
         """A tensor whose size depends on data is taken to be small."""
         values = dict(sizes)
         counts = ((shape, dims.substitute(dims.product(shape), values)) for shape in self._points)
-        return frozenset(shape for shape, count in counts if isinstance(count, int) and count > HUGE)
+        return {shape: count for shape, count in counts if isinstance(count, int)}
 
     def _tie(self, graph: Graph, shapes: Collection[Shape]) -> Graph:
         points = [point for shape in shapes for point in self._points[shape]]

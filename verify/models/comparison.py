@@ -19,7 +19,7 @@ from graphcert.ops.flow import downstream, flow_of
 from graphcert.verify import hashing, pairing
 from graphcert.verify.bundles import BundlingEvaluator
 from graphcert.verify.differences import flat, shows
-from graphcert.verify.evaluation import Evaluation, Evaluator, Trial
+from graphcert.verify.evaluation import Evaluation, Trial
 from graphcert.verify.files.interface import tied_dims
 from graphcert.verify.inputs.assumptions import assumptions
 from graphcert.verify.inputs.generate import Inputs, special_numbers
@@ -217,7 +217,7 @@ class _Search:
         return old, opened(self._after, theirs, rewritten(self._after, self._before), self._analyzer)
 
     @cached_property
-    def _evaluator(self) -> Evaluator:
+    def _evaluator(self) -> BundlingEvaluator:
         return BundlingEvaluator([side.flow for side in self._sides], hashing.shared_nodes(self._before, self._after))
 
     @cached_property
@@ -247,7 +247,7 @@ class _Search:
         return agree and self._proof.is_whole
 
     def _is_large(self, trial: Trial) -> bool:
-        return self._inputs.largest(trial.sizes) > LARGE_TENSOR
+        return self._evaluator.largest(trial.sizes) > LARGE_TENSOR
 
     @cached_property
     def _is_smooth(self) -> bool:

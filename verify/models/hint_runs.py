@@ -9,6 +9,7 @@ from graphcert.graph.errors import GraphcertError
 from graphcert.graph.ir import Graph
 from graphcert.interp.values import Mode
 from graphcert.ops.analysis import Analyzer
+from graphcert.verify.bundles import BundlingEvaluator
 from graphcert.verify.evaluation import Evaluation, Evaluator, Trial
 from graphcert.verify.inputs import distributions
 from graphcert.verify.inputs.generate import Inputs
@@ -19,7 +20,7 @@ from graphcert.verify.search.cropping import cropped
 
 
 def hint_runs(
-    before: Graph, after: Graph, evaluator: Evaluator, analyzer: Analyzer, options: SearchOptions
+    before: Graph, after: Graph, evaluator: BundlingEvaluator, analyzer: Analyzer, options: SearchOptions
 ) -> tuple[Evaluation, Evaluation] | None:
     """None if one of them fails."""
 
@@ -27,7 +28,7 @@ def hint_runs(
         return runner.evaluate(old, trial, Mode.STRICT), runner.evaluate(new, trial, Mode.STRICT)
 
     inputs = Inputs(before, analyzer, options.domain, options.seed)
-    is_large = any(inputs.largest(sizes) > LARGE_TENSOR for sizes in inputs.sizes.ordinary()[:1])
+    is_large = any(evaluator.largest(sizes) > LARGE_TENSOR for sizes in inputs.sizes.ordinary()[:1])
     if is_large and (short := cropped(before, after)):
         with suppress(GraphcertError):
             own, trial = Evaluator(), _first(Inputs(short[0], analyzer, options.domain, options.seed))

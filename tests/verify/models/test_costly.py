@@ -84,6 +84,12 @@ def test_huge_scores_are_never_stored(spelling, verdict, node, monkeypatch):
     assert (result.verdict, result.node) == (verdict, node) and max(sizes) < 1 << 20
 
 
+def test_a_large_weight_does_not_keep_a_counterexample_from_shrinking():
+    text, table = "(int64[N] i) => (float[N,64] y) { g = Gather(w, i) y = %s(g) }", normal(40_000, 64)
+    result = graphcert.verify_rewrite(*(with_weights(text % op, w=table) for op in ("Abs", "Neg")))
+    assert result.counterexample["i"].shape == (1,)
+
+
 def test_a_chaotic_stretch_that_both_share_hides_no_fault():
     chaos = " ".join(f"m{i} = Mul(s{i}, k) s{i + 1} = Sin(m{i})" for i in range(12))
     text = f"(float[64] s0) => (float[64] y) <float k = {{97.3}}> {{ {chaos} [culprit] y = LeakyRelu<alpha=%s>(s12) }}"
