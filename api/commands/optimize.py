@@ -25,6 +25,7 @@ from graphcert.graph.domain import Domain
 from graphcert.graph.domain_metadata import stamped
 from graphcert.graph.errors import InputError, ModelError
 from graphcert.graph.ir import Flaw, Graph, Model
+from graphcert.graph.limits import MAX_RUN_ELEMENTS
 from graphcert.graph.read import Source, read_model
 from graphcert.graph.write import Written, model_output, proto_sha256, to_proto, write_model
 from graphcert.ops import own
@@ -189,7 +190,7 @@ def _rewritten(
     if failure:
         within = " within the given dims" if domain.dims else ""
         raise ModelError(f"the model runs at no size{within}: {failure}")
-    given = samples(source.graph, feeds, domain, seed)
+    given = [replace(trial, max_elements=MAX_RUN_ELEMENTS) for trial in samples(source.graph, feeds, domain, seed)]
     cases = checked_cases(original, domain, specialize)
     pinned = [dict(zip(cases, sizes)) for sizes in itertools.product(*cases.values()) if sizes]
     new_checker = partial(Checker, original, analyzer, domain, given, pinned, seed, progress, effort=effort)

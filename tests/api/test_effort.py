@@ -40,7 +40,7 @@ def test_what_is_no_effort_is_refused(effort):
 
 def test_samples_are_not_advised_where_they_would_be_refused():
     text = (
-        """(float[40000,1] x) => (float[1,1] y) { t = Transpose(x) i = Identity(t) s = Mul(x, i) y = ReduceMax(s) }"""
+        """(float[900000,1] x) => (float[1,1] y) { t = Transpose(x) i = Identity(t) s = Mul(x, i) y = ReduceMax(s) }"""
     )
     (warning,) = graphcert.optimize(proto(text)).certificate.warnings
     assert "passes the limit" in warning and "sample" not in warning

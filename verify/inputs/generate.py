@@ -10,6 +10,7 @@ from graphcert.graph.domain import Domain
 from graphcert.graph.dtypes import BOOL, Array, DType
 from graphcert.graph.errors import UnsupportedError
 from graphcert.graph.ir import Graph, Node, Weight
+from graphcert.graph.limits import MAX_ELEMENTS
 from graphcert.graph.types import TensorType, tensor_type
 from graphcert.ops.analysis import Analyzer
 from graphcert.ops.flow import flow_of
@@ -83,7 +84,7 @@ class Inputs:
         ports = [port for port in self.graph.inputs if override or not self._may_be_left_out(port.name)]
         inputs = self.arrays([port.name for port in ports], sizes, style, rng, chosen)
         fixed = {port.name for port in ports if isinstance(port.type, TensorType) and port.type.elements is not None}
-        limit = max(SPARE_ELEMENTS, 4 * self.largest(sizes))
+        limit = min(max(SPARE_ELEMENTS, 4 * self.largest(sizes)), MAX_ELEMENTS)
         trial = with_masks_kept(Trial(inputs, sizes, self.seed, fixed, False, limit, MAX_GENERATED_TRIPS), self.domain)
 
         def redrawn(name: str, within: Interval | None) -> Array:

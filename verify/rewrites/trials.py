@@ -11,7 +11,7 @@ from itertools import islice
 from graphcert.graph.domain import Domain
 from graphcert.graph.errors import RunError, UnsupportedError
 from graphcert.graph.ir import Graph
-from graphcert.graph.limits import MAX_ELEMENTS
+from graphcert.graph.limits import MAX_RUN_ELEMENTS
 from graphcert.interp.values import Mode
 from graphcert.ops.analysis import Analyzer
 from graphcert.ops.flow import flow_of
@@ -87,7 +87,7 @@ class Trials:
     def advice(self) -> str:
         """What a user can do if there are no trials."""
         ordinary = self._inputs.sizes.ordinary()
-        is_too_large = bool(ordinary) and min(map(self._inputs.largest, ordinary)) > MAX_ELEMENTS  # On any sample too.
+        is_too_large = bool(ordinary) and min(map(self._inputs.largest, ordinary)) > MAX_RUN_ELEMENTS  # For samples.
         return "" if is_too_large else "; give sample inputs"
 
     def stuck(self, graph: Graph) -> Set[str]:
