@@ -50,6 +50,12 @@ class Call:
     def order(self) -> str:
         return f"~{self.kind}({','.join(map(_order, self.args))})"
 
+    def of(self, args: Sequence[int]) -> int | None:
+        """Its value where its arguments have these. None for a quotient by 0."""
+        if self.kind == "//":
+            return args[0] // args[1] if args[1] else None
+        return int(not args[0]) if self.kind == "zero" else (min if self.kind == "min" else max)(args)
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Call) and self.order == other.order
 
@@ -446,15 +452,9 @@ def _probed(dim: Dim) -> tuple[int | None, ...]:
         own = zlib.crc32(atom.order.encode())
         return tuple(min(max(size, atom.low), atom.high) for size in (0, 1, 2 + own % 61, 2 + own // 61 % 9973))
     if isinstance(atom, Call):
-        return tuple(None if None in args else _called(atom, args) for args in zip(*map(_probed, atom.args)))
+        return tuple(None if None in args else atom.of(args) for args in zip(*map(_probed, atom.args)))
     points = (dict(zip(dim.atoms, values)) for values in zip(*(_probed(_from_atom(x)) for x in dim.atoms)))
     return tuple(None if None in at.values() else _valued(dim, at) for at in points)
-
-
-def _called(call: Call, args: Sequence[int]) -> int | None:
-    if call.kind == "//":
-        return args[0] // args[1] if args[1] else None
-    return int(not args[0]) if call.kind == "zero" else (min if call.kind == "min" else max)(args)
 
 
 def _valued(dim: Expr, at: Mapping[Atom, int]) -> int:

@@ -17,7 +17,7 @@ from contextvars import ContextVar
 from typing import Any, TypeAlias
 
 from graphcert.graph import dims
-from graphcert.graph.dims import Atom, Dim, Expr, Symbol
+from graphcert.graph.dims import Call, Dim, Expr, Symbol
 from graphcert.graph.limits import MAX_RUN_ELEMENTS, check_size
 
 Size: TypeAlias = Any
@@ -50,12 +50,8 @@ class Binding:
             self._known[dim.order] = total
         return total
 
-    def _call(self, atom: Atom) -> int:
-        assert not isinstance(atom, Symbol)
-        args = list(map(self, atom.args))
-        if atom.kind == "//":
-            return args[0] // args[1] if args[1] else 0
-        return int(not args[0]) if atom.kind == "zero" else min(args) if atom.kind == "min" else max(args)
+    def _call(self, call: Call) -> int:
+        return call.of(list(map(self, call.args))) or 0
 
 
 class Example(Binding):
