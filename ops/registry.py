@@ -187,6 +187,8 @@ def _type_problem(name: str, opset: int, domain: str, operand_types: tuple[DType
     rules = schema(name, opset, domain)
     if rules is None or not rules.inputs:
         return None
+    if len(operand_types) < rules.min_input:
+        return f"needs {rules.min_input} or more inputs"
     bound: dict[str, DType] = {}
     for i, dtype in enumerate(operand_types):
         formal = rules.inputs[min(i, len(rules.inputs) - 1)]

@@ -5,6 +5,8 @@ import pytest
 from graphs import graph, proto, run
 
 import graphcert
+from graphcert.graph.errors import ModelError
+from graphcert.graph.ir import Node
 from graphcert.interp import interpreter, segment
 from graphcert.interp.interpreter import Interpreter, Run
 from graphcert.interp.values import Mode, hold
@@ -96,3 +98,8 @@ def test_the_results_of_a_session_share_no_memory():
     session, x = graphcert.Session(proto(text)), np.ones(3, np.float32)
     arrays = [x, *session.run(["a", "a", "b", "c", "d"], {"x": x}), *session.run(None, {"x": x})]
     assert not any(np.shares_memory(p, q) for i, p in enumerate(arrays) for q in arrays[:i])
+
+
+def test_a_node_that_was_built_with_too_few_operands_is_refused():
+    with pytest.raises(ModelError, match="needs 2 or more inputs"):
+        Interpreter(Mode.STRICT).step(Node("Mul", ("x",), ("y",), 18), [hold(np.ones(3))], Run())
