@@ -10,7 +10,6 @@ from node_cases import CASES, plain
 from onnx.backend.test import BackendTest
 
 import graphcert
-from graphcert.graph import dtypes
 from graphcert.graph.errors import InputError, UnsupportedError
 
 # The runner's other suites download models.
@@ -22,12 +21,10 @@ REFUSED = {
     r"test_dequantizepacked_.*": "DequantizePacked",
     r"test_image_decoder_.*": "ImageDecoder",
 }
-OUT_OF_RANGE = r"test_cast(like)?_FLOAT(16)?_to_U?INT[24](_expanded)?"
 RANDOM = r"test_bernoulli.*|test_training_dropout(_default)?(_mask)?"
 LAST_BITS = r"test_attention_4d_causal_fp16(_expanded)?|test_dft_inverse(_opset19)?"
 SCALAR_IN_SEQUENCE = "test_loop16_seq_none"
 DIFFERENT = {
-    OUT_OF_RANGE: "ONNX leaves a float's cast to an integer undefined out of range, and the case goes there",
     RANDOM: "ONNX leaves the random stream open",
     LAST_BITS: "the tolerance is less than the rounding error in the expected values",
     SCALAR_IN_SEQUENCE: "the runner cannot compare a scalar inside a sequence",
@@ -69,15 +66,6 @@ def test_the_rest_is_refused_by_name(name, op):
 
 def test_nearly_all_cases_pass():
     assert len(named("|".join([*REFUSED, *DIFFERENT]))) <= 0.04 * len(CASES)
-
-
-@pytest.mark.parametrize("name", named(OUT_OF_RANGE))
-def test_casts_to_narrow_integers_are_right_within_range(name):
-    (x, *_), (got,), (want,) = outcome(name)
-    low, high = dtypes.integer_range(want.dtype)
-    defined = (low <= x) & (x <= high)
-    assert got.dtype == want.dtype and defined.any()
-    np.testing.assert_array_equal(got[defined], want[defined])
 
 
 @pytest.mark.parametrize("name", named(RANDOM))
