@@ -141,6 +141,8 @@ WHOLE = (
     Style("multiples of the graph's constants", _multiples, bits=24, uses_specials=True),
 )
 MIXED = Style("another for each input", _scaled(1))
+TENS = Style("tens", _scaled(40), bits=8)
+HUNDREDS = Style("hundreds, positive", _between(100, 1000), bits=16, signed=False)
 THOUSANDS = Style("thousands", _between(-4000, 4000), bits=12)
 SMALL = Style("small", _scaled(1e-3), bits=7)
 LARGE_SUMS = Style("thousands, positive", _between(2000, 4000), bits=64, signed=False)
@@ -156,11 +158,11 @@ ALL = (
     SPECIALS,
     THOUSANDS,
     SMALL,
-    Style("tens", _scaled(40), bits=8),
+    TENS,
     MIXED,
     Style("many magnitudes", _spread, bits=26),
     Style("zeros and ones", _among(0, 0, 1), bits=1, signed=False, ones=0.1),
-    Style("hundreds, positive", _between(100, 1000), bits=16, signed=False),
+    HUNDREDS,
     Style("huge", _between(-9e14, 9e14), bits=63),
     Style("tiny", _scaled(1e-9), bits=31),
     LARGE_SUMS,

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from graphcert.graph import dtypes
+from graphcert.graph.dtypes import Array
 from graphcert.graph.errors import GraphcertError
 from graphcert.graph.ir import Graph
 from graphcert.interp.values import ABSENT, Held, Mode, RunValue, tensors
@@ -20,7 +21,10 @@ _ROOM = 4
 """How many times the error of `before` that of `after` may be."""
 
 _SHARES = (0.1, 0.5, 0.9, 0.99, 1.0)
-"""The quantiles at which errors are compared. The greatest alone would be that of a masked score, say."""
+"""The quantiles at which errors are compared."""
+
+_CEILINGS = (2.0**8, 2.0**16, 2.0**24)
+"""The elements up to each size are also compared on their own. The errors of masked scores, say, would hide theirs."""
 
 
 @np.errstate(all="ignore")
@@ -65,9 +69,16 @@ def _is_as_accurate(old: Held, new: Held, truth: Held) -> bool:
     own, theirs = distance(old, truth), distance(new, truth)
     finite = np.isfinite(own) & np.isfinite(theirs) & np.isfinite(truth.array)
     own = np.maximum(own, ulps(truth) / 2)
-    if not finite.all():
-        if distance(old, new)[~finite].any():
-            return False
-        own, theirs = own[finite], theirs[finite]
-    ranks = [int(share * (own.size - 1)) for share in _SHARES]
-    return bool((np.sort(theirs, None)[ranks] <= _ROOM * np.sort(own, None)[ranks]).all())
+    if not finite.all() and distance(old, new)[~finite].any():
+        return False
+    sizes = np.abs(truth.array)
+    groups = {int(group.sum()): group for group in (*(finite & (sizes <= most) for most in _CEILINGS), finite)}
+    return all(_is_within(theirs[group], own[group]) for count, group in groups.items() if count)
+
+
+def _is_within(errors: Array, allowed: Array) -> bool:
+    """Both are sorted in place."""
+    ranks = [int(share * (errors.size - 1)) for share in _SHARES]
+    errors.sort()
+    allowed.sort()
+    return bool((errors[ranks] <= _ROOM * allowed[ranks]).all())

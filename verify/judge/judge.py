@@ -332,6 +332,7 @@ def _is_past_margin(hearing: Hearing, fp16_margin: float) -> bool:
     for node in before.nodes:
         if not excused.isdisjoint(node.reads):
             excused.update(name for name in node.outputs if name and is_huge(name))
-    around = {name for node in hearing.region for name in (*node.reads, *node.outputs)}
+    region = set(hearing.region).intersection(before.nodes)  # `before` may stop where an edit ends.
+    around = {name for node in region for name in (*node.reads, *node.outputs)}
     around |= {name for node in changed for name in node.reads if name in hearing.trial.inputs}
     return any(is_huge(name) for name in around - excused if name)

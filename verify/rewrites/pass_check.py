@@ -162,20 +162,25 @@ class Checker:
             self._stops += [before, after]
         else:
             self._spared_passes += 1
-            self._tested += len(ended.tested)
+            self._tested += len(self._reached(ended.tested, before))
         return None
 
     def _agree_on_real_values(self, windows: Sequence[Window], graph: Graph) -> bool:
         if not windows:
             return True
-        stuck = self._trials.stuck(graph)
         known = {*graph.producers, *(port.name for port in graph.inputs)}
         # A window in a subgraph has no values that can be seen from here, nor has one that builds on a new value.
         if not all(w.origins and not w.origins.outer and known >= {p.name for p in w.before.inputs} for w in windows):
             return False
-        windows = [w for w in windows if stuck.isdisjoint(port.name for port in w.before.inputs)]
-        options, evaluator = JudgeOptions(analyzer=self._analyzer), Evaluator()
+        windows = self._reached(windows, graph)
+        # A later node may tell a NaN from what took its place, so any that goes is a doubt.
+        options, evaluator = JudgeOptions(same_nans=True, analyzer=self._analyzer), Evaluator()
         return all(real_values.all_agree(evaluator, graph, windows, trial, options) for trial in self._trials.for_tests)
+
+    def _reached(self, windows: Sequence[Window], graph: Graph) -> list[Window]:
+        """Those that lie behind no op that cannot be run."""
+        stuck = self._trials.stuck(graph) if windows else frozenset()
+        return [w for w in windows if stuck.isdisjoint(port.name for port in w.before.inputs)]
 
     def _hides_a_value(self, before: Graph, after: Graph) -> bool:
         """Whether what flows into the nodes that cannot be run has new names, so that no later graph can be compared

@@ -1,15 +1,15 @@
 """Testing one rewrite on its own, on generated inputs at the sizes that its edge allows."""
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import chain, cycle, islice
 
-from graphcert.graph import dims
+from graphcert.graph import dims, dtypes
 from graphcert.graph.domain import Domain
 from graphcert.graph.errors import GraphcertError
 from graphcert.graph.ir import Graph, Weight
-from graphcert.graph.types import MAX_TRACKED, TensorType, dims_of
+from graphcert.graph.types import MAX_TRACKED, TensorType, Type, dims_of, tensor_type
 from graphcert.graph.window import Evidence, Finding, Window
 from graphcert.ops.analysis import Analyzer
 from graphcert.ops.flow import flow_of
@@ -87,7 +87,8 @@ class Sampler:
         short = scouted.trials if isinstance(scouted, Evidence) else 0
         least = 1 if short and proof.level >= Level.MEANING else _MIN_TRIALS
         planned = _for_values(inputs) if tested else _schedule(inputs, before, hints(constants), passed, least)
-        for plan in chain(planned, _suspected(inputs, proof.suspects)):
+        sums = _for_long_sums(inputs, self._analyzer.analyze(after).types) if is_large else ()
+        for plan in chain(planned, sums, _suspected(inputs, proof.suspects)):
             if spent > budget and not plan.needed and len(passed) >= least:
                 continue
             for style in plan.styles:
@@ -109,8 +110,8 @@ class Sampler:
             return shortfall
         self._layouts.add(layout)
         assumed = "".join(f", assuming magnitudes from {low:.3g} to {high:.5g}" for low, high in magnitudes.values())
-        how = f"run on generated inputs{', also cropped' if short else ''}{assumed}"
-        return Evidence("tested", how, len(passed) + short, tuple(distinct(passed)))
+        how = f"run on generated inputs{f', and {short} more times cropped' if short else ''}{assumed}"
+        return Evidence("tested", how, len(passed), tuple(distinct(passed)))
 
     def _cropped(self, window: Window, proof: Proof) -> Evidence | Finding | None:
         """What the trials of the cropped window show, if there is one that runs."""
@@ -181,6 +182,12 @@ def _schedule(
         yield TrialPlan(roomy, style)
     if signed_zeros.reads_bits(before, inputs.facts.types):
         yield from (TrialPlan(roomy, style, needed=True) for style in distributions.SIGNED_ZEROS)
+
+
+def _for_long_sums(inputs: Inputs, types: Mapping[str, Type]) -> Iterator[TrialPlan]:
+    """A sum in fp16 may overflow only at its real length, which no cropped trial has."""
+    if any(tensor_type(type_).dtype == dtypes.FLOAT16 for type_ in types.values()):
+        yield from (TrialPlan(sizes, distributions.HUNDREDS, needed=True) for sizes in inputs.sizes.ordinary()[:1])
 
 
 def _suspected(inputs: Inputs, suspects: Iterable[Suspect]) -> Iterator[TrialPlan]:

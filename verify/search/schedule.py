@@ -142,11 +142,8 @@ def schedule(
     yield from (TrialPlan(roomy, style, needed=True) for style in odd)
     if signed_zeros.reads_bits(before.graph, before.facts.types):
         yield from (TrialPlan(roomy, style, needed=True) for style in distributions.SIGNED_ZEROS)
-    if any(roles(node, after.facts.types) for node in after.rewritten):  # These overflow far inside the margin.
-        yield from (
-            TrialPlan(roomy, style, needed=True) for style in (distributions.THOUSANDS, distributions.LARGE_SUMS)
-        )
     searches = not prove().is_whole
+    yield from (TrialPlan(roomy, style, needed=True) for style in _for_float_safety(after, searches=searches))
     if searches:
         yield from _changed_rows(inputs, before, after, roomy)
         parting = [sizes for _, sizes in parting_sizes(inputs, before, after)] + _one_sided_turns(inputs, before, after)
@@ -161,6 +158,17 @@ def schedule(
         # An input of few elements has had few draws so far.
         again = (*distributions.ALL, *odd * 2, distributions.MIXED, distributions.MIXED) * _ROUNDS
         yield from _while(has_work, map(TrialPlan, cycle([roomy, *ordinary]), again))
+
+
+def _for_float_safety(after: Compared, *, searches: bool) -> list[Style]:
+    """Most losses of it show on these. They are needed, since a costly pair's budget would end before their turn."""
+    styles = [distributions.THOUSANDS, distributions.SMALL] if searches else []
+    types = (after.facts.types[name] for node in after.rewritten for name in node.outputs if name)
+    if searches and any(tensor_type(type_).dtype == dtypes.FLOAT16 for type_ in types):
+        styles += distributions.TENS, distributions.HUNDREDS  # In the thousands, `before` may overflow too.
+    if any(roles(node, after.facts.types) for node in after.rewritten):  # These overflow far inside the margin.
+        styles += distributions.THOUSANDS, distributions.LARGE_SUMS
+    return list(dict.fromkeys(styles))
 
 
 def _varied(

@@ -27,6 +27,11 @@ def test_one_wrong_element_is_enough():
     assert not acquitted(0.21, "t = Min(x, b) p = Mul(t, c)", np.append(np.minimum(X, 0.7), np.float32(0.7001)))
 
 
+def test_masked_elements_hide_no_single_wrong_one():
+    x = np.append(np.minimum(X[:999], 0.7), np.float32(3))
+    assert not acquitted(0.21, "t = Min(x, b) p = Mul(t, c)", x, mask=-1e9)
+
+
 def test_a_new_overflow_is_in_doubt():
     assert not acquitted(0.21, "s = Add(x, x) t = Sub(s, x) p = Mul(t, c)", np.append(X, np.float32(3e38)))
 

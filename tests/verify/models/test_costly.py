@@ -105,3 +105,25 @@ def test_dims_that_go_alike_are_named_together():
         proto(f"{head} {{ {joined} y = Abs(c) }}"), proto(f"{head} {{ {joined} n = Neg(c) y = Abs(n) }}")
     )
     assert ", nf0 and 8 more from " in "\n".join(summary(result))
+
+
+HALF = "h = Cast<to=10>(x) c = Cast<to=10>(k) %s p = Cast<to=1>(q)"
+UNSAFE = {
+    "softmax": ("p = Softmax(x)", "e = Exp(x) z = ReduceSum(e, last) p = Div(e, z)"),
+    "a late scale in fp16": (HALF % "t = Mul(h, c) q = Mul(t, h)", HALF % "t = Mul(h, h) q = Mul(t, c)"),
+}
+EDITED = "(float[N,8] x) => (float[N,8] y) <float k = {0.0009765625}, float one = {1}, int64[1] last = {1}> { %s }"
+
+
+@pytest.mark.parametrize("name", UNSAFE)
+def test_a_new_overflow_is_found_with_no_budget_for_optional_trials(name, monkeypatch):
+    monkeypatch.setattr(comparison, "_LEAST_WORK", 0)
+    monkeypatch.setattr(comparison, "_WORK_IN_TRIALS", 0)
+    before, after = (proto(EDITED % f"{body} y = Neg(p)") for body in UNSAFE[name])
+    assert graphcert.verify_rewrite(before, after).verdict == "different"
+
+
+def test_an_unsafe_edit_ahead_of_many_nodes_is_found():
+    tail = " ".join(f"p{i + 1} = Sin(p{i})" for i in range(80)) + " y = Neg(p80)"
+    bodies = "p0 = Softplus(x)", "e = Exp(x) s = Add(e, one) p0 = Log(s)"
+    assert graphcert.verify_rewrite(*(proto(EDITED % f"{body} {tail}") for body in bodies)).verdict == "different"

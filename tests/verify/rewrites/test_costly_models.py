@@ -177,4 +177,31 @@ def test_a_large_window_is_tried_on_every_kind_of_value_by_cropping_it(monkeypat
     assert rejected(text.format("float16", 27648), squares_first)[0] == "culprit"
     right = "(float[5000] x, float[5000] z) => (float[5000] y) { r = Reciprocal(z) y = Mul(x, r) }"
     (made,) = graphcert.optimize(proto(right)).certificate.rewrites
-    assert "also cropped" in made.how and made.trials > 20
+    assert int(made.how.split(" more times cropped")[0].split()[-1]) >= 20 > made.trials
+
+
+@rule("ReduceMean(x, axes)")
+def mean_as_sum(x, axes):
+    return build("ReduceSum", x, axes) * np.float16(1 / 2048)
+
+
+def test_a_sum_in_fp16_is_tried_at_its_real_length(monkeypatch):
+    monkeypatch.setattr(window_test, "_BUDGET", 10_000)
+    monkeypatch.setattr(window_test, "_LARGE", 500)
+    text = "(float16[2,2048] x) => (float16[2,1] y) <int64[1] last = {1}> { [culprit] y = ReduceMean(x, last) }"
+    result = graphcert.optimize(proto(text), passes=[], rules=[mean_as_sum])
+    assert ops(result.model) == ["ReduceMean"] and [found.node for found in result.certificate.rejected] == ["culprit"]
+
+
+@rule("Exp(Log(x))")
+def nans_filled_in(x):
+    return x
+
+
+@pytest.mark.usefixtures("costly")
+def test_a_nan_that_a_later_node_reads_is_kept_beside_masked_scores():
+    text = """(float[64,64] x) => (float[64,64] y) <float k = {2.6}, float low = {-10}, float a = {0}, float b = {20}> {
+        s = Add(x, k) l = Log(s) e = Exp(l) g = Greater(e, low) w = Where(g, a, b) t = Add(w, x) y = Add(t, mask) }"""
+    model = with_weights(text, mask=np.triu(np.full((64, 64), -1e9, np.float32), 1))
+    result = graphcert.optimize(model, passes=[], rules=[nans_filled_in], inputs=[{"x": normal(64, 64)}])
+    assert "Log" in ops(result.model)
