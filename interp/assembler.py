@@ -44,7 +44,7 @@ _PRODUCTS_PER_STEP = 32  # About how many multiply-adds take the time of one ste
 _PRODUCTS_PER_BLOCK, _BLOCKS_PER_THREAD = 1 << 24, 8
 _PART_WORK = 1 << 15  # In such steps: about 10 microseconds, which is worth handing to another thread.
 _WORK_OF_A_WORD = 10  # What reading a word of code costs, which only in a loop is of any weight.
-_LEAST_SINGLES = 64  # For fewer elements, finding out whether float32 lanes will do takes longer than it saves.
+_LEAST_SINGLES = 2048  # For fewer elements, finding out whether float32 lanes will do takes longer than it saves.
 _PICKING_COST = 8  # Of an element of an expansion that is computed on its own, over one of a whole run.
 _FLOATS = (Storage.F32, Storage.F64)
 
@@ -141,7 +141,8 @@ class Assembler:
 
     def _steps(self, root: Lazy) -> tuple[Instruction, list[int], list[int]]:
         """The kind of instruction, the words of the steps that run once, and of those that run for each block."""
-        narrow = in_singles(root, self._is_single) if typical(math.prod(root.shape)) >= _LEAST_SINGLES else None
+        count = math.prod(root.shape)
+        narrow = in_singles(root, self._is_single) if isinstance(count, Expr) or count >= _LEAST_SINGLES else None
         root = narrow or _rounded_once(root)
         once: list[int] = []
         body: list[int] = []
@@ -308,7 +309,7 @@ class Assembler:
 
 def _total(sizes: Sequence[Size]) -> Size:
     """Adding expressions is slow, and the same few come again and again."""
-    return sum(size * count for size, count in Counter(sizes).items())
+    return sum(size * count for size, count in Counter(sizes).items()) if is_planning() else sum(sizes)
 
 
 def _rounded_once(root: Lazy) -> Lazy:
