@@ -143,9 +143,9 @@ def schedule(
     if signed_zeros.reads_bits(before.graph, before.facts.types):
         yield from (TrialPlan(roomy, style, needed=True) for style in distributions.SIGNED_ZEROS)
     searches = not prove().is_whole
+    yield from _changed_rows(inputs, before, after, roomy) if searches else ()
     yield from (TrialPlan(roomy, style, needed=True) for style in _for_float_safety(after, searches=searches))
     if searches:
-        yield from _changed_rows(inputs, before, after, roomy)
         parting = [sizes for _, sizes in parting_sizes(inputs, before, after)] + _one_sided_turns(inputs, before, after)
         yield from (TrialPlan(sizes, needed=prove().level < Level.MEANING) for sizes in distinct(parting))
         yield from _while(has_work, _varied(inputs, before, after, roomy, hinted))
