@@ -86,9 +86,8 @@ class Session:
         specialized = chosen(self._dispatch, sizes) if self._dims <= sizes.keys() else None
         graph = specialized or self._graph
         with self._lock:
-            values = dict(
-                zip(names, self._interpreter.run(graph, feeds, Run(self._seed, max_elements=self._max_elements)))
-            )
+            run = Run(self._seed, max_elements=self._max_elements)
+            values = dict(zip(names, self._interpreter.run(graph, feeds, run)))
             return handed_over([values[name] for name in output_names or names])
 
 

@@ -230,9 +230,8 @@ class Assembler:
         wanted = ceil_div(self._threads, typical(batch))
         if self._threads > 1:  # A thread that starts late, or is slowed down, then takes fewer.
             wanted *= min(ceil_div(typical(m * n * k), wanted * _PRODUCTS_PER_BLOCK), _BLOCKS_PER_THREAD)
-        if typical(n) >= typical(
-            m
-        ):  # Each block gathers its own columns of B, so the longer side is the one to share out.
+        # Each block gathers its own columns of B, so the longer side is the one to share out.
+        if typical(n) >= typical(m):
             across = wanted
         else:
             stacked = wanted

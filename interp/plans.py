@@ -17,7 +17,7 @@ from graphcert.graph.dims import Dim, Expr
 from graphcert.interp.segment import Head, Segment
 from graphcert.interp.sizes import Binding, Example
 from graphcert.interp.tracer import Form, Stretch, known_of, signature
-from graphcert.interp.values import ABSENT, Packed, RunValue, tensors
+from graphcert.interp.values import ABSENT, Held, Packed, RunValue, tensors
 
 _MAX_SEGMENTS = 256
 _MAX_BOUND = 16
@@ -167,7 +167,7 @@ class _Alike:
             kind.append(isinstance(value, tuple) and (value is ABSENT, len(value)))
             for held in tensors(value):
                 known = known_of(held, name in self._read)
-                if isinstance(held, Packed) or (known is not None and not dtypes.is_integer(held.dtype)):
+                if _has_no_numbers(held, known):
                     kind.append((held.signature, repr(known)))  # As text, since -0.0 equals 0.0.
                 elif known is None:
                     kind.append((held.dtype, held.array.dtype, len(held.shape)))
@@ -184,13 +184,18 @@ class _Alike:
         for name, members in forms.items():
             for held in tensors(env[name]):
                 known = known_of(held, name in self._read)
-                if isinstance(held, Packed) or (known is not None and not dtypes.is_integer(held.dtype)):
+                if _has_no_numbers(held, known):
                     members.append(Form(held.shape, known))
                 elif known is None:
                     members.append(Form(tuple(next(rest) for _ in held.shape), None))
                 else:
                     members.append(Form(held.shape, [next(rest) for _ in known]))
         return forms
+
+
+def _has_no_numbers(held: Held, known: Sequence[float] | None) -> bool:
+    """Whether all of it tells its family. Of any other tensor, the known integers are numbers, or else the dims are."""
+    return isinstance(held, Packed) or (known is not None and not dtypes.is_integer(held.dtype))
 
 
 def _matched(pattern: Sequence[Dim], numbers: Sequence[int]) -> dict[str, int] | None:
