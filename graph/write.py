@@ -136,7 +136,7 @@ def _serialized(model: Model) -> list[wire.Piece]:
     graph: list[wire.Piece] = [rest.SerializeToString(deterministic=True)]
     for name, weight in model.graph.constants.items():
         graph += wire.field(onnx.GraphProto.INITIALIZER_FIELD_NUMBER, _serialized_weight(name, weight))
-    return [model.source, *wire.field(onnx.ModelProto.GRAPH_FIELD_NUMBER, graph)]
+    return [_shell(model).SerializeToString(), *wire.field(onnx.ModelProto.GRAPH_FIELD_NUMBER, graph)]
 
 
 def _serialized_weight(name: str, weight: Weight) -> list[wire.Piece]:
@@ -174,8 +174,17 @@ def _write_weights(weights: list[Weight], path: Path, beside: Path) -> WeightWri
     return store
 
 
-def _filled(model: Model, store: WeightWriter) -> onnx.ModelProto:
+def _shell(model: Model) -> onnx.ModelProto:
+    """All but the graph. It also imports the domains that only new nodes are of."""
     proto: onnx.ModelProto = onnx.ModelProto.FromString(model.source)
+    known = {"", PLUGIN, *(opset.domain for opset in proto.opset_import)}
+    new = {node.domain: node.opset for node in model.graph.all_nodes() if node.domain not in known}
+    proto.opset_import.extend(onnx.helper.make_opsetid(*entry) for entry in sorted(new.items()))
+    return proto
+
+
+def _filled(model: Model, store: WeightWriter) -> onnx.ModelProto:
+    proto = _shell(model)
     _fill_graph(proto.graph, model.graph, store)
     return proto
 

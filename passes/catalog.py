@@ -25,6 +25,9 @@ from graphcert.passes.rules import (
     weights,
 )
 
+TARGETS = ("onnxruntime",)
+"""The runtimes whose own ops some rules build."""
+
 
 @cache
 def built_in() -> tuple[Pass, ...]:
@@ -51,9 +54,15 @@ def _pass(name: str, module: ModuleType, growth: float = MAX_GROWTH) -> Pass:
 
 
 def select(
-    only: Collection[str] | None, skip: Collection[str], enable: Collection[str], own: Sequence[Rule]
+    only: Collection[str] | None,
+    skip: Collection[str],
+    enable: Collection[str],
+    own: Sequence[Rule],
+    target: str | None = None,
 ) -> list[Pass]:
     """Each name is that of a pass or of a rule. The user's own rules form a last pass, `custom`."""
+    if target not in (None, *TARGETS):
+        raise InputError(f"there is no target {target!r}, only {', '.join(TARGETS)}")
     passes = [*built_in(), *([Pass("custom", "", tuple(own), math.inf)] if own else [])]
     names = [name for group in passes for name in (group.name, *(rule.name for rule in group.rules))]
     for name in (*(only or ()), *skip, *enable):
@@ -66,9 +75,15 @@ def select(
     def wanted(group: Pass, rule: Rule) -> bool:
         if group.name in skip or rule.name in skip:
             return False
-        if rule.name in enable or group.name in enable or rule.name in (only or ()):
+        if rule.name in enable or rule.name in (only or ()):
             return True
-        return rule.default and (only is None or group.name in only or group.name == "custom")
+        if rule.target not in (None, target):
+            return False
+        if group.name in enable:
+            return True
+        return (rule.default or rule.target is not None) and (
+            only is None or group.name in only or group.name == "custom"
+        )
 
     chosen = (replace(group, rules=tuple(rule for rule in group.rules if wanted(group, rule))) for group in passes)
     return [group for group in chosen if group.rules]

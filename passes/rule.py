@@ -30,6 +30,7 @@ class Rule:
     patterns: Mapping[str | None, Sequence[ast.expr]]
     function: Callable[..., Replacement]
     parameters: tuple[str, ...]
+    target: str | None = None
 
     def apply(self, root: Value, op: str) -> Replacement:
         """`op` is the root's."""
@@ -56,7 +57,7 @@ class Pass:
 
 
 def rule(
-    pattern: str, *, example: str = "", opset: int = 18, default: bool = True
+    pattern: str, *, example: str = "", opset: int = 18, default: bool = True, target: str | None = None
 ) -> Callable[[Callable[..., Replacement]], Rule]:
     """Make a rule of a function that returns what may replace the matched value, or None to leave it.
 
@@ -66,7 +67,7 @@ def rule(
     operands. Commutative ops match both ways round. To replace a node of several outputs, return a list.
 
     `example` is a graph in ONNX text, at `opset`, on which the rule fires. A rule with `default=False` runs only when
-    it is enabled by name.
+    it is enabled by name. One with a `target` builds that runtime's own ops, and also runs when `optimize` is given it.
     """
     patterns: dict[str | None, list[ast.expr]] = {}
     for op, tree in _alternatives(ast.parse(f"({pattern})", mode="eval").body):
@@ -75,15 +76,17 @@ def rule(
     def make(function: Callable[..., Replacement]) -> Rule:
         summary = " ".join((inspect.getdoc(function) or "").split("\n\n")[0].split())
         parameters = tuple(inspect.signature(function).parameters)
-        return Rule(function.__name__, summary, example, opset, default, patterns, function, parameters)
+        return Rule(
+            function.__name__, summary, example, opset, default and not target, patterns, function, parameters, target
+        )
 
     return make
 
 
 def _alternatives(tree: ast.expr) -> list[tuple[str | None, ast.expr]]:
     match tree:
-        case ast.Call(func=ast.Name(id=op)):
-            return [(op, tree)]
+        case ast.Call(func=op):
+            return [(_op_name(op), tree)]
         case ast.BinOp(left, ast.BitOr(), right):
             return _alternatives(left) + _alternatives(right)
         case ast.Name():
@@ -91,13 +94,18 @@ def _alternatives(tree: ast.expr) -> list[tuple[str | None, ast.expr]]:
     raise ValueError(f"a pattern must end in an op or a name, not {ast.unparse(tree)!r}")
 
 
+def _op_name(called: ast.expr) -> str:
+    """An op of another domain is written with it, as `com.microsoft.Gelu`."""
+    return called.id if isinstance(called, ast.Name) else ast.unparse(called)
+
+
 def _match(tree: ast.expr, value: Value, bound: Bindings) -> Iterator[Bindings]:
     match tree:
         case ast.Name(id=name):
             if name == "_" or bound.get(name, value) == value:
                 yield bound if name == "_" else {**bound, name: value}
-        case ast.Call(func=ast.Name(id=op), args=patterns):
-            if value.op == op:
+        case ast.Call(func=called, args=patterns):
+            if value.op == (op := _op_name(called)):
                 args = value.args
                 if patterns and isinstance(patterns[-1], ast.Constant) and patterns[-1].value is ...:
                     patterns, args = patterns[:-1], args[: len(patterns) - 1]

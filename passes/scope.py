@@ -22,6 +22,8 @@ from graphcert.passes.growth import GrowthBudget, node_bytes, weight_bytes
 
 DRAFT = "\0"
 """Starts the name of a value that a rule has built, until the rewrite is made."""
+_FOREIGN_OPSET = 1
+"""onnxruntime's own domain has no other."""
 
 
 @dataclass(frozen=True)
@@ -142,8 +144,10 @@ class Scope:
         return name
 
     def draft(self, op: str, inputs: tuple[str, ...], outputs: int, attrs: Mapping[str, Any]) -> Node:
-        """A new node, or an earlier one that computes the same."""
-        node = Node(op, inputs, tuple(f"{DRAFT}{len(self.drafts)}.{i}" for i in range(outputs)), self.opset, attrs)
+        """A new node, or an earlier one that computes the same. Outside the standard, `op` begins with its domain."""
+        domain, _, op = op.rpartition(".")
+        names = tuple(f"{DRAFT}{len(self.drafts)}.{i}" for i in range(outputs))
+        node = Node(op, inputs, names, _FOREIGN_OPSET if domain else self.opset, attrs, domain=domain)
         drafted = self.draft_constants
         stored = {name: self.first_with_content(drafted[name]) or name for name in inputs if name in drafted}
         existing = self.twin(node.renamed(stored))

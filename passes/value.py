@@ -146,14 +146,14 @@ class Value:
 
     def rebuilt(self, *operands: Argument, **attrs: Any) -> Value:
         """The same op on other operands, with some attributes changed."""
-        return build(self.node.op, *operands, **{**self.node.attrs, **attrs})
+        return build(self.node.kind, *operands, **{**self.node.attrs, **attrs})
 
     def with_operands(self, changes: Mapping[int, Argument], **attrs: Any) -> list[Value]:
         """The results of the same node with the operands in some slots changed. None leaves one out."""
         operands: dict[int, Argument] = {i: Value(self.scope, name) for i, name in enumerate(self.node.inputs) if name}
         operands.update(changes)
         slots = [operands.get(slot) for slot in range(max(operands) + 1)]
-        results = build_many(self.node.op, len(self.node.outputs), *slots, **{**self.node.attrs, **attrs})
+        results = build_many(self.node.kind, len(self.node.outputs), *slots, **{**self.node.attrs, **attrs})
         return [result for result, name in zip(results, self.node.outputs) if name]
 
     def __add__(self, other: Argument) -> Value:

@@ -38,6 +38,7 @@ def optimize(
         RepeatedFlag,
         typer.Option(metavar="NAME=1,2,4", help="Add a copy of the graph for each of these sizes of a dim."),
     ] = None,
+    target: Annotated[str | None, typer.Option(metavar="onnxruntime", help="Use that runtime's own ops too.")] = None,
     dim: DimFlags = None,
     value_range: Ranges = None,
     mask: Masks = None,
@@ -70,6 +71,7 @@ def optimize(
             skip=flags.names(skip),
             enable=flags.names(enable),
             specialize=flags.cases(specialize),
+            target=target,
             effort=effort,
             seed=seed,
             progress=progress,
@@ -247,5 +249,8 @@ def show_passes() -> None:
     from graphcert.commands.optimize import list_passes
 
     for own in list_passes():
-        rows = [(rule.name, rule.summary if rule.default else f"{rule.summary} (off by default)") for rule in own.rules]
+        rows = []
+        for rule in own.rules:
+            when = f"with --target {rule.target}" if rule.target else "off by default"
+            rows.append((rule.name, rule.summary if rule.default else f"{rule.summary} ({when})"))
         terminal.say([f"{own.name}: {own.summary}", *columns(rows)])

@@ -167,6 +167,7 @@ def _replayed(before: Source, options: Mapping[str, Any], settings: Mapping[str,
         skip=options["skip"],
         enable=options["enable"],
         specialize=options["specialize"],
+        target=options.get("target"),
         **settings,
     )
 

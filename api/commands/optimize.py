@@ -82,6 +82,7 @@ def optimize(
     enable: Collection[str] = (),
     specialize: Mapping[str, Sequence[int]] | None = None,
     rules: Sequence[Rule] = (),
+    target: str | None = None,
     effort: float = 1,
     seed: int = 0,
     progress: Callable[[str], None] = lambda step: None,
@@ -92,11 +93,11 @@ def optimize(
     the generated inputs, and `inputs` adds samples to them. `passes`, `skip` and `enable` take names of passes or
     rules, and `rules` adds your own. `specialize` adds a copy of the graph for each of the given sizes of a dim.
     With `outputs` the result gives only those values, which may be inner ones. `effort` scales the work for optional
-    trials.
+    trials. With `target="onnxruntime"` the result also uses that runtime's own fused ops.
 
     A pass that fails its check is rolled back, and listed in the certificate's `rejected`.
     """
-    chosen = catalog.select(passes, skip, enable, rules)
+    chosen = catalog.select(passes, skip, enable, rules, target)
     progress("reading the model")
     with model_output(output):
         source = read_model(model)
@@ -145,6 +146,7 @@ def optimize(
             rules=tuple(rule.name for rule in rules),
             samples=len(feeds),
             outputs=kept,
+            target=target,
         ),
         dims=assumed_dims(run.original, domain),
         ranges=domain.ranges,

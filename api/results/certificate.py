@@ -64,6 +64,7 @@ class Options:
     rules: tuple[str, ...]
     samples: int
     outputs: tuple[str, ...] | None
+    target: str | None
 
 
 @dataclass(frozen=True)
