@@ -170,10 +170,10 @@ class _Alike:
                 if _has_no_numbers(held, known):
                     kind.append((held.signature, repr(known)))  # As text, since -0.0 equals 0.0.
                 elif known is None:
-                    kind.append((held.dtype, held.array.dtype, len(held.shape)))
+                    kind.append((held.dtype, held.stored_dtype, len(held.shape)))
                     numbers += held.shape
                 else:
-                    kind.append((held.dtype, held.array.dtype, held.shape))
+                    kind.append((held.dtype, held.stored_dtype, held.shape))
                     numbers += map(int, known)
         return tuple(kind), numbers
 

@@ -67,6 +67,11 @@ class Held:
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def stored_dtype(self) -> DType:
+        """The type of the `array`. A back end that holds the elements elsewhere answers without fetching them."""
+        return self.array.dtype
+
     def as_data(self) -> Held:
         """Without its known elements."""
         return self if self.known is None else Held(self.array, self.dtype)

@@ -50,6 +50,10 @@ class Resident(Held):
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
 
+    @property
+    def stored_dtype(self) -> DType:
+        return self.dtype
+
     def as_data(self) -> Held:
         return self if self.known is None else Resident(self._device, self.dtype, self.shape, self._make)
 

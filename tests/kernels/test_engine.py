@@ -189,3 +189,25 @@ def test_the_owners_command_runs_in_the_simulator():
     words = [sys.executable, script, model, "--device", "sim", "--kernels", "chain"]
     said = subprocess.run(words, check=True, capture_output=True, text=True).stdout
     assert "none wrong" in said and said.count("GB/s") == 3 and said.count(" ms") == 2
+
+
+def test_planning_for_a_new_size_fetches_no_input_from_the_device():
+    class WithArrays(Simulator):
+        fetched = ()
+
+        def adopt(self, value):
+            return value
+
+        def download(self, address, array):
+            self.fetched += (address,)
+            super().download(address, array)
+
+    engine = Engine(device := WithArrays())
+    subject = graph("(float[N,4] x) => (float[N,4] y) { y = Neg(x) }")
+    for rows in (3, 5, 7):
+        x = np.ones((rows, 4), np.float32)
+        memory = device.allocate(x.nbytes)
+        device.upload(memory.address, x)
+        (y,) = engine.run(subject, {"x": engine.adopt((memory, x.dtype, x.shape))}, Run())
+        assert device.fetched == ()
+    np.testing.assert_array_equal(y.declared(), -x)
