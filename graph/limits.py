@@ -32,6 +32,12 @@ MAX_CALL_DEPTH = 64
 MAX_INLINED_NODES = 500_000
 """Nodes of a model whose local functions are inlined."""
 
+MAX_UNROLLED_TRIPS = 1_000
+"""Trips of one loop that `--lower` unrolls."""
+
+MAX_UNROLLED_NODES = 50_000
+"""Nodes that one loop is unrolled to."""
+
 MAX_ARCHIVE_BYTES = 4 << 30
 """What one .npz file unpacks to."""
 

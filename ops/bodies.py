@@ -10,6 +10,7 @@ from graphcert.graph import dtypes
 from graphcert.graph.errors import ModelError, UnsupportedError
 from graphcert.graph.ir import Graph, Node, schema
 from graphcert.graph.read import read_model
+from graphcert.graph.types import TensorType
 from graphcert.graph.write import fill_node
 from graphcert.ops import registry, scans
 from graphcert.ops.repetition import swept
@@ -40,29 +41,46 @@ def _apply(blank: Node, *operands: Tensor | None, outputs: int, **attrs: Any) ->
     node = Node(blank.op, names, tuple(f"out{i}" for i in range(outputs)), blank.opset, attrs, "", blank.domain)
     if node.captures:
         raise UnsupportedError(f"{node.kind} is not implemented with a subgraph that uses values from outside")
-    call = fill_node(onnx.NodeProto(), node).SerializeToString(deterministic=True)
-    beside = next((inner.opset for graph in node.subgraphs for inner in graph.nodes), registry.NEWEST_OPSET)
-    return _traced(_body(call, node.opset, beside, tuple(map(_type_proto, operands))), inputs)
+    types = [None if x is None else TensorType(x.dtype, x.shape) for x in operands]
+    return _traced(function_body(node, types, registry.NEWEST_OPSET), inputs)
 
 
-def _type_proto(x: Tensor | None) -> bytes:
-    if x is None:
+def has_body(node: Node) -> bool:
+    rules: Any = schema(node.op, node.opset, node.domain)
+    return rules is not None and bool(rules.has_function or rules.has_context_dependent_function)
+
+
+def function_body(node: Node, types: Sequence[TensorType | None], beside: int) -> Graph:
+    """The standard's body for this node, on operands of these types. Its ports are called `in0`, `out0` and so on.
+
+    The body of an op from another domain names no standard opset, and is read at that of its subgraphs, or `beside`.
+    """
+    inputs = tuple(name and f"in{i}" for i, name in enumerate(node.inputs))
+    outputs = tuple(name and f"out{i}" for i, name in enumerate(node.outputs))
+    call = fill_node(onnx.NodeProto(), Node(node.op, inputs, outputs, node.opset, node.attrs, "", node.domain))
+    beside = next((inner.opset for graph in node.subgraphs for inner in graph.nodes), beside)
+    return _body(call.SerializeToString(deterministic=True), node.opset, beside, tuple(map(_type_proto, types)))
+
+
+def _type_proto(x: TensorType | None) -> bytes:
+    if x is None or x.dtype is None:
         return b""
-    shape = [dim if isinstance(dim, int) else None for dim in x.shape]
+    shape = None if x.shape is None else [dim if isinstance(dim, int) else None for dim in x.shape]
     return bytes(onnx.helper.make_tensor_type_proto(dtypes.to_onnx(x.dtype), shape).SerializeToString())
 
 
 @lru_cache(256)
 def _body(call: bytes, opset: int, beside: int, types: tuple[bytes, ...]) -> Graph:
-    """The body, made a model's local function, so that reading the model inlines it with the node's attributes.
-
-    The body of an op from another domain names no standard opset, and is read at the one `beside` it.
-    """
+    """The body, made a model's local function, so that reading the model inlines it with the node's attributes."""
     node = onnx.NodeProto.FromString(call)
     rules: Any = schema(node.op_type, opset, node.domain)
-    version = max((v for v in _body_opsets(rules) if v <= opset), default=_body_opsets(rules)[0])
+    versions = _body_opsets(rules) or list(rules.function_opset_versions)
+    version = max((v for v in versions if v <= opset), default=versions[0])
     try:
-        written = rules.get_context_dependent_function_with_opset_version(version, call, list(types))
+        if rules.has_context_dependent_function:
+            written = rules.get_context_dependent_function_with_opset_version(version, call, list(types))
+        else:
+            written = rules.get_function_with_opset_version(version)
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError) as error:
         raise UnsupportedError(f"the standard gives {node.op_type} no body: {' '.join(str(error).split())}") from None
     if not written:

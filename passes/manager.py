@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
+from graphcert.graph.errors import InputError
 from graphcert.graph.excerpt import Change
 from graphcert.graph.ir import Graph, Names
 from graphcert.graph.window import Evidence, Finding, Window
@@ -11,6 +12,8 @@ from graphcert.interp.interpreter import Interpreter
 from graphcert.interp.values import Mode
 from graphcert.ops.agreement import agreed
 from graphcert.ops.analysis import Analyzer
+from graphcert.passes.edits.opsets.conversion import converted
+from graphcert.passes.edits.opsets.draft import Goal
 from graphcert.passes.growth import GrowthBudget, Overspent
 from graphcert.passes.history import Story, at_node, of_graphs, of_window
 from graphcert.passes.rule import Pass
@@ -54,11 +57,15 @@ class _WrongWindow(Exception):
 
 
 class PassManager:
-    """A pass that fails its check is rolled back, and goes on without the rules at fault."""
+    """A pass that fails its check is rolled back, and goes on without the rules at fault.
+
+    No rule may bring in a node of the kinds in `unwanted`.
+    """
 
     def __init__(self, opset: int, analyzer: Analyzer, check: Check, progress: Callable[[str], None]) -> None:
         self.record = Record()
         self.story = Story()
+        self.unwanted: frozenset[str] = frozenset()
         self._opset = opset
         self._analyzer = agreed(analyzer)
         self._interpreters = {mode: Interpreter(mode) for mode in (Mode.STRICT, Mode.EXACT)}
@@ -112,6 +119,22 @@ class PassManager:
         self.story.add(name, after.node_count - before.node_count, {(name, name, outcome.kind): ("", change)})
         return after
 
+    def convert(self, graph: Graph, goal: Goal) -> Graph:
+        """The graph at the goal, at which all later passes then stay. Nothing is rolled back: a fault raises."""
+        self._progress(f"converting to opset {goal.opset}: {graph.node_count:,} nodes")
+        result, steps = converted(graph, goal, self._analyzer, self._check.window)
+        if result is not graph and (finding := self._check.graphs(graph, result)):
+            nodes = [step.window.node for step in steps if step.evidence.kind == "tested"]
+            where = f" at or behind {nodes[0]!r}" if nodes else ""
+            raise InputError(f"the converted model fails the check{where}: {finding.message}")
+        for flag, window, evidence in steps:
+            self.record.applied.setdefault((flag, window.rule), []).append(evidence)
+            key: tuple[str, str, str] = flag, window.rule, evidence.kind
+            example = {} if key in self.story.examples else {key: (window.node, of_window(window))}
+            self.story.add(flag, window.after.node_count - window.before.node_count, example)
+        self._opset, self.unwanted = goal.opset, frozenset(goal.without)
+        return result
+
     def _roll_back(self, rejection: Rejection, change: Change | None) -> None:
         self.record.rejected.append(rejection)
         self.story.rollbacks.append(change)
@@ -122,6 +145,8 @@ class PassManager:
         examples: dict[tuple[str, str, str], tuple[str, Change]] = {}
 
         def admit(window: Window) -> bool:
+            if self.unwanted and not self.unwanted.isdisjoint(window.after.kinds - window.before.kinds):
+                return False
             outcome = self._check.window(window)
             if isinstance(outcome, Finding):
                 raise _WrongWindow(window, outcome)

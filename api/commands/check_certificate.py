@@ -168,6 +168,8 @@ def _replayed(before: Source, options: Mapping[str, Any], settings: Mapping[str,
         enable=options["enable"],
         specialize=options["specialize"],
         target=options.get("target"),
+        opset=options.get("opset"),
+        lower=options.get("lower", ()),
         **settings,
     )
 

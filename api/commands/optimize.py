@@ -20,6 +20,7 @@ from graphcert.arguments import (
     stated_domain,
     with_own_dims,
 )
+from graphcert.commands.opsets import Conversion
 from graphcert.cutting import output_names, with_outputs
 from graphcert.graph.domain import Domain
 from graphcert.graph.domain_metadata import stamped
@@ -48,6 +49,7 @@ from graphcert.verify.files.replacement import as_replacement
 from graphcert.verify.inputs import ties
 from graphcert.verify.inputs.feeds import Feeds, read_samples, samples
 from graphcert.verify.rewrites.pass_check import Checker
+from graphcert.verify.rewrites.versions import VersionCheck
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,8 @@ def optimize(
     specialize: Mapping[str, Sequence[int]] | None = None,
     rules: Sequence[Rule] = (),
     target: str | None = None,
+    opset: int | None = None,
+    lower: Collection[str] = (),
     effort: float = 1,
     seed: int = 0,
     progress: Callable[[str], None] = lambda step: None,
@@ -93,7 +97,8 @@ def optimize(
     the generated inputs, and `inputs` adds samples to them. `passes`, `skip` and `enable` take names of passes or
     rules, and `rules` adds your own. `specialize` adds a copy of the graph for each of the given sizes of a dim.
     With `outputs` the result gives only those values, which may be inner ones. `effort` scales the work for optional
-    trials. With `target="onnxruntime"` the result also uses that runtime's own fused ops.
+    trials. With `target="onnxruntime"` the result also uses that runtime's own fused ops. `opset` converts the
+    model to that opset, and `lower` writes it without the named ops; a node for which that fails raises.
 
     A pass that fails its check is rolled back, and listed in the certificate's `rejected`.
     """
@@ -110,16 +115,19 @@ def optimize(
     source = with_outputs(with_own_dims(source, feeds), kept)
     if untyped := [port.name for port in source.graph.outputs if kept and not port.source]:
         raise InputError(f"{untyped[0]!r} cannot be an output, since its type or rank is not known")
+    conversion = Conversion.asked(source, opset, lower)
     keep_loadable = False
     # Nearly always once. A result that is no replacement is made again, under fewer assumptions or a stricter check.
     while True:
         domain = stated_domain(source, dims, ranges, mask)
         cases = by_dim(source.graph, specialize)
-        run = _rewritten(source, domain, feeds, chosen, cases, checked_effort(effort), seed, progress, keep_loadable)
+        run = _rewritten(
+            source, domain, feeds, chosen, conversion, cases, checked_effort(effort), seed, progress, keep_loadable
+        )
         if exposed := ties.exposed(source.graph, run.graph):
             source = replace(source, graph=ties.untied(source.graph, exposed))
             continue
-        result = _as_file(source, run.graph, domain, feeds, run.analyzer)
+        result = _as_file(source, run.graph, conversion, domain, feeds, run.analyzer)
         if isinstance(result, Model):
             break
         if keep_loadable:
@@ -147,6 +155,8 @@ def optimize(
             samples=len(feeds),
             outputs=kept,
             target=target,
+            opset=conversion.opset,
+            lower=conversion.lower,
         ),
         dims=assumed_dims(run.original, domain),
         ranges=domain.ranges,
@@ -179,6 +189,7 @@ def _rewritten(
     domain: Domain,
     feeds: Sequence[Feeds],
     chosen: Sequence[Pass],
+    conversion: Conversion,
     specialize: Mapping[str, Sequence[int]],
     effort: float,
     seed: int,
@@ -199,10 +210,12 @@ def _rewritten(
     # Nearly always once. If only the last run shows a fault, runs of the whole graph around each pass find its cause.
     for sparing in (True, False):
         checker = new_checker(keep_loadable=keep_loadable, sparing=sparing)
-        manager = PassManager(source.opset, analyzer, checker, progress)
-        graph = manager.run(original, chosen)
+        manager = PassManager(source.opset, analyzer, VersionCheck(checker, analyzer), progress)
+        graph = manager.run(conversion.made(manager, original, chosen), chosen)
         if cases:
-            graph = manager.run(manager.replace("specialize", graph, specialized(graph, cases, source.opset)), chosen)
+            graph = manager.run(
+                manager.replace("specialize", graph, specialized(graph, cases, conversion.goal.opset)), chosen
+            )
         graph = manager.replace("own_statistics", graph, with_own_statistics(graph))
         if checker.confirms(graph):
             break
@@ -211,7 +224,12 @@ def _rewritten(
 
 
 def _as_file(
-    source: Model, graph: Graph, domain: Domain, feeds: Sequence[Mapping[str, Any]], analyzer: Analyzer
+    source: Model,
+    graph: Graph,
+    conversion: Conversion,
+    domain: Domain,
+    feeds: Sequence[Mapping[str, Any]],
+    analyzer: Analyzer,
 ) -> Model | Flaw:
     """The result with the most declarations under which a runtime still takes it for the source."""
     # Annotated from what the result itself shows, so that optimizing it again writes the same file.
@@ -219,7 +237,7 @@ def _as_file(
     loose = ties.given_dummies(source.graph, domain, feeds)
     bare = without_declared_sizes(declared)
     for final in [bare] if loose else [declared, bare]:
-        result = stamped(replace(source, graph=final, mended=()), domain, loose)
+        result = stamped(conversion.declared(replace(source, graph=final, mended=())), domain, loose)
         flaw = as_replacement(source, result, domain, analyzer=analyzer).flaw
         if flaw is None:
             return result

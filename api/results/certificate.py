@@ -65,6 +65,8 @@ class Options:
     samples: int
     outputs: tuple[str, ...] | None
     target: str | None
+    opset: int | None
+    lower: tuple[str, ...]
 
 
 @dataclass(frozen=True)
