@@ -14,7 +14,14 @@ from graphcert.ops import registry
 
 ROOT = Path(__file__).parents[1]
 FOLDERS = ("api", "fuzz", "graph", "interp", "kernels", "passes", "verify")
-MAY_NAME_OPS = ("passes/rules/", "passes/analysis/", "fuzz/generate/", "graph/read.py", "graph/runtimes.py")
+MAY_NAME_OPS = (
+    "passes/rules/",
+    "passes/analysis/",
+    "passes/edits/",
+    "fuzz/generate/",
+    "graph/read.py",
+    "graph/runtimes.py",
+)
 BUILDERS = {"Node", "build", "_build", "build_many", "make_node"}
 """Each takes the op of a new node as its first argument."""
 
