@@ -8,10 +8,11 @@ import numpy as np
 
 from graphcert.graph.dims import Shape
 from graphcert.passes.analysis.layouts import Layout
-from graphcert.passes.analysis.pointwise import POINTWISE, tensor_operands
+from graphcert.passes.analysis.pointwise import POINTWISE
+from graphcert.passes.analysis.reordering import permutation, transposed
 from graphcert.passes.analysis.reshaping import RESHAPES, reshaped
 from graphcert.passes.rule import Replacement, rule
-from graphcert.passes.value import Unknown, Value, build
+from graphcert.passes.value import Unknown, Value
 
 _VIEWS = RESHAPES | {"Transpose"}
 _MAX_CHAIN = 8
@@ -20,14 +21,6 @@ _MAX_RANK = 6  # Many runtimes transpose no more axes than this.
 
 _Way: TypeAlias = tuple[Shape, list[int]]
 """A shape to give a value, and then an order of its axes. A last reshape follows if it must."""
-
-
-def _order(y: Value) -> list[int]:
-    return list(y.attr("perm") or range(y.rank - 1, -1, -1))
-
-
-def _transposed(x: Value, order: list[int]) -> Value:
-    return x if order == sorted(order) else build("Transpose", x, perm=order)
 
 
 @rule(
@@ -51,7 +44,7 @@ def compose_views(root: Value) -> Replacement:
             try:
                 moved = tuple(shape[axis] for axis in order)
                 if (shape != source.shape) + (order != sorted(order)) + (moved != root.shape) <= most:
-                    view = _transposed(reshaped(root, source, shape), order)
+                    view = transposed(reshaped(root, source, shape), order)
                     candidates.append((length, reshaped(root, view, root.shape)))
             except Unknown:
                 continue
@@ -71,7 +64,7 @@ def _ways(chain: list[Value]) -> Sequence[_Way]:
     if all(link.op != "Transpose" for link in chain[:-1]):
         return [(root.shape, list(range(root.rank)))]
     try:
-        steps = [(None, tuple(_order(y))) if y.op == "Transpose" else (y.shape, None) for y in chain[-2::-1]]
+        steps = [(None, permutation(y)) if y.op == "Transpose" else (y.shape, None) for y in chain[-2::-1]]
         return _ways_with_transposes(source.shape, tuple(steps), root.shape)
     except Unknown:
         return []
@@ -92,30 +85,6 @@ def _ways_with_transposes(
     if (last := layout.grouping(end, of_source=False)) is not None:
         ways.append((tuple(end[i] for i in np.argsort(last)), last))
     return [*ways, (shape, order)] if len(order) <= _MAX_RANK else ways
-
-
-@rule(
-    "Transpose(y)",
-    example="""(float[N,3] x) => (float[N,3] y) <float[3,1] b = {1, 2, 3}>
-        { t = Transpose(x) s = Add(t, b) r = Relu(s) y = Transpose(r) }""",
-)
-def transpose_through_pointwise(root: Value, y: Value) -> Replacement:
-    """A Transpose moves up through elementwise ops, where it cancels others and leaves fewer nodes."""
-    order = _order(root)
-
-    def moved(x: Value, depth: int) -> Value:
-        if x.is_constant:
-            array = x.array.reshape((1,) * (len(order) - x.rank) + x.array.shape)
-            return x if array.size == 1 else x.constant(array.transpose(order))
-        if x.rank != len(order):
-            raise Unknown
-        if x.op == "Transpose":
-            return _transposed(x.args[0], [_order(x)[axis] for axis in order])
-        if x.op not in POINTWISE or x.is_shared or not depth:
-            return _transposed(x, order)
-        return x.with_operands({slot: moved(arg, depth - 1) for slot, arg in enumerate(tensor_operands(x))})[0]
-
-    return root.smallest(moved(y, _MAX_CHAIN)) if y.op in POINTWISE else None
 
 
 @rule(

@@ -32,7 +32,7 @@ def chain(shape, steps):
         ("N,4", [("Unsqueeze", [1]), ("Exp", None), ("Squeeze", [1])], "Exp"),
         ("N,4", [("Unsqueeze", [2]), ("Softmax", None), ("Squeeze", [2])], "Unsqueeze Softmax Squeeze"),
         ("N,4", [("Transpose", [1, 0]), ("Relu", None), ("Transpose", [1, 0])], "Relu"),
-        ("N,4", [("Transpose", [1, 0]), ("Softmax", None), ("Transpose", [1, 0])], "Transpose Softmax Transpose"),
+        ("N,4", [("Transpose", [1, 0]), ("Softmax", None), ("Transpose", [1, 0])], "Softmax"),
         ("N,3,4", [("ReduceMax<keepdims=0>", [1]), ("Unsqueeze", [1])], "ReduceMax"),
         ("N,3,4", [("ReduceMax<keepdims=0>", [1]), ("Unsqueeze", [2])], "ReduceMax Unsqueeze"),
     ],
