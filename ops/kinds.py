@@ -93,6 +93,11 @@ def only_reshapes(node: Node) -> bool:
     return node.kind in _RESHAPING
 
 
+def only_moves(node: Node) -> bool:
+    """Whether it passes on elements of its operands, or zeros, and computes nothing."""
+    return node.kind in _MOVING_STRINGS or is_identity(node)
+
+
 def commutes(node: Node) -> bool:
     """Whether it has two operands, and gives the same bits when they change places."""
     return node.kind in _COMMUTING

@@ -119,10 +119,13 @@ class PassManager:
         self.story.add(name, after.node_count - before.node_count, {(name, name, outcome.kind): ("", change)})
         return after
 
-    def convert(self, graph: Graph, goal: Goal) -> Graph:
-        """The graph at the goal, at which all later passes then stay. Nothing is rolled back: a fault raises."""
+    def convert(self, graph: Graph, goal: Goal, check: Callable[[Window], Evidence | Finding]) -> Graph:
+        """The graph at the goal, at which all later passes then stay. `check` is that of its windows.
+
+        Nothing is rolled back: a fault raises.
+        """
         self._progress(f"converting to opset {goal.opset}: {graph.node_count:,} nodes")
-        result, steps = converted(graph, goal, self._analyzer, self._check.window)
+        result, steps = converted(graph, goal, self._analyzer, check)
         if result is not graph and (finding := self._check.graphs(graph, result)):
             nodes = [step.window.node for step in steps if step.evidence.kind == "tested"]
             where = f" at or behind {nodes[0]!r}" if nodes else ""

@@ -1,6 +1,7 @@
 """What `optimize` does for `--opset` and `--lower`: it reads them, orders the work, and declares the result."""
 
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import onnx
@@ -11,9 +12,11 @@ from graphcert.graph.errors import InputError
 from graphcert.graph.ir import Graph, Model, schema, standard_domain
 from graphcert.graph.types import tensor_type
 from graphcert.ops import registry
+from graphcert.passes.edits.opsets.conversion import NoWay
 from graphcert.passes.edits.opsets.draft import Goal
 from graphcert.passes.manager import PassManager
 from graphcert.passes.rule import Pass
+from graphcert.verify.rewrites.conversion_check import ConversionCheck
 
 _OLDEST_OPSET = 7
 """Broadcasting had other rules before it, and onnxruntime runs nothing older."""
@@ -44,19 +47,21 @@ class Conversion:
     def _is_asked(self) -> bool:
         return self.opset is not None or bool(self.lower)
 
-    def made(self, manager: PassManager, graph: Graph, passes: Sequence[Pass]) -> Graph:
+    def made(self, manager: PassManager, check: ConversionCheck, graph: Graph, passes: Sequence[Pass]) -> Graph:
         """The graph at the goal.
 
-        Where ops must go, the passes run first: they remove many such nodes, and make constants of others' operands.
+        The passes remove many a node that has no way there, and make constants of the operands of others. So they run
+        first, unless the opset only rises and every node follows.
         """
         goal = self.goal
         if not self._is_asked:
             return graph
-        if goal.opset < self.start or not graph.kinds.isdisjoint(goal.without):
-            later = (kind for kind in registry.definitions() if "." not in kind and not schema(kind, goal.opset))
-            manager.unwanted = frozenset({*goal.without, *later})
-            graph = manager.run(graph, passes)
-        return manager.convert(graph, goal)
+        if goal.opset >= self.start and graph.kinds.isdisjoint(goal.without):
+            with suppress(NoWay):
+                return manager.convert(graph, goal, check.window)
+        lacking = (kind for kind in registry.definitions() if "." not in kind and not schema(kind, goal.opset))
+        manager.unwanted = frozenset({*goal.without, *lacking})
+        return manager.convert(manager.run(graph, passes), goal, check.window)
 
     def declared(self, model: Model) -> Model:
         """The converted model with the imports that it now needs, and the oldest IR version that has them."""

@@ -48,8 +48,8 @@ from graphcert.results.json_fields import assumed_dims
 from graphcert.verify.files.replacement import as_replacement
 from graphcert.verify.inputs import ties
 from graphcert.verify.inputs.feeds import Feeds, read_samples, samples
+from graphcert.verify.rewrites.conversion_check import ConversionCheck
 from graphcert.verify.rewrites.pass_check import Checker
-from graphcert.verify.rewrites.versions import VersionCheck
 
 
 @dataclass(frozen=True)
@@ -210,8 +210,9 @@ def _rewritten(
     # Nearly always once. If only the last run shows a fault, runs of the whole graph around each pass find its cause.
     for sparing in (True, False):
         checker = new_checker(keep_loadable=keep_loadable, sparing=sparing)
-        manager = PassManager(source.opset, analyzer, VersionCheck(checker, analyzer), progress)
-        graph = manager.run(conversion.made(manager, original, chosen), chosen)
+        manager = PassManager(source.opset, analyzer, checker, progress)
+        graph = conversion.made(manager, ConversionCheck(checker, analyzer, seed), original, chosen)
+        graph = manager.run(graph, chosen)
         if cases:
             graph = manager.run(
                 manager.replace("specialize", graph, specialized(graph, cases, conversion.goal.opset)), chosen

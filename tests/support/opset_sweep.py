@@ -67,6 +67,9 @@ def problem(model, feeds, options, runtime, counts):
     (actual,) = runtime.run(result, [feeds])
     if is_valid(model) and not is_valid(result):
         return "the result is not valid ONNX"
+    if isinstance(actual, Refusal) and "NOT_IMPLEMENTED" in actual:
+        counts["of a type for which onnxruntime lacks a kernel"] += 1
+        return None
     if isinstance(actual, Refusal):
         return f"onnxruntime refuses the result: {actual}"
     counts["written"] += 1

@@ -10,9 +10,10 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from graphcert.graph.errors import InputError
-from graphcert.graph.ir import PLUGIN, Graph, Names, Node, Port, Weight
+from graphcert.graph.ir import PLUGIN, Graph, Names, Node, Port, Weight, schema
 from graphcert.graph.runtimes import is_onnxruntime_op, is_plugin
-from graphcert.graph.types import Type
+from graphcert.graph.traversal import needs_first
+from graphcert.graph.types import SequenceType, Type
 from graphcert.graph.window import Evidence, Finding, Origins, Window
 from graphcert.ops.analysis import Analyzer, entry_types
 from graphcert.ops.standard.creation import stated_constant
@@ -28,10 +29,14 @@ class Step(NamedTuple):
     evidence: Evidence
 
 
+class NoWay(InputError):
+    """A node cannot be taken to the goal."""
+
+
 def converted(
     graph: Graph, goal: Goal, analyzer: Analyzer, check: Callable[[Window], Evidence | Finding]
 ) -> tuple[Graph, list[Step]]:
-    """The graph at the goal, and the steps that took it there. Raises `InputError` at a node that has no way."""
+    """The graph at the goal, and the steps that took it there."""
     wrong: dict[Hashable, str] = {}
     while True:
         job = _Job(goal, analyzer, check, Names.of(graph), wrong)
@@ -40,7 +45,7 @@ def converted(
         except _Restart:
             continue
         except Obstacle as obstacle:
-            raise InputError(str(obstacle)) from None
+            raise NoWay(str(obstacle)) from None
 
 
 class _Restart(Exception):
@@ -155,9 +160,10 @@ class _Walk:
                 del job.steps[made:]
                 self._origins = replace(self._origins)  # What the checker has noted of the values is stale.
                 self._kept(node)
-        reason = "; and ".join(dict.fromkeys(reasons[:2])) or "there is no other way to write it"
+        reasons = list(dict.fromkeys(reasons)) or ["it cannot be written with other ops"]
         if lineage.taken and not node.subgraphs:
-            raise Obstacle(f"it needs {node.kind}, where {reason}")
+            raise Obstacle(f"written otherwise it needs {node.kind}: {reasons[0]}")
+        reason = "; ".join(reasons[:2])
         wanted = "lowered" if node.kind in job.goal.without else f"converted to opset {job.goal.opset}"
         raise Obstacle(f"{node.kind} {node.label!r} cannot be {wanted}: {reason}")
 
@@ -170,34 +176,29 @@ class _Walk:
             results = way(draft)
             return None if results is None else _Candidate(way.__name__, draft.finished(results))
 
-        def tried(ways: Sequence[Way]) -> Iterator[_Candidate]:
-            for way in ways:
-                try:
-                    yield from filter(None, [drafted(way)])
-                except Obstacle as obstacle:
-                    reasons.append(str(obstacle))
-
+        others = lowering.ways(node)
         if node.kind not in job.goal.without:
+            others.insert(0, versions.wider_type)
             try:  # The first change that concerns the node is the only one: a later one would pass over it.
                 yield next(filter(None, map(drafted, versions.ways(node, job.goal.opset))))
             except Obstacle as obstacle:
                 reasons.append(str(obstacle))
-            yield from tried([versions.wider_type])
-        yield from tried(lowering.written_for(node))
-        yield from sorted(tried(lowering.derived_for(node)), key=lambda candidate: candidate.graph.node_count)
+        is_absent = node.kind in job.goal.without or not schema(node.op, job.goal.opset)
+        for way in others:
+            try:
+                if (candidate := drafted(way)) and (
+                    node.subgraphs or not is_absent or node.kind not in candidate.graph.kinds
+                ):
+                    yield candidate
+            except Obstacle as obstacle:
+                reasons.append(str(obstacle))
 
     def _check(self, flag: str, rule: str, node: Node, after: Graph) -> None:
         job = self._job
         key = rule, node.form, *(self._types[name] for name in node.reads)
         if key in job.wrong:
             raise Obstacle(job.wrong[key])
-        edge = dict.fromkeys((*node.reads, *after.captures))
-        weights = {name: self._weights[name] for name in edge if name in self._weights}
-        inputs = tuple(Port(name, self._types[name]) for name in edge if name not in weights)
-        old = Graph(inputs, after.outputs, (node,), {name: w for name, w in weights.items() if name in node.reads})
-        kept = {name: weights[name] for name in after.captures if name in weights}
-        new = replace(after, inputs=inputs, constants={**kept, **after.constants})
-        window = Window(rule, node.label, old, new, origins=self._origins)
+        window = self._window(rule, node, after)
         outcome = job.check(window)
         if isinstance(outcome, Finding):
             job.wrong[key] = f"written otherwise ({rule}) it fails the check: {outcome.message}"
@@ -205,6 +206,23 @@ class _Walk:
         if outcome.kind == "unchecked":
             raise Obstacle(f"written otherwise ({rule}) it cannot be checked: {outcome.how}")
         job.steps.append(Step(flag, window, outcome))
+
+    def _window(self, rule: str, node: Node, after: Graph) -> Window:
+        """The checker makes tensors for a window's edge, so a sequence brings along the nodes that built it."""
+
+        def sequence_makers(user: Node) -> list[Node]:
+            sequences = (name for name in user.reads if isinstance(self._types[name], SequenceType))
+            return [self._producers[name] for name in sequences if name in self._producers]
+
+        shared = tuple(needs_first(sequence_makers(node), sequence_makers))
+        sides = Graph((), after.outputs, (*shared, node)), replace(after, nodes=(*shared, *after.nodes))
+        inputs = tuple(Port(name, self._types[name]) for name in sides[0].captures if name not in self._weights)
+
+        def closed(side: Graph) -> Graph:
+            weights = {name: self._weights[name] for name in side.captures if name in self._weights}
+            return replace(side, inputs=inputs, constants={**weights, **side.constants})
+
+        return Window(rule, node.label, closed(sides[0]), closed(sides[1]), origins=self._origins)
 
 
 def _needed(graph: Graph) -> set[str]:

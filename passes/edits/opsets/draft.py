@@ -9,7 +9,7 @@ import numpy as np
 
 from graphcert.graph import dims, dtypes
 from graphcert.graph.dims import Shape
-from graphcert.graph.dtypes import INT64, Array, DType
+from graphcert.graph.dtypes import FLOAT32, INT64, Array, DType
 from graphcert.graph.errors import ModelError
 from graphcert.graph.ir import Graph, Names, Node, Weight, schema
 from graphcert.graph.types import TensorType, Type, tensor_type
@@ -110,6 +110,11 @@ class Draft:
         with np.errstate(over="ignore"):
             return self.constant(np.array(number).astype(dtype))
 
+    def like(self, number: float, name: str) -> str:
+        """A float32 attribute as a scalar in the type of a value, which need not be known."""
+        dtype = self.type(name).dtype
+        return self.op("CastLike", np.array(number, FLOAT32), name) if dtype is None else self.scalar(number, dtype)
+
     def add_constant(self, name: str, weight: Weight) -> str:
         self._constants[name] = weight
         self._own_types[name] = weight.type
@@ -171,7 +176,10 @@ class Draft:
         names |= {port.name: operand for port, operand in zip(body.inputs, operands, strict=True)}
         names |= {name: self.constant(weight.array) for name, weight in body.constants.items()}
         for node in body.nodes:
-            self.add(replace(node.renamed(names), name=""))
+            if node.kind == "Identity":  # Older opsets have none for sequences.
+                names[node.outputs[0]] = names.get(node.inputs[0], node.inputs[0])
+            else:
+                self.add(replace(node.renamed(names), name=""))
         return [names.get(port.name, port.name) for port in body.outputs]
 
     def named(self, x: Operand) -> str:

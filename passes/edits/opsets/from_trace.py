@@ -102,7 +102,7 @@ class _Writer:
         if x in self._names or isinstance(x.prim, prim.Outcome) or _numbers(x) is not None:
             return ()
         idiom = self._idiom(x)
-        return [idiom.operand] if idiom else x.args
+        return [idiom.operand] if idiom else _unbroadcast(x)
 
     def _idiom(self, x: Tensor) -> idioms.Idiom | None:
         idiom = idioms.recognized(x)
@@ -254,29 +254,29 @@ class _Writer:
         return self._computed(x, self._d.op("ScatterND", old, tuples, new, **attrs))
 
     def _mapped(self, x: Tensor, function: prim.Function) -> str:
-        d, dtype = self._d, x.args[-1].dtype
+        d, dtype, args = self._d, x.args[-1].dtype, _unbroadcast(x)
         if function in ("cast", "convert"):
-            name = self._value(x.args[0])
+            name = self._value(args[0])
             if function == "convert" and is_half(x.dtype):
                 return self._as(name, FLOAT32)
             return d.cast(name, x.dtype, saturate=False)
         if function == "where":
-            condition = self._value(x.args[0])
-            choices = self._alike(x, x.args[1:], computes=not dtypes.is_float(dtype))
+            condition = self._value(args[0])
+            choices = self._alike(x, args[1:], computes=not dtypes.is_float(dtype))
             return self._computed(x, d.op("Where", condition, *choices))
         if dtype == BOOL and function in _LOGIC:
-            a, b = x.args
+            a, b = args
             if function == "xor" and b.shape == () and (flag := _numbers(b)) is not None and flag:
                 return d.op("Not", self._value(a))
             return d.op(_LOGIC[function], self._value(a), self._value(b))
         if function in ("and", "or", "xor"):
-            return d.op(f"Bitwise{function.title()}", *map(self._value, x.args))
+            return d.op(f"Bitwise{function.title()}", *map(self._value, args))
         if function in ("shl", "shr"):
-            return d.op("BitShift", *map(self._value, x.args), direction="LEFT" if function == "shl" else "RIGHT")
-        operands = self._alike(x, x.args, computes=not (x.traits.exact and dtypes.is_float(dtype)))
+            return d.op("BitShift", *map(self._value, args), direction="LEFT" if function == "shl" else "RIGHT")
+        operands = self._alike(x, args, computes=not (x.traits.exact and dtypes.is_float(dtype)))
         if function == "fmod":
             return self._computed(x, d.op("Mod", *operands, fmod=1))
-        return self._computed(x, d.op(_OPS.get(function, function.title()), *operands))
+        return self._computed(x, d.op(_OPS.get(function, function.capitalize()), *operands))
 
     def _unrolled(self, loop: Tensor) -> list[str]:
         """The last value of each carried tensor, and then each stack of rows."""
@@ -297,6 +297,12 @@ class _Writer:
                 check_trips(d, count)
             self._outcomes[loop] = [*values, *(d.op("Concat", *column, axis=0) for column in zip(*rows))]
         return self._outcomes[loop]
+
+
+def _unbroadcast(x: Tensor) -> Sequence[Tensor]:
+    """The operands. Those of an elementwise function need not be broadcast ahead of it, if one has its shape."""
+    bare = [arg.args[0] if isinstance(arg.prim, prim.Broadcast) else arg for arg in x.args]
+    return bare if x.function and any(arg.shape == x.shape for arg in bare) else x.args
 
 
 def _with_users(tensors: set[Tensor], x: Tensor) -> set[Tensor]:

@@ -22,7 +22,7 @@ class Idiom:
 def recognized(y: Tensor) -> Idiom | None:
     if y.function is None or not dtypes.is_float(y.dtype):
         return None
-    return _softmax(y) or _mean(y) or _sigmoid(y) or _relu(y)
+    return _softmax(y) or _mean(y) or _sigmoid(y) or _softplus(y) or _relu(y)
 
 
 def _is(x: Tensor, number: dims.Dim) -> bool:
@@ -64,6 +64,16 @@ def _sigmoid(y: Tensor) -> Idiom | None:
     if not _is(one, 1) or power.function != "exp" or power.args[0].function != "neg":
         return None
     return Idiom("Sigmoid", power.args[0].args[0])
+
+
+def _softplus(y: Tensor) -> Idiom | None:
+    positive = _relu(y.args[0]) if y.function == "add" else None
+    rest = y.args[-1]
+    for function in ("log1p", "exp", "neg", "abs"):
+        if rest.function != function:
+            return None
+        rest = rest.args[0]
+    return Idiom("Softplus", rest) if positive and positive.operand is rest else None
 
 
 def _relu(y: Tensor) -> Idiom | None:

@@ -20,19 +20,21 @@ from graphcert.ops.standard.creation import stated_constant
 from graphcert.passes.edits.opsets import unrolling
 from graphcert.passes.edits.opsets.draft import Draft, Obstacle, Results, Way
 from graphcert.passes.edits.opsets.from_trace import own_definition
+from graphcert.passes.edits.opsets.sizes import Sizes
 
 _WRITTEN: defaultdict[str, list[Way]] = defaultdict(
     list, {"If": [unrolling.taken_branch], "Loop": [unrolling.unrolled_loop], "Scan": [unrolling.unrolled_scan]}
 )
 
 
-def written_for(node: Node) -> list[Way]:
-    return _WRITTEN[node.kind]
+_CANCELLING = frozenset({"GroupNormalization", "LayerNormalization", "MeanVarianceNormalization"})
+"""Their bodies take a variance as `mean(x^2) - mean(x)^2`, which loses every digit where the mean is large."""
 
 
-def derived_for(node: Node) -> list[Way]:
-    """Of these, the one that gives fewer nodes is tried first."""
-    return [own_definition, *([standard_body] if has_body(node) else [])]
+def ways(node: Node) -> list[Way]:
+    """The op's own definition comes before the standard's body, since the prover can follow it step by step."""
+    takes_body = has_body(node) and node.kind not in _CANCELLING
+    return list(dict.fromkeys([*_WRITTEN[node.kind], own_definition, *([standard_body] if takes_body else [])]))
 
 
 def _lowers(kinds: str) -> Callable[[Way], Way]:
@@ -44,6 +46,7 @@ def _lowers(kinds: str) -> Callable[[Way], Way]:
     return register
 
 
+@_lowers("LogSoftmax")  # Its own definition keeps digits that no runtime does, at three times the nodes.
 def standard_body(d: Draft) -> Results:
     """The function that the standard gives for the op, with what its operands' types decide folded away."""
     try:
@@ -146,6 +149,17 @@ def neither_less_nor_greater(d: Draft) -> Results | None:
     return [d.op("Not", reduce(lambda p, q: d.op("Or", p, q), tests))]
 
 
+@_lowers("Expand")
+def tiled(d: Draft) -> Results:
+    x, new = d.input(0), d.shape(d.node.outputs[0])
+    old = (1,) * (len(new) - len(d.shape(x))) + d.shape(x)
+    if any(was not in (1, size) for was, size in zip(old, new)):
+        raise Obstacle("it is not known which of its axes it repeats")
+    sizes = Sizes(d)
+    repeats = sizes.vector([1 if was == size else size for was, size in zip(old, new)])
+    return [d.op("Tile", sizes.reshaped(x, old), repeats)]
+
+
 @_lowers("Expm1")
 def expm1_by_tanh(d: Draft) -> Results:
     """`exp(x) - 1` would lose all digits of a small `x`."""
@@ -185,6 +199,11 @@ def range_by_nonzero(d: Draft) -> Results | None:
 
 
 # Ops that are built on a large op of the standard
+
+
+@_lowers("HardSwish")
+def gated_by_hard_sigmoid(d: Draft) -> Results:
+    return [d.op("Mul", d.input(0), d.op("HardSigmoid", d.input(0), alpha=float(np.float32(1 / 6)), beta=0.5))]
 
 
 def _activated(d: Draft, y: str, **attrs: float) -> Results:

@@ -63,9 +63,7 @@ class Sizes:
             return d.op("Squeeze", x, axes)
         if zeros_are_copies(old, shape):
             return d.op("Reshape", x, self.vector([0 if old[i : i + 1] == (n,) else n for i, n in enumerate(shape)]))
-        if d.goal.opset >= _ALLOWZERO_SINCE:
-            return d.op("Reshape", x, self.vector(shape), allowzero=1)
-        return reshaped_when_empty(d, x, self.vector(shape))
+        return reshaped_to(d, x, self.vector(shape))
 
     def _value(self, size: Dim) -> str:
         """A vector of one element."""
@@ -153,10 +151,12 @@ def _ones_between(short: Shape, long: Shape) -> list[int] | None:
     return None if rest else axes
 
 
-def reshaped_when_empty(d: Draft, x: str, target: Operand) -> str:
-    """A Reshape with `allowzero`, in an opset that lacks it.
+def reshaped_to(d: Draft, x: str, target: Operand) -> str:
+    """A Reshape in whose target a 0 means 0.
 
-    There a 0 copies the operand's size. So the operand is first given an axis of 0 wherever the target has one.
+    Without `allowzero` it copies the operand's size, so the operand is first given an empty axis in each such place.
     """
+    if d.goal.opset >= _ALLOWZERO_SINCE:
+        return d.op("Reshape", x, target, allowzero=1)
     ones_and_zeros = d.op("Cast", d.op("Cast", target, to=dtypes.to_onnx(BOOL)), to=dtypes.to_onnx(INT64))
     return d.op("Reshape", d.op("Expand", d.op("Reshape", x, [-1]), ones_and_zeros), target)

@@ -13,7 +13,6 @@ import numpy as np
 from graphcert.graph import dims, dtypes
 from graphcert.graph.dtypes import FLOAT32, FLOAT64, INT32, INT64
 from graphcert.graph.ir import Node, schema
-from graphcert.graph.runtimes import is_onnxruntime_op
 from graphcert.ops.availability import shortfall, takes_negative_axes
 from graphcert.ops.registry import is_implemented, schema_type
 from graphcert.ops.standard.creation import stated_constant
@@ -47,9 +46,7 @@ _SCALARS = {"min", "max", "value", "axis", "ratio", "k"}
 def is_unchanged(node: Node, opset: int) -> bool:
     """Whether the opset has the very version of the op that the node is."""
     old, new = schema(node.op, node.opset), schema(node.op, opset)
-    if old is None or new is None:
-        return old is new and is_onnxruntime_op(node.op, opset)
-    return bool(old.since_version == new.since_version)
+    return old is not None and new is not None and old.since_version == new.since_version and not new.deprecated
 
 
 def ways(node: Node, opset: int) -> list[Way]:
@@ -93,18 +90,19 @@ def _axes_from_the_front(d: Draft, opset: int, attrs: dict[str, Any]) -> dict[st
 
 def wider_type(d: Draft) -> Results | None:
     """The node between casts, where the opset has it only for a type that holds all values of the node's own."""
-    node, rules = d.node, schema(d.node.op, d.goal.opset)
-    if rules is None or not rules.inputs or node.subgraphs or node.op in ("Cast", "CastLike"):
+    node = d.node
+    own, rules = schema(node.op, node.opset), schema(node.op, d.goal.opset)
+    if own is None or rules is None or not node.inputs or node.subgraphs or node.op in ("Cast", "CastLike"):
         return None
-    formals = [rules.inputs[min(slot, len(rules.inputs) - 1)] for slot in range(len(node.inputs))]
+    formals = [own.inputs[min(slot, len(own.inputs) - 1)].type_str for slot in range(len(node.inputs))]
     slot = int(node.op == "Where")
-    narrow, data = d.type(d.input(slot)).dtype, formals[slot]
+    narrow, data = d.type(d.input(slot)).dtype, rules.inputs[slot]
     if narrow is None or schema_type(narrow) in data.types:
         return None
     wider = (t for t in (INT32, INT64, FLOAT32, FLOAT64) if dtypes.holds_all(t, narrow))
     if (wide := next((t for t in wider if schema_type(t) in data.types), None)) is None:
         return None
-    operands = (x and d.cast(x, wide) if f.type_str == data.type_str else x for x, f in zip(node.inputs, formals))
+    operands = (x and d.cast(x, wide) if f == formals[slot] else x for x, f in zip(node.inputs, formals))
     return [new and d.cast(new, d.dtype(old)) for old, new in zip(node.outputs, d.again(node.opset, *operands))]
 
 
@@ -117,7 +115,7 @@ def attributes_to_inputs(d: Draft) -> Results:
     for name, slot in slots.items():
         value = d.node.attr(name)
         if name in ("min", "max") or (name == "value" and value != 0):
-            operands[slot] = d.scalar(value, d.dtype(d.input(0)))
+            operands[slot] = d.like(value, d.input(0))
         elif name in ("ratio", "scales"):
             operands[slot] = np.array(value, FLOAT32)
         elif name != "value" and (value not in (None, ()) or name in ("pads", "starts", "ends")):
@@ -180,7 +178,7 @@ def reshape_without_allowzero(d: Draft) -> Results | None:
         return d.again(13, x, constant, allowzero=None)
     if wanted is not None and result is not None and -1 in wanted:
         return own_definition(d)  # It works out what the -1 stands for beside a 0.
-    return [sizes.reshaped_when_empty(d, x, target)]
+    return [sizes.reshaped_to(d, x, target)]
 
 
 @_change("Split", "up", 18)
@@ -252,7 +250,7 @@ def flattened_softmax(d: Draft) -> Results:
     (flat,) = d.again(13, d.op("Flatten", x, axis=axis), axis=1)
     shape = d.type(x).shape
     if shape is None:
-        return [d.op("Reshape", flat, d.op("Shape", x), allowzero=1)]
+        return [sizes.reshaped_to(d, flat, d.op("Shape", x))]
     return [sizes.Sizes(d).reshaped(flat, shape)]
 
 
@@ -272,7 +270,11 @@ def softmax_on_last_axis(d: Draft) -> Results:
 
 @_change("Upsample", "up", 10)
 def upsample_to_resize(d: Draft) -> Results:
-    return d.again(10, *d.node.inputs, op="Resize")
+    if d.goal.opset == 10:
+        return d.again(10, *d.node.inputs, op="Resize")
+    x, scales = d.node.inputs
+    attrs = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+    return d.again(11, x, np.zeros(0, FLOAT32), scales, op="Resize", **attrs)
 
 
 @_change("Resize", "up", 11)
