@@ -19,6 +19,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from functools import cache, partial
 
+from graphcert.graph import dims
 from graphcert.graph.dims import Dim
 from graphcert.graph.dtypes import FLOAT32, FLOAT64
 from graphcert.graph.ir import Graph, Node
@@ -32,9 +33,9 @@ from graphcert.verify.proof.enumeration import enumerated
 from graphcert.verify.proof.index_functions import Coordinates, Elements, regrouped
 from graphcert.verify.proof.integers import ZERO, at_most
 from graphcert.verify.proof.matching import Premises, Reasoner
-from graphcert.verify.proof.reals import RealMatcher
+from graphcert.verify.proof.reals import RealMatcher, RegroupingMatcher
 from graphcert.verify.proof.rescaling import Rescaling
-from graphcert.verify.proof.terms import Term, TooHard
+from graphcert.verify.proof.terms import Term, TooHard, subterms
 from graphcert.verify.proof.trace import Branches, Fails, Guard, SideTracer, SideValue, TracedNode, TracedSide
 
 _MAX_CASES = 160
@@ -155,7 +156,7 @@ class Attempt:
             return Level.NOTHING
         if not all(self._same_type(x, y, facts()) for x, y in pairs):
             return Level.NOTHING
-        return min((self._values(x, y, facts()) for x, y in pairs), default=Level.IDENTICAL)
+        return min((self._values(x, y, facts(), guards) for x, y in pairs), default=Level.IDENTICAL)
 
     def _is_shared(self, node: Node) -> bool:
         """Whether both sides have this control flow, which then need not be looked into."""
@@ -169,8 +170,34 @@ class Attempt:
             *(at_most(ZERO, dim(size)) for size in self._edge),
             *map(dim, required),
             *(dim(flag) if wanted else integers.zero(dim(flag)) for flag, wanted in taken.items()),
+            *(fact for step in old.steps for guard in step.guards for fact in self._last_demand(guard)),
         ]
         return tuple(fact for fact in dict.fromkeys(facts) if fact.low <= 0)
+
+    def _last_demand(self, guard: Guard) -> list[Term]:
+        """That the guard is met at its last element, if that says something of the dims alone.
+
+        An index that counts positions is greatest there.
+        """
+        shape = tuple(map(self._elements.dim, guard.shape))
+        try:
+            demand = self._demand(guard, tuple(integers.subtract(size, integers.ONE) for size in shape))
+        except TooHard:
+            return []
+        if any(x.is_float or x.kind in ("load", "table", "variable") for x in subterms([demand])):
+            return []
+        return [self._where_served(guard, demand)]
+
+    def _in_range(self, terms: Sequence[Term], guards: Sequence[Guard]) -> Iterator[Term]:
+        """That each element of an input which the terms read is a valid index, if `before` uses the input as one."""
+        for guard in guards:
+            if isinstance(given := guard.tensor.prim, prim.Given) and isinstance(guard.size, int) and guard.size > 0:
+                size = integers.whole(guard.size)
+                loads = (x for x in subterms(terms) if x.kind == "load" and x.tag == given.name)
+                yield from (self._where_served(guard, _is_index(x, size)) for x in loads)
+
+    def _where_served(self, guard: Guard, fact: Term) -> Term:
+        return integers.choice(self._elements.dim(dims.product(guard.served)), fact, integers.ONE)
 
     def _twin(self, old: TracedSide, facts: Callable[[], Premises], step: TracedNode) -> TracedNode:
         """The box of `before` that this box of `after` equals.
@@ -210,8 +237,7 @@ class Attempt:
         value = self._elements.spread(guard.tensor, index, guard.shape)
         if guard.size is None:
             return integers.nonzero(value)
-        size = self._elements.dim(guard.size)
-        return integers.extreme("min", at_most(integers.scale(size, -1), value), integers.less(value, size))
+        return _is_index(value, self._elements.dim(guard.size))
 
     def _inside(self, shape: Coordinates, facts: Premises) -> tuple[Coordinates, Premises]:
         """Any index of a tensor, and the facts with the one that the tensor then is not empty."""
@@ -226,7 +252,7 @@ class Attempt:
         index, facts = self._inside(self._elements.shape(x), facts)
         return self._elements.at(x, index), self._elements.at(y, index), facts
 
-    def _values(self, x: Tensor, y: Tensor, facts: Premises) -> Level:
+    def _values(self, x: Tensor, y: Tensor, facts: Premises, guards: Sequence[Guard]) -> Level:
         """How alike the elements of two tensors of one type and shape are. The cheaper arguments come first."""
         if 0 in x.shape or 0 in y.shape:
             return Level.IDENTICAL
@@ -237,6 +263,7 @@ class Attempt:
                 pairs = zip(map(self._elements.dim, x.values()), map(self._elements.dim, y.values()))
                 return Level.IDENTICAL if all(reasoner.equal(*pair, facts) for pair in pairs) else Level.INTERFACE
             a, b, facts = self._terms(x, y, facts)
+            facts = (*facts, *self._in_range([a, b], guards))
             if reasoner.exact.same(a, b, facts):
                 return Level.IDENTICAL if reasoner.exact.same(a, b, facts, signed=True) else Level.UNSIGNED
             on_every_half = enumerated(reasoner, a, b, x.dtype, facts)
@@ -244,11 +271,16 @@ class Attempt:
                 return Level.UNSIGNED
             if x.dtype in (FLOAT32, FLOAT64) and Rescaling(reasoner, x.dtype).same(a, b, facts):
                 return Level.RESCALED
-            if a.is_float and RealMatcher(reasoner, x.dtype).same(a, b, facts):
+            over_reals = (matcher(reasoner, x.dtype) for matcher in (RegroupingMatcher, RealMatcher))
+            if a.is_float and any(matcher.same(a, b, facts) for matcher in over_reals):
                 return Level.ENUMERATED if on_every_half and on_every_half.safe else Level.MEANING
         except TooHard:
             pass
         return Level.INTERFACE
+
+
+def _is_index(value: Term, size: Term) -> Term:
+    return integers.extreme("min", at_most(integers.scale(size, -1), value), integers.less(value, size))
 
 
 def is_possible(facts: Premises, stated: Sequence[Term]) -> bool | None:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphcert.graph.dtypes import DType
+from graphcert.graph.dtypes import FLOAT64, DType
 from graphcert.ops.prim import Function
 from graphcert.verify.proof import floats, integers
 from graphcert.verify.proof.constants import NOUGHT, UNIT, alike, inverse, plus, times
@@ -29,6 +29,8 @@ _PARTIAL: tuple[Function, ...] = ("sqrt", "log", "log1p", "pow", "asin", "acos",
 
 _MAX_SUMMANDS = 48
 _MAX_BOUND = 3
+_ORDINARY = 2.0**-6, 2.0**6
+"""Every float type of 16 bits or more holds the numbers between these to its last bit."""
 
 
 class _Summand(NamedTuple):
@@ -56,7 +58,24 @@ class RealMatcher(Matcher):
         if not _is_algebra(a) and not _is_algebra(b):
             smooth = a.kind in ("op", "fold") and not floats.traits(a).jumps
             return self._applied(a, b, facts) if smooth else self.reasoner.exact.same(a, b, facts)
-        return self._same_summands(a, b, facts)
+        if self._same_summands(a, b, facts):
+            return True
+        stated = b if self._exactly else self._as_stated(b)
+        return stated is not b and self._same_summands(a, stated, facts)
+
+    def _as_stated(self, x: Term) -> Term:
+        """The sum or product with the numbers of an op's formula, such as Gelu's root of 2, as a graph would hold them.
+
+        Those are the only numbers that take float64 in narrower arithmetic.
+        """
+        self.reasoner.step()
+        value = floats.value_of(x)
+        if value and x.holds == FLOAT64 and self._dtype.itemsize > 1 and _ORDINARY[0] < abs(value) < _ORDINARY[1]:
+            return floats.number(self._dtype.type(value))
+        if floats.is_op(x, "add", "mul", "div") and x.tag[1] != FLOAT64:
+            args = tuple(map(self._as_stated, x.args))
+            return x if args == x.args else floats.apply(x.tag[0], x.tag[1], args)
+        return x
 
     def _same_summands(self, a: Term, b: Term, facts: Premises) -> bool:
         """Whether the summands of both terms add up alike.
@@ -107,6 +126,9 @@ class RealMatcher(Matcher):
             return [_Summand((), x, ())]
         if not _is_algebra(x):
             return [_Summand((), UNIT, ((x, 1),))]
+        if _is_cube(x):
+            square = floats.apply("mul", FLOAT64, [x.args[0], x.args[0]])
+            return self._summands(floats.apply("mul", FLOAT64, [square, x.args[0]]), facts)
         if x.kind == "fold":
             bound = self.reasoner.elements.variables([variable.args[0] for variable in x.args[1:]])
             inner = self._summands(substitute(x.args[0], dict(zip(x.args[1:], bound))), facts)
@@ -159,6 +181,29 @@ class RealMatcher(Matcher):
                 yield order
 
 
+class RegroupingMatcher(RealMatcher):
+    """For terms that differ only in how their sums are grouped. It multiplies nothing out, so it stays cheap."""
+
+    def _same_summands(self, a: Term, b: Term, facts: Premises) -> bool:
+        if not floats.is_op(a, "add") or not floats.is_op(b, "add"):
+            return not a.ground and not b.ground and self.congruent(a, b, facts, False)
+        left = self._addends(b)
+        for addend in self._addends(a):
+            twin = next((other for other in left if self.same(addend, other, facts)), None)
+            if twin is None:
+                return False
+            left.remove(twin)
+        return not left
+
+    def _addends(self, x: Term) -> list[Term]:
+        self.reasoner.step()
+        x = unrounded(x)
+        return [part for arg in x.args for part in self._addends(arg)] if floats.is_op(x, "add") else [x]
+
+    def _as_stated(self, x: Term) -> Term:
+        return x
+
+
 def _reciprocal(divisor: Term, summands: Sequence[_Summand]) -> _Summand:
     """A product is turned over factor by factor. A sum stays whole, as one factor."""
     only, *others = summands
@@ -187,4 +232,10 @@ def unrounded(x: Term) -> Term:
 
 def _is_algebra(x: Term) -> bool:
     """Whether the term is a constant, or can be multiplied out."""
-    return x.ground or floats.is_op(x, "add", "mul", "div", "neg") or (x.kind == "fold" and x.tag[0] in SUMS)
+    is_sum = x.kind == "fold" and x.tag[0] in SUMS
+    return x.ground or floats.is_op(x, "add", "mul", "div", "neg") or is_sum or _is_cube(x)
+
+
+def _is_cube(x: Term) -> bool:
+    """A square is a product already."""
+    return floats.is_op(x, "pow") and floats.value_of(x.args[1]) == 3

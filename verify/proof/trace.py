@@ -46,12 +46,14 @@ SideValue: TypeAlias = Traced | Sealed
 class Guard(NamedTuple):
     """Data on which a run fails: an index out of range for `size`, or without a size a divisor of 0.
 
-    The tensor is broadcast to `shape`.
+    The tensor is broadcast to `shape`. `served` is the shape of what is read, written or divided: where that is empty,
+    a runtime may not look at the tensor.
     """
 
     tensor: Tensor
     shape: Shape
     size: Dim | None
+    served: Shape
 
 
 class Fails(Exception):
@@ -285,6 +287,7 @@ def members(values: Sequence[SideValue]) -> list[Tensor]:
 def _guards(primitives: Sequence[Tensor]) -> Iterator[Guard]:
     """What these primitives demand of their data. Indices that are known were held to their range while tracing."""
     for x in primitives:
-        yield from (Guard(index, index.shape, size) for index, size in x.indices if index.known is None)
+        served = x.args[1].shape if isinstance(x.prim, prim.Scatter) else x.shape
+        yield from (Guard(index, index.shape, size, served) for index, size in x.indices if index.known is None)
         if x.function in ("div", "fmod") and not dtypes.is_float(x.dtype):
-            yield Guard(x.args[1], x.shape, None)
+            yield Guard(x.args[1], x.shape, None, served)

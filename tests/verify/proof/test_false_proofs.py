@@ -15,7 +15,33 @@ def nested_sums(factors):
         float up = {{{2.0**24}}}> {{ v0 = Tanh(x) {" ".join(steps)} y = Identity(v4) }}"""
 
 
+GELU = """(float[N] x) => (float[N] y) <float root = {%s}, float one = {1}, float half = {0.5}> {
+    d = Div(x, root) e = Erf(d) a = Add(e, one) m = Mul(x, a) y = Mul(m, half) }"""
+COUNTED = """(float[R,3] t, float[N] x) => (float[R,N] u, int64 y) <int64 zero = {0}, int64 one = {1},
+    int64 most = {%s}> { n = Size(x) r = Range(zero, n, one) u = Gather<axis=1>(t, r) y = Min(n, most) }"""
+LOOKED_UP = """(float[R,3] t, int64[N] i) => (float[R,N] u, int64[N] y) <int64 most = {%s}> {
+    u = Gather<axis=1>(t, i) y = Min(i, most) }"""
+
 CASES = {
+    "gelu_with_another_root": (
+        Level.MEANING,
+        GELU % 1.414215,
+        "(float[N] x) => (float[N] y) { y = com.microsoft.Gelu(x) }",
+    ),
+    "last_position_is_in_range": (Level.MEANING, COUNTED % 9, COUNTED % 2),
+    "positions_of_an_empty_table": (Level.MEANING, COUNTED % 9, COUNTED % 3),
+    "last_index_is_in_range": (Level.MEANING, LOOKED_UP % 9, LOOKED_UP % 1),
+    "indices_of_an_empty_table": (Level.MEANING, LOOKED_UP % 9, LOOKED_UP % 2),
+    "regrouped_with_another_addend": (
+        Level.MEANING,
+        "(float[N] a, float[N] b) => (float[N] y) { s = Add(a, b) y = Add(s, a) }",
+        "(float[N] a, float[N] b) => (float[N] y) { s = Add(b, b) y = Add(a, s) }",
+    ),
+    "regrouped_before_a_step": (
+        Level.MEANING,
+        "(float[N] a, float[N] b, float[N] c) => (float[N] y) { s = Add(a, b) t = Add(s, c) y = Floor(t) }",
+        "(float[N] a, float[N] b, float[N] c) => (float[N] y) { s = Add(c, b) t = Add(s, a) y = Floor(t) }",
+    ),
     "factor_within_an_ulp_of_one": (
         Level.MEANING,
         "(float16[N,4] x, float16[4,3] w) => (float16[N,3] y) { y = MatMul(x, w) }",
