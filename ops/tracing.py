@@ -117,6 +117,11 @@ def _broadcast(a: Dim, b: Dim) -> Dim:
     never_one = [dim for dim in (a, b) if dims.equal(dim, 1) is False]
     if never_one:
         return min(never_one, key=dims.complexity)
+    for one, other in ((a, b), (b, a)):  # Where one is 0, so is the result. Only elsewhere does the other count.
+        if isinstance(one, dims.Expr) and isinstance(size := one.atom, dims.Symbol) and size.low == 0 < size.high:
+            filled = dims.symbol(size.name, 1, size.high)
+            if dims.substitute(other, {size.name: filled}) == filled:
+                return one
     larger = dims.maximum(a, b)
     # 0 with 1 gives 0, which is the one case where the result is not the larger.
     if dims.vanishes_with(larger, a) and dims.vanishes_with(larger, b):
