@@ -20,6 +20,8 @@ from graphcert.passes.rules import (
     layout,
     precision,
     products,
+    runtime_ops,
+    sequences,
     shapes,
     tables,
     views,
@@ -39,6 +41,7 @@ def built_in() -> tuple[Pass, ...]:
         _pass("fold", fold),
         _pass("identities", identities),
         _pass("broadcasts", broadcasts),
+        _pass("sequences", sequences),
         _pass("indexing", indexing),
         _pass("products", products),
         _pass("views", views),
@@ -46,6 +49,7 @@ def built_in() -> tuple[Pass, ...]:
         _pass("fusion", fusion),
         _pass("weights", weights),
         _pass("precision", precision),
+        _pass("runtime_ops", runtime_ops),
         _pass("tables", tables, tables.GROWTH),
     )
 

@@ -4,13 +4,19 @@ from collections.abc import Collection
 
 import onnx
 
-from graphcert.graph.ir import Graph, Node
+from graphcert.graph.ir import Graph, Node, schema
+from graphcert.graph.runtimes import is_onnxruntime_op
 from graphcert.graph.write import fill_node
 
 
 def invalid_node(graph: Graph, original: Graph) -> str | None:
-    """What onnx's checker says of the first new node that it refuses, such as one that the opset lacks."""
-    return next(filter(None, (node_problem(node) for node in graph.nodes if node not in original.nodes)), None)
+    """What onnx's checker says of the first new node that it refuses, such as one that the opset lacks.
+
+    It is not asked about the ops that onnxruntime adds to the default domain.
+    """
+    new = (node for node in graph.nodes if node not in original.nodes)
+    standard = (node for node in new if schema(node.op, node.opset) or not is_onnxruntime_op(node.op, node.opset))
+    return next(filter(None, map(node_problem, standard)), None)
 
 
 def node_problem(node: Node) -> str | None:

@@ -16,7 +16,7 @@ _MAX_DEPTH = 12
 class Linear:
     """`offset`, plus for some axes the position along it times a step. Axes count from the back, as -1, -2, ...
 
-    Each axis also has the Range from 0 that its positions came from.
+    Each axis also has the Range that its positions came from.
     """
 
     offset: Dim
@@ -36,8 +36,8 @@ def linear(x: Value, depth: int = _MAX_DEPTH) -> Linear:
         if any(s.low < 0 or s.high > dims.MAX_DIM for s in dims.symbols(*x.dims)):  # Data may wrap.
             raise Unknown
         return Linear(x.dims[0], {})
-    if x.op == "Range" and x.args[0].dims == (0,) and x.args[2].dims == (1,):
-        return Linear(0, {-1: (1, x)})
+    if x.op == "Range" and x.args[2].dims == (1,):
+        return Linear(linear(x.args[0], depth - 1).offset, {-1: (1, x)})
     if x.op == "Expand":
         return _broadcast(x.args[0], x, depth)
     if x.op in RESHAPES:

@@ -107,13 +107,14 @@ def implicit_batch_broadcast(root: Value) -> Replacement:
 )
 def repeat_by_gather(root: Value, spread: Value, spaced: Value) -> Replacement:
     """Unsqueeze, Expand, Reshape that repeat each slice of a fixed axis, as for grouped attention heads -> Gather."""
-    if spread.is_shared or spaced.op not in ("Unsqueeze", "Reshape") or spread.rank != spaced.rank:
+    if spread.is_shared or spaced.op not in ("Unsqueeze", "Reshape", "Transpose") or spread.rank != spaced.rank:
         return None
-    x = spaced.args[0]
-    for axis in range(x.rank - 1):  # Along the last axis, Gather would copy one element at a time.
-        head, tail = x.shape[: axis + 1], x.shape[axis + 1 :]
+    for axis in range(spaced.rank - 2):  # Along the last axis, Gather would copy one element at a time.
+        head, tail = spaced.shape[: axis + 1], spaced.shape[axis + 2 :]
         if spaced.shape == (*head, 1, *tail) and spread.shape == (*head, spread.shape[axis + 1], *tail):
             size, count = integers(spread.shape[axis : axis + 2])
             if root.shape == (*head[:-1], size * count, *tail) and size * count <= _MAX_REPEATED:
+                is_spacing = spaced.op != "Transpose" and spaced.args[0].shape == (*head, *tail)
+                x = spaced.args[0] if is_spacing else build("Squeeze", spaced, axes=[axis + 1])  # It joins the views.
                 return build("Gather", x, np.repeat(np.arange(size, dtype=INT64), count), axis=axis)
     return None

@@ -1,78 +1,49 @@
 """Use the standard's fused ops, where the model's opset has them."""
 
-import math
-
 import numpy as np
 
 from graphcert.graph import dims, dtypes
-from graphcert.graph.dtypes import FLOAT16, FLOAT32
+from graphcert.graph.dtypes import FLOAT32
+from graphcert.passes.analysis.formulas import (
+    FUSED_TYPES,
+    GELU,
+    LAYER_NORM,
+    RMS_NORM,
+    per_element,
+    scalar,
+    spelled_gelu,
+    unit_scale,
+)
 from graphcert.passes.rule import Replacement, rule
-from graphcert.passes.value import Unknown, Value, build, integers
-
-_FUSED_TYPES = (FLOAT16, FLOAT32)  # What runtimes have these ops for. Their float32 epsilon would not do for double.
-
-
-def _scalar(c: Value) -> float:
-    if c.array.size != 1:
-        raise Unknown
-    return float(c.array.item())
-
-
-def _is(c: Value, number: float) -> bool:
-    """Whether a constant is `number`, rounded to its type."""
-    return c.is_constant and c.array.size == 1 and c.array.item() == c.dtype.type(number)
-
-
-def _trailing_axes(reduction: Value, x: Value) -> int:
-    """The first axis, counted from the back, of a reduction that keeps its dims and runs to the last."""
-    axes: list[int] = sorted(axis % x.rank for axis in reduction.attr("axes") or ())
-    if not axes or not reduction.attr("keepdims") or axes != list(range(axes[0], x.rank)):
-        raise Unknown
-    return axes[0] - x.rank
-
-
-def _per_element(c: Value, x: Value, axis: int) -> Value:
-    """A scale or a bias in exactly the normalized shape, which is all that some runtimes take."""
-    if c.shape == x.shape[axis:]:
-        return c
-    shape = integers(x.shape[axis:])
-    if set(c.shape[:axis]) - {1} or c.rank > x.rank or any(a not in (1, b) for a, b in zip(c.shape[::-1], shape[::-1])):
-        raise Unknown
-    return c.constant(np.broadcast_to(c.array.reshape(c.array.shape[axis:]), shape))
+from graphcert.passes.value import Unknown, Value, build
 
 
 @rule(
-    """Div(
-        (centered := Sub(x, (mean := ReduceMean(x, ...)))),
-        Sqrt(Add((variance := ReduceMean(Pow(centered, 2) | Mul(centered, centered), ...)), epsilon)))""",
+    LAYER_NORM,
     example="""(float[N,4] x) => (float[N,4] y) <int64[1] last = {-1}, float two = {2}, float eps = {0.00001}>
         { m = ReduceMean(x, last) c = Sub(x, m) s = Pow(c, two) v = ReduceMean(s, last) e = Add(v, eps) d = Sqrt(e)
           y = Div(c, d) }""",
 )
 def layer_norm(root: Value, x: Value, mean: Value, variance: Value, epsilon: Value) -> Replacement:
     """(x - mean) / sqrt(variance + epsilon) over trailing axes -> LayerNormalization, from opset 17."""
-    axis = _trailing_axes(mean, x)
-    if root.scope.opset < 17 or x.dtype not in _FUSED_TYPES or root.shape != x.shape:
+    if root.scope.opset < 17:
         return None
-    ones = np.ones(integers(x.shape[axis:]), x.dtype)
-    if _trailing_axes(variance, x) != axis or not ones.size:
-        return None
-    return root.smallest(build("LayerNormalization", x, ones, axis=axis, epsilon=_scalar(epsilon)))
+    ones = unit_scale(root, x, mean, variance)
+    return root.smallest(build("LayerNormalization", x, ones, axis=-ones.rank, epsilon=scalar(epsilon)))
 
 
 @rule(
-    "Div(x, Sqrt(Add((mean := ReduceMean(Pow(x, 2) | Mul(x, x), ...)), epsilon)))",
+    RMS_NORM,
     example="""(float[N,4] x) => (float[N,4] y) <int64[1] last = {-1}, float eps = {0.00001}>
         { s = Mul(x, x) v = ReduceMean(s, last) e = Add(v, eps) d = Sqrt(e) y = Div(x, d) }""",
     opset=23,
 )
 def rms_norm(root: Value, x: Value, mean: Value, epsilon: Value) -> Replacement:
     """x / sqrt(mean(x * x) + epsilon) over trailing axes -> RMSNormalization, from opset 23."""
-    axis = _trailing_axes(mean, x)
-    if root.scope.opset < 23 or x.dtype not in _FUSED_TYPES or root.shape != x.shape:
+    if root.scope.opset < 23:
         return None
-    ones = np.ones(integers(x.shape[axis:]), x.dtype)
-    return root.smallest(build("RMSNormalization", x, ones, axis=axis, epsilon=_scalar(epsilon))) if ones.size else None
+    ones = unit_scale(root, x, mean)
+    return root.smallest(build("RMSNormalization", x, ones, axis=-ones.rank, epsilon=scalar(epsilon)))
 
 
 @rule(
@@ -84,29 +55,27 @@ def affine_into_norm(root: Value, norm: Value, x: Value, c: Value) -> Replacemen
     """The scale and the bias after a norm that has none -> its operands."""
     if norm.is_shared or len(norm.node.outputs) > 1 or root.shape != x.shape:
         return None
-    operand = _per_element(c, x, norm.attr("axis") % x.rank - x.rank)
+    operand = per_element(c, x, norm.attr("axis"))
     return norm.with_operands({1 if root.op == "Mul" else 2: operand})
 
 
 @rule(
-    """(Mul(Mul(x, half), (gate := Add(curve, 1)))
-        | Mul(Mul(x, (gate := Add(curve, 1))), half)
-        | Mul(x, Mul((gate := Add(curve, 1)), half)))""",
+    GELU,
     example="""(float[N] x) => (float[N] y) <float root = {1.4142135}, float one = {1}, float half = {0.5}>
         { d = Div(x, root) e = Erf(d) a = Add(e, one) m = Mul(x, a) y = Mul(m, half) }""",
     opset=20,
 )
-def gelu(root: Value, x: Value, half: Value, curve: Value) -> Replacement:
-    """x * (1 + erf(x / sqrt(2))) / 2, or its tanh form -> Gelu, from opset 20."""
-    if root.scope.opset < 20 or x.dtype not in _FUSED_TYPES or root.shape != x.shape or not _is(half, 0.5):
+def gelu(root: Value) -> Replacement:
+    """x * (1 + erf(x / sqrt(2))) / 2, or its tanh form, however it is grouped -> Gelu, from opset 20."""
+    if root.scope.opset < 20:
         return None
-    if curve.op == "Erf" and _without_factor(curve.args[0], math.sqrt(0.5)) == x:
-        return root.smallest(build("Gelu", x))
-    inner = _without_factor(curve.args[0], math.sqrt(2 / math.pi)) if curve.op == "Tanh" else None
-    if inner is None or inner.op != "Add" or x not in inner.args:
-        return None
-    cube = _without_factor(inner.args[1] if inner.args[0] == x else inner.args[0], 0.044715)
-    return root.smallest(build("Gelu", x, approximate="tanh")) if cube and _power_of(cube, x) == 3 else None
+    x, approximate = spelled_gelu(root)
+    return root.smallest(build("Gelu", x, approximate=None if approximate == "none" else approximate))
+
+
+def _is(c: Value, number: float) -> bool:
+    """Whether a constant is `number`, rounded to its type."""
+    return c.is_constant and c.array.size == 1 and c.array.item() == c.dtype.type(number)
 
 
 def _without_factor(y: Value, factor: float) -> Value | None:
@@ -114,14 +83,6 @@ def _without_factor(y: Value, factor: float) -> Value | None:
         return y.args[0] if _is(y.args[1], 1 / factor) else None
     pairs = (y.args, y.args[::-1]) if y.op == "Mul" else ()
     return next((x for x, c in pairs if _is(c, factor)), None)
-
-
-def _power_of(y: Value, x: Value, depth: int = 2) -> float:
-    if y == x:
-        return 1
-    if y.op == "Pow" and y.args[0] == x:
-        return _scalar(y.args[1])
-    return sum(_power_of(arg, x, depth - 1) for arg in y.args) if y.op == "Mul" and depth else math.nan
 
 
 _RAMP = "(ramp := Clip(Add(x, 3), 0, 6))"
@@ -147,7 +108,7 @@ def hard_sigmoid(root: Value, x: Value, ramp: Value) -> Replacement:
 )
 def swish(root: Value, x: Value, gate: Value) -> Replacement:
     """x * HardSigmoid(x) -> HardSwish, from opset 14, and x * Sigmoid(x) -> Swish, from opset 24."""
-    if gate.is_shared or x.dtype not in _FUSED_TYPES:
+    if gate.is_shared or x.dtype not in FUSED_TYPES:
         return None
     if gate.op == "Sigmoid":
         return build("Swish", x) if root.scope.opset >= 24 else None

@@ -5,6 +5,7 @@ import numpy as np
 from graphcert.graph import dtypes
 from graphcert.graph.dtypes import FLOAT16, FLOAT32, FLOAT64
 from graphcert.passes.analysis.reshaping import reshaped
+from graphcert.passes.analysis.shape_values import shape_vector
 from graphcert.passes.analysis.uniform import uniform
 from graphcert.passes.rule import Replacement, rule
 from graphcert.passes.value import Unknown, Value, build
@@ -32,7 +33,9 @@ def neutral_operand(root: Value, x: Value, c: Value) -> Replacement:
     if root.shape == x.shape:
         return x
     expanded = build("Expand", x, c.args[-1]) if c.op in ("Expand", "ConstantOfShape") else None
-    return expanded if expanded is not None and expanded.shape == root.shape else None
+    if expanded is not None and expanded.shape == root.shape:
+        return expanded
+    return root.smallest(build("Expand", x, shape_vector(root, c.shape)))
 
 
 @rule(

@@ -1,19 +1,21 @@
-"""Simplify slices, joins, gathers and sequences."""
+"""Simplify slices, joins and gathers."""
 
-from collections.abc import Mapping
-from itertools import pairwise
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from itertools import groupby, pairwise
 from typing import TypeAlias
 
 import numpy as np
 
 from graphcert.graph import dims
 from graphcert.graph.dims import Dim
-from graphcert.graph.types import SequenceType
+from graphcert.graph.dtypes import INT64
 from graphcert.ops.disputes import disputes
 from graphcert.ops.standard.shapes import slice_range
 from graphcert.passes.analysis.positions import Linear, linear
 from graphcert.passes.analysis.reshaping import RESHAPES, reshaped
-from graphcert.passes.analysis.shape_values import shape_vector
+from graphcert.passes.analysis.shape_values import shape_scalar, shape_vector
 from graphcert.passes.rule import Replacement, rule
 from graphcert.passes.value import Unknown, Value, build, build_many, integers
 
@@ -21,6 +23,11 @@ Cuts: TypeAlias = Mapping[int, tuple[Dim, Dim, int]]
 """A start, an end and a step for each axis that is sliced."""
 
 _END = 2**63 - 1
+_ROW_BYTES = 32
+"""Gather copies each row on its own. That costs as much as to copy so many bytes once more, as Slice and Concat do."""
+_LONG_ROW_BYTES = 256
+_USUAL_DIM = 8
+_MAX_PICKS = 4096
 
 
 def _cuts(y: Value) -> Cuts:
@@ -34,6 +41,20 @@ def _cuts(y: Value) -> Cuts:
     if disputes(y.node, y.scope.types):
         raise Unknown
     return {axis % y.rank: cut for axis, cut in zip(axes, zip(starts, ends, steps))}
+
+
+def _taken(positions: range, cut: tuple[Dim, Dim, int]) -> range:
+    """Those of the positions that a Slice takes."""
+    first, count = integers(slice_range(len(positions), *cut))
+    return positions[first :: cut[2]][:count]
+
+
+def _cut_of(positions: range) -> tuple[int, int, int]:
+    if not positions:
+        return 0, 0, 1
+    step = positions.step if len(positions) > 1 else 1
+    end = positions[-1] + (1 if step > 0 else -1)
+    return positions[0], end if end >= 0 else -_END, step
 
 
 def _sliced(x: Value, cuts: Cuts) -> Value:
@@ -80,10 +101,12 @@ def _constant_bound(bound: Dim, size: Dim) -> Dim:
         { a = Slice(x, one, three, zero) y = Slice(a, one, three, one) }""",
 )
 def merge_slices(root: Value, inner: Value, x: Value) -> Replacement:
-    """Two Slices -> one, on different axes, or on the same with bounds that count from the front."""
+    """Two Slices -> one: on different axes, on a fixed one, or with bounds that count from the front."""
     cuts = dict(_cuts(inner))
     for axis, (start, end, step) in _cuts(root).items():
-        if axis in cuts:
+        if axis in cuts and isinstance(size := x.shape[axis], int):
+            start, end, step = _cut_of(_taken(_taken(range(size), cuts[axis]), (start, end, step)))
+        elif axis in cuts:
             first, last, stride, start, end = integers([*cuts[axis], start, end])
             if min(first, last, start, end) < 0 or stride != 1 or step < 0:
                 return None
@@ -178,27 +201,6 @@ def undivided(root: Value, first: Value) -> Replacement:
 
 
 @rule(
-    "SequenceAt(items, position)",
-    example="""(float[N,6] x) => (float[N,2] y) <int64 size = {2}, int64 i = {1}>
-        { parts = SplitToSequence<axis=1>(x, size) y = SequenceAt(parts, i) }""",
-)
-def sequence_item(root: Value, items: Value, position: Value) -> Replacement:
-    """An item of a sequence that was just built or split -> the item, an output of a Split, or a Gather."""
-    (index,), sequence = integers(position.dims), root.scope.types[items.name]
-    if not isinstance(sequence, SequenceType) or not -len(sequence.items) <= index < len(sequence.items):
-        return None
-    if items.op == "SequenceConstruct":
-        return items.args[index]
-    if items.op != "SplitToSequence":
-        return None
-    x, axis = items.args[0], items.attr("axis")
-    if root.rank < x.rank:
-        return build("Gather", x, np.array(index, np.int64), axis=axis)
-    lengths = integers([item.shape[axis] for item in sequence.items if item.shape])
-    return build_many("Split", len(lengths), x, axis=axis, split=lengths)[index]
-
-
-@rule(
     "GreaterOrEqual(x, bound) | LessOrEqual(bound, x) | Less(x, bound) | Greater(bound, x)",
     example="""(float[N] x) => (bool[N] y) <int64 zero = {0}, int64 one = {1}>
         { n = Size(x) r = Range(zero, n, one) y = GreaterOrEqual(r, zero) }""",
@@ -272,8 +274,99 @@ def _by_columns(root: Value, matrix: Value, rows: Linear, columns: Linear) -> Va
     step, picked = columns.axes[across]
     in_order = down < across and row_step == step == 1 and all_rows.shape == matrix.shape[:1]
     whole = picked.shape == matrix.shape[1:]
-    # With no rows the original reads nothing, while Gather still checks its indices.
-    if not in_order or not (whole or dims.at_most(1, matrix.shape[0])):
+    if not in_order or any(positions.args[0].dims != (0,) for positions in (all_rows, picked)):
         return None
-    gathered = matrix if whole else build("Gather", matrix, picked, axis=1)
+    if whole or dims.at_most(1, matrix.shape[0]):
+        gathered = matrix if whole else build("Gather", matrix, picked, axis=1)
+    else:  # With no rows the original reads nothing, while Gather would still check its indices.
+        each_row = build("Expand", picked, shape_vector(root, (matrix.shape[0], 1)))
+        gathered = build("GatherElements", matrix, each_row, axis=1)
     return reshaped(root, gathered, root.shape) if dims.product(gathered.shape) == dims.product(root.shape) else None
+
+
+@rule(
+    "Gather(x, indices)",
+    example="""(float[B,S] x) => (float[1,?,1] y)
+        <float[4,1] table = {5, 6, 7, 8}, int64[1,4] all = {0, 1, 2, 3}, int64[1] zero = {0}, int64[1] one = {1}>
+        { n = Shape<start=1>(x) first = Slice(all, zero, n, one) y = Gather(table, first) }""",
+)
+def gather_first_rows(root: Value, x: Value, indices: Value) -> Replacement:
+    """A Gather by the first few of 0, 1, 2, ... up to the last row, as of position embeddings -> a Slice."""
+    if indices.op != "Slice" or indices.is_shared:
+        return None
+    counting, axis = indices.args[0], root.attr("axis") % x.rank
+    size, cuts, end = counting.array.size, _cuts(indices), indices.operand("ends")
+    is_run = counting.shape[-1] == size == x.shape[axis] and np.array_equal(counting.array.ravel(), np.arange(size))
+    if not is_run or end is None or list(cuts) != [counting.rank - 1] or cuts[counting.rank - 1][::2] != (0, 1):
+        return None
+    # The leading 1s of the indices go onto the table, where they cost no node if it is a constant.
+    table = build("Unsqueeze", x, axes=range(axis, axis + counting.rank - 1)) if counting.rank > 1 else x
+    along = np.array([axis + counting.rank - 1], end.dtype)
+    rows = build("Slice", table, np.zeros(1, end.dtype), end, along)
+    return rows if table == x or (x.is_constant and not x.is_shared) else None
+
+
+@rule(
+    "Concat(...)",
+    example="""(float[N,8] x) => (float[N,2] y) <int64[1] zero = {0}, int64[1] one = {1}, int64[1] five = {5},
+        int64[1] six = {6}> { a = Slice(x, five, six, one) b = Slice(x, zero, one, one) y = Concat<axis=1>(a, b) }""",
+)
+def slices_to_gather(root: Value) -> Replacement:
+    """A run of Slices of one value in a Concat -> one Slice if they line up, or else a Gather if that is no slower."""
+    axis = root.attr("axis") % root.rank
+    parts: list[Value] = []
+    for source, run in groupby(((arg, _picked(arg, axis)) for arg in root.args), key=lambda part: part[1][0]):
+        pieces, picks = zip(*((piece, positions) for piece, (_, positions) in run))
+        joined = _gathered(source, axis, picks) if source is not None and len(pieces) > 1 else None
+        parts += pieces if joined is None else [joined]
+    if len(parts) == len(root.args):
+        return None
+    return root.smallest(root.rebuilt(*parts) if len(parts) > 1 else parts[0])
+
+
+def _picked(y: Value, axis: int) -> tuple[Value | None, Sequence[int]]:
+    """The value of which `y` holds some positions along this axis, if there is one, and those positions."""
+    with suppress(Unknown):
+        if y.op == "Unsqueeze" and y.args[0].op == "Gather" and y.shape[axis] == 1:
+            inner = y.args[0]
+            y = inner if inner.args[1].rank == 0 and inner.shape == y.shape[:axis] + y.shape[axis + 1 :] else y
+        if y.op not in ("Slice", "Split", "Gather") or (x := y.args[0]).type.elements is not None:
+            return None, ()
+        (size,) = integers(x.shape[axis : axis + 1] or [0])
+        if y.op == "Slice" and list(cuts := _cuts(y)) == [axis]:
+            return x, _taken(range(size), cuts[axis])
+        if y.op == "Split" and y.attr("axis") % x.rank == axis and all(y.node.outputs):
+            lengths = integers([part.shape[axis] for part in y.outputs[: y.outputs.index(y) + 1]])
+            return x, range(sum(lengths[:-1]), sum(lengths))
+        if y.op == "Gather" and y.attr("axis") % x.rank == axis and y.rank <= x.rank and size:
+            listed = y.args[1].array.ravel().tolist()
+            return (x, [at % size for at in listed]) if all(-size <= at < size for at in listed) else (None, ())
+    return None, ()
+
+
+def _gathered(x: Value, axis: int, picks: Sequence[Sequence[int]]) -> Value | None:
+    count = sum(map(len, picks))
+    if not 0 < count <= _MAX_PICKS:
+        return None
+    positions = [at for pick in picks for at in pick]
+    if positions == list(run := range(positions[0], positions[-1] + 1)):
+        return _sliced(x, {axis: _cut_of(run)})
+    row = x.dtype.itemsize * math.prod(dim if isinstance(dim, int) else _USUAL_DIM for dim in x.shape[axis + 1 :])
+    is_quick = row >= _LONG_ROW_BYTES or count <= len(picks) * max(row // _ROW_BYTES, 1)
+    return build("Gather", x, np.array(positions, INT64), axis=axis) if is_quick else None
+
+
+@rule(
+    "Add((counting := Range(start, limit, 1)), shift)",
+    example="""(float[A,B] x) => (int64[B] y, int64 total) <int64 zero = {0}, int64 one = {1}>
+        { s = Shape(x) a = Gather(s, zero) b = Gather(s, one) total = Add(a, b)
+          r = Range(zero, b, one) y = Add(r, a) }""",
+)
+def shift_range(root: Value, counting: Value, start: Value, limit: Value, shift: Value) -> Replacement:
+    """Range(0, n) + m, as for the positions behind a cache -> Range(m, m + n), where that sum is at hand."""
+    if root.dtype != INT64 or shift.rank or start.dims != (0,) or limit.rank:
+        return None
+    end = limit.dims[0] + shift.dims[0]
+    if max(map(abs, dims.bounds(end))) > _END:
+        return None
+    return root.smallest(counting.rebuilt(shift, shape_scalar(root, end), counting.args[2]))

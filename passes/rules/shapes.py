@@ -5,6 +5,7 @@ import numpy as np
 from graphcert.graph import dims, dtypes
 from graphcert.graph.dtypes import INT64
 from graphcert.ops.registry import is_pure
+from graphcert.passes.analysis.filled import where_filled
 from graphcert.passes.analysis.reshaping import by_computed_target, by_constant_target
 from graphcert.passes.analysis.shape_values import shape_scalar, shape_vector
 from graphcert.passes.rule import Replacement, rule
@@ -63,7 +64,10 @@ def constant_reshape_target(root: Value, x: Value, target: Value) -> Replacement
     """A computed Reshape target becomes a constant, with 0 and -1 where that is right at size 0 too."""
     if target.is_constant:
         return None
-    return by_constant_target(x, root.shape) or root.smallest(by_computed_target(root, x, root.shape))
+    shape = root.shape
+    if dims.at_most(1, dims.product(shape)):  # Then the node runs only where `x` is not empty.
+        shape = where_filled(shape, x.shape)
+    return by_constant_target(x, shape) or root.smallest(by_computed_target(root, x, shape))
 
 
 @rule(

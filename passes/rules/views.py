@@ -7,8 +7,9 @@ from typing import TypeAlias
 import numpy as np
 
 from graphcert.graph.dims import Shape
+from graphcert.passes.analysis.filled import where_filled
 from graphcert.passes.analysis.layouts import Layout
-from graphcert.passes.analysis.pointwise import POINTWISE
+from graphcert.passes.analysis.pointwise import BROADCASTING, POINTWISE
 from graphcert.passes.analysis.reordering import permutation, transposed
 from graphcert.passes.analysis.reshaping import RESHAPES, reshaped
 from graphcert.passes.rule import Replacement, rule
@@ -33,6 +34,8 @@ def compose_views(root: Value) -> Replacement:
     chain = [root]
     while chain[-1].op in _VIEWS and len(chain) <= _MAX_CHAIN:
         chain.append(Value(root.scope, chain[-1].node.inputs[0]))
+    if chain[-1].op == "Expand" and len(chain) > 2 and chain[-2].op == "Reshape" and chain[-2].rank < chain[-1].rank:
+        chain.pop()  # That pair repeats slices, and may yet become a Gather.
     candidates = []
     for length in range(len(chain) - 1, 0, -1):
         if length == 1 and root.shape != chain[1].shape:  # A single view can only turn out to be none.
@@ -77,7 +80,10 @@ def _ways_with_transposes(
     """Each step is a new shape or else an order of the axes. Every layer of a model asks the same."""
     layout = Layout.of(start)
     for new_shape, new_order in steps:
-        layout = layout.reshaped(new_shape or ()) if new_order is None else layout.transposed(list(new_order))
+        if new_order is not None:
+            layout = layout.transposed(list(new_order))
+        else:  # If the source is empty, any way that ends in the right shape will do.
+            layout = layout.reshaped(where_filled(new_shape or (), start))
     shape, order = layout.permutation()
     ways: list[_Way] = [(end, list(range(len(end))))] if order == sorted(order) else []
     if (first := layout.grouping(start, of_source=True)) is not None:
@@ -121,3 +127,30 @@ def keep_reduced_dims(root: Value) -> Replacement:
         return None
     with_axes = y.rebuilt(*y.args, keepdims=1)
     return with_axes if with_axes.shape == root.shape else None
+
+
+@rule(
+    " | ".join(f"{op}(...)" for op in sorted(BROADCASTING | {"GatherElements"})),
+    example="""(float[B,S] a, float[B,S] b) => (float[B,S] y) <int64[1] rest = {-1}>
+        { s = Shape<start=1>(a) t = Concat<axis=0>(rest, s) r = Reshape<allowzero=1>(a, t) y = Add(r, b) }""",
+)
+def reshape_only_when_empty(root: Value) -> Replacement:
+    """A Reshape that can change only an empty shape goes, where the shape of a later result does not depend on it."""
+    for slot, name in enumerate(root.node.inputs[: 1 if root.op == "GatherElements" else None]):
+        if (operand := _unreshaped_where_filled(Value(root.scope, name))) is not None:
+            result = root.with_operands({slot: operand})[0]
+            needs = root.scope.workshop.analyzer.infer(result.node, root.scope.types).requirements
+            if result.shape == root.shape and (root.op == "GatherElements" or not needs):
+                return root.smallest(result)
+    return None
+
+
+def _unreshaped_where_filled(y: Value) -> Value | None:
+    """`y` without such a Reshape, which may stand behind a Cast or be the indices of a Gather."""
+    if y.op in ("Cast", "Gather") and not y.is_shared:
+        inner = _unreshaped_where_filled(Value(y.scope, y.node.inputs[-1]))
+        return y.rebuilt(*y.args[:-1], inner) if inner is not None else None
+    if y.op != "Reshape":
+        return None
+    x = Value(y.scope, y.node.inputs[0])
+    return y.args[0] if x.rank == y.rank and where_filled(y.shape, x.shape) == x.shape else None

@@ -11,6 +11,7 @@ import onnxruntime
 import graphcert
 from graphcert.graph.formats import parse_text
 from graphcert.graph.read import read_model
+from graphcert.graph.runtimes import is_onnxruntime_op
 from graphcert.interp.interpreter import Interpreter, Run
 from graphcert.interp.values import Mode, from_arrays
 
@@ -70,7 +71,8 @@ def optimized(text, opset=18, **options):
     """The result of `optimize`, which must be valid ONNX, and must have had nothing rolled back or declined."""
     result = graphcert.optimize(proto(text, opset), **options)
     assert (result.certificate.rejected, result.certificate.declined) == ((), ())
-    onnx.checker.check_model(result.model)
+    if not any(is_onnxruntime_op(op, opset) for op in ops(result.model)):  # onnx's checker does not know those.
+        onnx.checker.check_model(result.model)
     return result
 
 

@@ -1,5 +1,6 @@
 from itertools import combinations
 
+import numpy as np
 import pytest
 from graphs import constant
 from outcomes import becomes, stays
@@ -171,3 +172,51 @@ def test_positions_compared_with_a_bound(body, expected):
 )
 def test_a_gather_of_every_position_in_order_is_a_view(body, expected):
     becomes(with_positions("float[?,?]", body), expected)
+
+
+@pytest.mark.parametrize(
+    ("shape", "cuts", "expected"),
+    [
+        ("N,8", [(5, 6), (0, 1), (-1, END)], "Gather"),
+        ("N,8", [(1, 3), (3, 4)], "Slice"),
+        ("N,8", [(5, 8), (0, 3)], "Slice Slice Concat"),  # Gather would copy single elements.
+        ("N,8,64", [(5, 8), (0, 3)], "Gather"),
+        ("N,8,64", [(4, 8), (0, 4)], "Gather"),
+        ("N,M,64", [(1, 2), (0, 1)], "Slice Slice Concat"),
+    ],
+)
+def test_slices_that_are_joined(shape, cuts, expected):
+    slices = [
+        f"{vector(f's{i}', a)} {vector(f'e{i}', b)} p{i} = Slice(x, s{i}, e{i}, one)" for i, (a, b) in enumerate(cuts)
+    ]
+    parts = ", ".join(f"p{i}" for i in range(len(cuts)))
+    text = f"""(float[{shape}] x) => (float[{",".join("?" for _ in shape.split(","))}] y) <int64[1] one = {{1}}>
+        {{ {" ".join(slices)} y = Concat<axis=1>({parts}) }}"""
+    becomes(text, expected)
+
+
+def test_picked_columns_that_are_stacked_beside_another_value():
+    text = """(float[N,8] x, float[N,2] z) => (float[N,4] y) <int64 i = {6}, int64 j = {-7}, int64[1] one = {1}>
+        { a = Gather<axis=1>(x, i) b = Gather<axis=1>(x, j) p = Unsqueeze(a, one) q = Unsqueeze(b, one)
+          y = Concat<axis=1>(z, p, q) }"""
+    becomes(text, "Gather Concat")
+
+
+@pytest.mark.parametrize(
+    ("first", "second"), [((1, 8, 2), (1, 9, 2)), ((-1, -9, -1), (2, 9, 3)), ((1, 7, 3), (1, -9, -1))]
+)
+def test_strided_slices_of_a_fixed_axis_merge(first, second):
+    bounds = " ".join(vector(name, bound) for name, bound in zip("abcdef", first + second))
+    text = f"""(float[N,8] x) => (float[N,?] y) <int64[1] one = {{1}}>
+        {{ {bounds} s = Slice(x, a, b, one, c) y = Slice(s, d, e, one, f) }}"""
+    becomes(text, "Slice")
+
+
+def test_a_grid_over_rows_that_may_be_none_reads_each_row_on_its_own():
+    text = """(float[B,T] mask, float[B,N] x) => (float[B,N] y) <int64 zero = {0}, int64 one = {1}, int64[1] v1 = {1},
+        int64[1] last = {-1}> { s = Shape(x) b = Gather(s, zero) n = Gather(s, one) rows = Range(zero, b, one)
+          columns = Range(zero, n, one) down = Unsqueeze(rows, v1) i = Expand(down, s) j = Expand(columns, s)
+          p = Unsqueeze(i, last) q = Unsqueeze(j, last) at = Concat<axis=-1>(p, q) y = GatherND(mask, at) }"""
+    sizes = [(2, 4, 3), (0, 1, 3), (2, 2, 0)]
+    feeds = [{"mask": np.arange(b * t, dtype="f").reshape(b, t), "x": np.ones((b, n), "f")} for b, t, n in sizes]
+    becomes(text, "Shape Gather Gather Range Range Unsqueeze Shape Expand GatherElements", feeds=feeds)

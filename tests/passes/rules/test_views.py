@@ -57,3 +57,19 @@ def test_a_view_that_is_an_output_too_stays():
         "(float[N,3] x) => (float[3,N] t, float[N,3] y) { t = Transpose(x) u = Transpose(t) y = Abs(u) }",
         "Transpose Abs",
     )
+
+
+def test_keys_that_are_transposed_by_way_of_three_axes():
+    """The Reshapes have cases for an empty `past + new`, which is not empty where either part is."""
+    text = """(float[B,2,P,4] past, float[B,2,S,4] new) => (float[B,2,4,?] y)
+        <int64[1] rest = {-1}, int64[1] four = {4}>
+        { k = Concat<axis=2>(past, new) lead = Shape<end=2>(k) n = Shape<start=2, end=3>(k)
+          flat = Concat<axis=0>(rest, n, four) f = Reshape(k, flat) t = Transpose<perm=[0, 2, 1]>(f)
+          back = Concat<axis=0>(lead, four, n) y = Reshape(t, back) }"""
+    becomes(text, "Concat Transpose")
+
+
+def test_a_reshape_that_changes_an_empty_shape_stays_where_that_shows():
+    text = """(float[B,S] x) => (float[?,S] y) <int64[1] rest = {-1}, float two = {2}>
+        { s = Shape<start=1>(x) t = Concat<axis=0>(rest, s) r = Reshape<allowzero=1>(x, t) y = Mul(r, two) }"""
+    becomes(text, "Shape Concat Reshape Mul")
