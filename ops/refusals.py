@@ -234,6 +234,12 @@ _INTERPOLATING = Refusal(
 OF_SIZES = frozenset({_REFLECTING.words, _INTERPOLATING.words})
 """The forms that a node may have at some sizes of its operands, and not at others."""
 
+_NO_KERNEL_SINCE = {
+    **dict.fromkeys(("GlobalLpPool", "MaxRoiPool", "Multinomial", "RoiAlign"), 22),
+    **dict.fromkeys(("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"), 22),
+    **dict.fromkeys(("DequantizeLinear", "QuantizeLinear", "Optional", "OptionalGetElement", "OptionalHasElement"), 28),
+}
+
 UNSUPPORTED = (
     Refusal(
         "Conv ConvInteger QLinearConv com.microsoft.FusedConv",
@@ -293,6 +299,11 @@ UNSUPPORTED = (
         _QUANTIZING,
         "a block_size beside a single scale",
         lambda use: use.node.attr("block_size") and _count(use, 1) == 1 and _rank(use, 1) in (0, 1),
+    ),
+    Refusal(
+        " ".join(_NO_KERNEL_SINCE),
+        "this op at so late an opset",
+        lambda use: use.node.opset >= _NO_KERNEL_SINCE[use.node.op],
     ),
 )
 """The words name the form, and complete "onnxruntime does not run"."""

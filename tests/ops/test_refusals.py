@@ -56,6 +56,7 @@ LEGAL = [
     (23, "y = Attention(x, x, x, , x, x)"),
     (19, "y = Cast<to=10, saturate=0>(m)"),
     (21, "y = QuantizeLinear<block_size=2>(m, one)"),
+    (22, "y = RandomUniformLike(m)"),
 ]
 
 

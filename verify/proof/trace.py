@@ -30,6 +30,8 @@ from graphcert.verify.proof.terms import TooHard
 from graphcert.verify.undefined import may_be_undefined, why_undefined
 
 _MAX_GROWTH = 1 << 19
+_MAX_COMPLEXITY = 500
+"""Of one dim. Along a chain of broadcasts and reshapes, it may multiply at each node."""
 _MAX_TRIPS, _MAX_WORK = 1_000, 1 << 31
 
 
@@ -197,6 +199,8 @@ class SideTracer:
         made = list(between(known, members([x for name, x in zip(node.outputs, results) if name])))
         if trace.unknowns or any(isinstance(x.prim, prim.Opaque) for x in made):
             return None
+        if any(dims.complexity(size) > _MAX_COMPLEXITY for x in members(results) for size in x.shape):
+            raise TooHard
 
         def marked(x: Tensor) -> Tensor:
             return x if x in known else self._result(x)

@@ -162,7 +162,7 @@ class _Walk:
                 self._kept(node)
         reasons = list(dict.fromkeys(reasons)) or ["it cannot be written with other ops"]
         if lineage.taken and not node.subgraphs:
-            raise Obstacle(f"written otherwise it needs {node.kind}: {reasons[0]}")
+            raise Obstacle(f"another form of it needs {node.kind}: {reasons[0]}")
         reason = "; ".join(reasons[:2])
         wanted = "lowered" if node.kind in job.goal.without else f"converted to opset {job.goal.opset}"
         raise Obstacle(f"{node.kind} {node.label!r} cannot be {wanted}: {reason}")
@@ -201,10 +201,10 @@ class _Walk:
         window = self._window(rule, node, after)
         outcome = job.check(window)
         if isinstance(outcome, Finding):
-            job.wrong[key] = f"written otherwise ({rule}) it fails the check: {outcome.message}"
+            job.wrong[key] = f"{rule} fails its check: {outcome.message}"
             raise _Restart
         if outcome.kind == "unchecked":
-            raise Obstacle(f"written otherwise ({rule}) it cannot be checked: {outcome.how}")
+            raise Obstacle(f"{rule} is declined: {outcome.how}")
         job.steps.append(Step(flag, window, outcome))
 
     def _window(self, rule: str, node: Node, after: Graph) -> Window:

@@ -1,6 +1,7 @@
 """Writing an op's definition as plain nodes: its trace over primitives, one node or a few for each primitive."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from functools import reduce
 from typing import assert_never
 
@@ -11,6 +12,7 @@ from graphcert.graph.dims import Dim, Expr
 from graphcert.graph.dtypes import BOOL, FLOAT32, INT32, INT64, DType
 from graphcert.graph.errors import GraphcertError
 from graphcert.graph.traversal import needs_first
+from graphcert.graph.types import dims_of
 from graphcert.ops import prim, registry
 from graphcert.ops.analysis import as_traced
 from graphcert.ops.repetition import taking_loops
@@ -40,16 +42,17 @@ def own_definition(d: Draft) -> Results | None:
         raise Obstacle("the op is not defined by simpler ones")
     sizes = Sizes(d)
     operands = {name: _operand(d, sizes, name) for name in node.reads}
+    is_static = not any(dims.symbols(*dims_of(type_)) for type_ in sizes.types.values())
     try:
-        with symbolic(node.label) as trace, taking_loops(True):
+        with nullcontext() if is_static else symbolic(node.label), taking_loops(True):
             results = registry.call(registry.definition(node).function, node, [operands.get(x) for x in node.inputs])
     except ValueNeeded:
         raise Obstacle("its shapes depend on an operand that is not a constant") from None
     except GraphcertError as error:
         raise Obstacle(str(error)) from None
     wanted = {name: y for name, y in zip(node.outputs, results) if name in d.used}
-    if trace.unknowns or not all(isinstance(y, Tensor) for y in wanted.values()):
-        raise Obstacle("its results are not tensors of known shapes")
+    if not all(isinstance(y, Tensor) for y in wanted.values()):
+        raise Obstacle("it gives a sequence")
     writer = _Writer(d, sizes, {x: name for name, x in operands.items()}, list(wanted.values()))
     return [writer.exactly(wanted[name]) if name in wanted else "" for name in node.outputs]
 
@@ -188,7 +191,7 @@ class _Writer:
             case prim.Rounding():
                 return self.exactly(x.args[0])
             case prim.Given() | prim.Carried() | prim.Repeat() | prim.Jitter() | prim.Opaque():
-                raise Obstacle("its definition needs an operand that is not a constant")
+                raise Obstacle("its definition needs fixed sizes, or constants, that it does not have")
         assert_never(x.prim)
 
     def _iota(self, size: Dim) -> str:

@@ -462,6 +462,14 @@ def mask_for_each_key(d: Draft) -> Results | None:
     return d.again(24, *d.node.inputs[:3], d.op("Expand", mask, width), *d.node.inputs[4:])
 
 
+@_change("Attention", "up", 25)
+def heads_by_shape(d: Draft) -> Results | None:
+    """From opset 25, operands that have an axis of heads must not have their number stated too."""
+    if not {"q_num_heads", "kv_num_heads"} & d.node.attrs.keys() or len(d.shape(d.input(0))) != 4:
+        return None
+    return d.again(25, *d.node.inputs, q_num_heads=None, kv_num_heads=None)
+
+
 @_change("Dropout", "up", 10)
 @_change("Dropout", "down", 10)
 def no_mask(d: Draft) -> Results | None:
