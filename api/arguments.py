@@ -21,6 +21,8 @@ from graphcert.verify.inputs import ties
 DimBounds: TypeAlias = Mapping[str, int | tuple[int, int]]
 ValueBounds: TypeAlias = Mapping[str, tuple[float, float]]
 Masks: TypeAlias = Mapping[str, str]
+Stated: TypeAlias = tuple[DimBounds | None, ValueBounds | None, Masks | None]
+"""What `stated_domain` takes besides the model."""
 
 N = TypeVar("N", int, float)
 T = TypeVar("T")

@@ -29,6 +29,18 @@ def stamped_domain(model: Model) -> Domain:
     return Domain(bounds)
 
 
+def without_fixed(model: Model) -> Model:
+    """Without the record of dims that have become numbers, so that their names are free to be used again."""
+    shell = onnx.ModelProto.FromString(model.source)
+    bounds = stamped_domain(model).dims
+    others = [entry for entry in shell.metadata_props[:] if entry.key != _KEY]
+    del shell.metadata_props[:]
+    shell.metadata_props.extend(others)
+    if bounds:
+        shell.metadata_props.add(key=_KEY, value=json.dumps(dict(sorted(bounds.items()))))
+    return replace(model, source=shell.SerializeToString())
+
+
 def stamped(model: Model, domain: Domain, loose: Collection[InputAxis]) -> Model:
     """A dim of one size becomes that size in the inputs' types, but at the `loose` axes. Every bound is recorded."""
     if not domain.dims:

@@ -82,6 +82,7 @@ class Node:
 
     Attributes are numbers, text, weights, graphs, or tuples of those; the rarer kinds stay as protos. `source` is the
     serialized remainder of the NodeProto: its doc string, its metadata, and the types of empty list attributes.
+    `declared` are the file's types for the results of an op that has no definition, if the user trusts them.
     """
 
     op: str
@@ -92,6 +93,7 @@ class Node:
     name: str = ""
     domain: str = ""
     source: bytes = b""
+    declared: tuple[Type, ...] = ()
 
     kind: str = field(init=False, repr=False)
     """The op's name, with its domain unless that is the standard one."""
@@ -134,7 +136,7 @@ class Node:
         described = [(name, _describe(attrs[name], self.captures)) for name in sorted(attrs)]
         slots = [i for i, name in enumerate(self.inputs) if name], [bool(name) for name in self.outputs]
         version = rules.since_version if rules else self.opset
-        return hashlib.sha256(repr((self.kind, version, described, slots)).encode()).digest()
+        return hashlib.sha256(repr((self.kind, version, described, slots, *self.declared)).encode()).digest()
 
     def map_subgraphs(self, change: Callable[[Graph], Graph]) -> Node:
         def visit(value: Any) -> Any:

@@ -14,7 +14,7 @@ from graphcert.graph.dims import Dim, Expr, Shape
 from graphcert.graph.dtypes import BOOL, INT32, INT64, DType
 from graphcert.graph.errors import ModelError, RunError, UnsupportedError
 from graphcert.graph.ir import Graph, Node, Port
-from graphcert.graph.types import UNKNOWN, SequenceType, TensorType, Type, specialized
+from graphcert.graph.types import UNKNOWN, SequenceType, TensorType, Type, dims_of, specialized
 from graphcert.ops import joins, prim, registry, scans
 from graphcert.ops.ranks import types_and_ranks
 from graphcert.ops.tensor import Tensor, Traced, ValueNeeded, objects
@@ -220,7 +220,20 @@ def as_type(value: Traced) -> Type:
     return SequenceType(tuple(map(tensor, value))) if isinstance(value, tuple) else tensor(value)
 
 
+def _as_declared(node: Node, types: Mapping[str, Type]) -> Inference:
+    """A dim's name means the dim of that name in an operand. Of any other, nothing is known."""
+    known = {
+        s.name: dims.symbol(s.name, s.low, s.high) for name in node.reads for s in dims.symbols(*dims_of(types[name]))
+    }
+    for symbol in dims.symbols(*(dim for type_ in node.declared for dim in dims_of(type_))):
+        if symbol.name not in known:
+            known[symbol.name] = unknown_dim()
+    return Inference(tuple(specialized(type_, known) for type_ in node.declared))
+
+
 def _trace(node: Node, types: Mapping[str, Type]) -> Inference:
+    if node.declared:
+        return _as_declared(node, types)
     operands = [as_traced(types[name]) if name else None for name in node.inputs]
     if all(operand is not None for name, operand in zip(node.inputs, operands) if name):
         try:

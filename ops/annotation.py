@@ -35,8 +35,8 @@ def _annotated(graph: Graph, analyzer: Analyzer, given: Mapping[str, Type] | Non
 
     def inner(name: str) -> Port | None:
         port = declared(name, types[name], names)
-        if port is None:
-            return stated.get(name)
+        if port is None or graph.producers[name].declared:
+            return stated.get(name) or port
         return None if dims.symbols(*dims_of(port.type)) else port
 
     ports = (inner(name) for name in graph.producers if name not in outputs)

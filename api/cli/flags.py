@@ -1,7 +1,8 @@
 """The flags that commands share, and reading what users type in them."""
 
+import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, TypeVar
 
@@ -28,6 +29,21 @@ Masks = Annotated[
 ]
 Outputs = Annotated[
     RepeatedFlag, typer.Option("--outputs", metavar="A,B", help="Only these outputs or inner values. Takes globs.")
+]
+Settings = Annotated[
+    RepeatedFlag,
+    typer.Option("--set", metavar="INPUT=VALUE", help="Make an input a constant: a number, [a, list] or FILE.npy."),
+]
+Freeze = Annotated[bool, typer.Option("--freeze", help="Make every input that has a default a constant.")]
+Dynamic = Annotated[
+    RepeatedFlag,
+    typer.Option("--dynamic", metavar="INPUT[AXIS]=NAME", help="Free a fixed batch axis. Takes commas and globs."),
+]
+TrustDeclared = Annotated[
+    bool, typer.Option("--trust-declared", help="Believe the file's types for the results of ops without a definition.")
+]
+Rules = Annotated[
+    list[Path] | None, typer.Option("--rules", metavar="FILE.py", help="Your own rules. The file is run.")
 ]
 Samples = Annotated[
     list[Path] | None,
@@ -102,6 +118,47 @@ def masks(options: RepeatedFlag) -> dict[str, str]:
         if by_name.setdefault(name, kind) != kind:
             raise InputError(f"--mask gives {name!r} twice")
     return by_name
+
+
+def axes(options: RepeatedFlag) -> dict[str, str]:
+    """The name that `--dynamic` gives each axis."""
+    by_axis: dict[str, str] = {}
+    for option, axis, name in assignments(options):
+        if not axis:
+            raise InputError(f"--dynamic takes 'INPUT[AXIS]=NAME', as in 'x[0]=batch', not {option!r}")
+        if by_axis.setdefault(axis, name) != name:
+            raise InputError(f"--dynamic gives {axis!r} twice")
+    return by_axis
+
+
+def settings(options: RepeatedFlag) -> dict[str, object]:
+    """The value that `--set` gives each input: a file, a list, or text that the input's type gives a meaning."""
+    by_name: dict[str, object] = {}
+    for option in options or ():
+        # A comma within a list joins nothing: no `=` follows before the list ends.
+        for part in re.split(r",(?=[^=,]*=)", option):
+            name, _, text = (side.strip() for side in part.partition("="))
+            if not name or not text:
+                raise InputError(f"--set takes INPUT=VALUE, not {option!r}")
+            if by_name.setdefault(name, value := _value(text)) != value:
+                raise InputError(f"--set gives {name!r} twice")
+    return by_name
+
+
+def files(values: Mapping[str, object]) -> list[Path]:
+    """Those among the values of `--set`."""
+    return [value for value in values.values() if isinstance(value, Path)]
+
+
+def _value(text: str) -> object:
+    if text.lower().endswith((".npy", ".npz", ".pb")):
+        return Path(text)
+    if not text.startswith(("[", '"')):
+        return text
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        raise InputError(f"--set takes a list as JSON writes it, such as [1, 2], not {text[:80]!r}") from None
 
 
 def bounds(flag: str, options: RepeatedFlag, number: Callable[[str], N]) -> dict[str, tuple[N, N]]:

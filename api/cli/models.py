@@ -13,7 +13,9 @@ from graphcert.cli import flags, outputs, replay, terminal
 from graphcert.cli.flags import (
     Counterexample,
     DimFlags,
+    Dynamic,
     Effort,
+    Freeze,
     Html,
     Json,
     Masks,
@@ -21,8 +23,11 @@ from graphcert.cli.flags import (
     Outputs,
     Ranges,
     RepeatedFlag,
+    Rules,
     Samples,
     Seed,
+    Settings,
+    TrustDeclared,
 )
 from graphcert.graph.errors import InputError
 from graphcert.results.wording import columns
@@ -34,6 +39,7 @@ def optimize(
     passes: Annotated[RepeatedFlag, typer.Option(metavar="A,B", help="Run only these passes or rules.")] = None,
     skip: Annotated[RepeatedFlag, typer.Option(metavar="A,B", help="Leave out these passes or rules.")] = None,
     enable: Annotated[RepeatedFlag, typer.Option(metavar="A,B", help="Add rules that are off by default.")] = None,
+    rules: Rules = None,
     specialize: Annotated[
         RepeatedFlag,
         typer.Option(metavar="NAME=1,2,4", help="Add a copy of the graph for each of these sizes of a dim."),
@@ -45,6 +51,10 @@ def optimize(
     value_range: Ranges = None,
     mask: Masks = None,
     kept: Outputs = None,
+    values: Settings = None,
+    freeze: Freeze = False,
+    dynamic: Dynamic = None,
+    trust_declared: TrustDeclared = False,
     inputs: Samples = None,
     effort: Effort = 1,
     seed: Seed = 0,
@@ -55,7 +65,14 @@ def optimize(
     dims = flags.bounds("--dim", dim, int)
     ranges = flags.bounds("--range", value_range, float)
     masks = flags.masks(mask)
-    files = outputs.reserved(inputs or [], model=output, original=source, report=report, html=html)
+    settings = flags.settings(values)
+    files = outputs.reserved(
+        [*(inputs or []), *(rules or []), *flags.files(settings)],
+        model=output,
+        original=source,
+        report=report,
+        html=html,
+    )
     with files, terminal.progress() as progress:
         from graphcert.commands import optimize
         from graphcert.pages.optimize import page
@@ -69,9 +86,14 @@ def optimize(
             mask=masks,
             inputs=inputs or (),
             outputs=None if kept is None else flags.names(kept),
+            set=settings,
+            freeze=freeze,
+            dynamic=flags.axes(dynamic),
+            trust_declared=trust_declared,
             passes=None if passes is None else flags.names(passes),
             skip=flags.names(skip),
             enable=flags.names(enable),
+            rules=rules or (),
             specialize=flags.cases(specialize),
             target=target,
             opset=opset,
@@ -83,10 +105,11 @@ def optimize(
     if os.path.realpath(source) == os.path.realpath(output):
         again = ""  # The original is gone.
     elif report:
-        again = replay.line("check", report, source, output, *replay.repeated(inputs=inputs))
+        again = replay.line("check", report, source, output, *replay.repeated(inputs=inputs, rules=rules))
     else:
         stated = replay.repeated(dim=dim, range=value_range, mask=mask, outputs=kept, inputs=inputs)
-        again = replay.line("verify", source, output, *stated)
+        edits = [*replay.repeated(set=values, dynamic=dynamic), *["--freeze"] * freeze]
+        again = replay.line("verify", source, output, *stated, *edits, *["--trust-declared"] * trust_declared)
     outputs.write_json(report, result.certificate.to_json())
     outputs.write_html(html, lambda: page(result.certificate, result._story, replay.invocation(again)))
     terminal.say([*summary(result.certificate), *outputs.written_lines(result._written)])
@@ -97,15 +120,18 @@ def check(
     before: Annotated[Path, typer.Argument(metavar="BEFORE", help="The original model.")],
     after: Annotated[Path, typer.Argument(metavar="AFTER", help="The optimized one.")],
     inputs: Samples = None,
+    rules: Rules = None,
     report: Json = None,
 ) -> None:
     """Does a certificate hold for these two models? Exits with 0 if so, 1 if not, and 3 if that cannot be told."""
-    files = outputs.reserved([certificate, before, after, *(inputs or [])], report=report)
+    files = outputs.reserved([certificate, before, after, *(inputs or []), *(rules or [])], report=report)
     with files, terminal.progress() as progress:
         from graphcert.commands.check_certificate import check_certificate
         from graphcert.results.certificate_check import summary
 
-        result = check_certificate(certificate, before, after, inputs=inputs or (), progress=progress)
+        result = check_certificate(
+            certificate, before, after, inputs=inputs or (), rules=rules or (), progress=progress
+        )
     outputs.write_json(report, result.to_json())
     terminal.say(summary(result))
     raise typer.Exit(result.exit_code)
@@ -126,6 +152,10 @@ def verify(
     value_range: Ranges = None,
     mask: Masks = None,
     kept: Outputs = None,
+    values: Settings = None,
+    freeze: Freeze = False,
+    dynamic: Dynamic = None,
+    trust_declared: TrustDeclared = False,
     inputs: Samples = None,
     effort: Effort = 1,
     seed: Seed = 0,
@@ -136,7 +166,10 @@ def verify(
     dims = flags.bounds("--dim", dim, int)
     ranges = flags.bounds("--range", value_range, float)
     masks = flags.masks(mask)
-    files = outputs.reserved([before, after, *(inputs or [])], arrays=counterexample, report=report, html=html)
+    settings = flags.settings(values)
+    files = outputs.reserved(
+        [before, after, *(inputs or []), *flags.files(settings)], arrays=counterexample, report=report, html=html
+    )
     with files, terminal.progress() as progress:
         from graphcert.commands.verify import verify_rewrite
         from graphcert.pages.verify import page
@@ -150,6 +183,10 @@ def verify(
             mask=masks,
             inputs=inputs or (),
             outputs=None if kept is None else flags.names(kept),
+            set=settings,
+            freeze=freeze,
+            dynamic=flags.axes(dynamic),
+            trust_declared=trust_declared,
             nonfinite=nonfinite,
             lossy=lossy,
             max_error=max_error,
@@ -188,6 +225,7 @@ def fp16(
     inputs: Annotated[
         list[Path] | None, typer.Option("--inputs", metavar="FILE.npz|DIR", help="Sample inputs, instead of a search.")
     ] = None,
+    trust_declared: TrustDeclared = False,
     effort: Effort = 1,
     seed: Seed = 0,
     report: Json = None,
@@ -208,16 +246,16 @@ def fp16(
         from graphcert.results.fp16 import summary
 
         options: dict[str, Any] = {"dims": dims, "ranges": ranges, "mask": masks, "inputs": inputs or ()}
-        options |= {"effort": effort, "seed": seed}
+        options |= {"trust_declared": trust_declared, "effort": effort, "seed": seed}
         fixed = fix_fp16(model, fix, progress=progress, **options, **repair) if fix else None
         result = fixed.report if fixed else check_fp16(model, progress=progress, **options)
     lines = list(summary(result))
-    again = ""
+    again, same = "", ["fp16", model, *replay.repeated(mask=mask), *["--trust-declared"] * trust_declared]
     if result.witness is not None and (counterexample or not inputs):
-        again = replay.with_saved(result.witness, counterexample, ["fp16", model, *replay.repeated(mask=mask)], seed)
+        again = replay.with_saved(result.witness, counterexample, same, seed)
         lines.append(f"replay: {again}")
     elif result.witness is not None:
-        again = replay.line("fp16", model, *replay.repeated(mask=mask, inputs=inputs), *replay.seeded(seed))
+        again = replay.line(*same, *replay.repeated(inputs=inputs), *replay.seeded(seed))
     lines += outputs.written_lines(fixed._written if fixed else None)
     outputs.write_json(report, result.to_json())
     outputs.write_html(html, lambda: page(result, replay.invocation(again)))

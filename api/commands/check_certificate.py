@@ -14,13 +14,16 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 import jsonschema
+import numpy as np
 
 from graphcert.commands.optimize import Optimized, list_passes, optimize
+from graphcert.commands.own_rules import RuleSources, own_rules
 from graphcert.commands.verify import Verification, verify_rewrite
 from graphcert.graph.domain_metadata import stamped_domain
 from graphcert.graph.errors import InputError
 from graphcert.graph.ir import Model
 from graphcert.graph.read import Source, read_model
+from graphcert.passes.rule import Rule
 from graphcert.results import fingerprints
 from graphcert.results.certificate import FORMAT, Certificate
 from graphcert.results.certificate_check import CertificateCheck
@@ -32,6 +35,7 @@ Saved: TypeAlias = Certificate | Mapping[str, Any] | str | os.PathLike[str]
 _MAX_BYTES = 1 << 26
 _EVIDENCE = ("rewrites", "rejected", "declined", "not_run", "output_shapes", "domain")
 """The fields that a replay must give again."""
+_TRUSTING = ", if the types that the first model declares are right"
 
 
 class _NamedModel(NamedTuple):
@@ -49,11 +53,13 @@ def check_certificate(
     after: Source,
     *,
     inputs: Sequence[Feeds] | Feeds = (),
+    rules: RuleSources = (),
     progress: Callable[[str], None] = lambda step: None,
 ) -> CertificateCheck:
     """Whether the certificate was made for these models, and its evidence can be gathered again.
 
-    `certificate` is the object, its JSON, or the path of that. `inputs` are samples, as `optimize` takes them.
+    `certificate` is the object, its JSON, or the path of that. `inputs` are samples and `rules` are your own, as
+    `optimize` takes them.
     """
     saved = _read(certificate)
     progress("reading the models")
@@ -66,10 +72,10 @@ def check_certificate(
     options = saved["options"]
     masks = saved["domain"].get("masks")
     settings = {"ranges": _ranges(saved), "mask": masks, "inputs": inputs, "seed": saved["seed"], "progress": progress}
-    settings["outputs"] = options.get("outputs")
-    again = _replayed(before, options, settings)
+    settings |= _edits(options)
+    again = _replayed(before, options, own_rules(rules), settings)
     if again is None:
-        obstacle = "it names rules that are not built in"
+        obstacle = "it names rules that are not built in; pass yours with --rules"
     elif not _is_same_model(again._result, new):
         obstacle = "they now give another model"
     else:
@@ -83,7 +89,9 @@ def check_certificate(
             return CertificateCheck("invalid", False, message)
         obstacle = f"its field {differs!r} is not what they now give"
     bounds = {name: ends for name, ends in saved["domain"]["dims"].items() if name in options["dims"]}
-    return _by_comparison(verify_rewrite(before, after, dims=bounds, **settings), obstacle)
+    return _by_comparison(
+        verify_rewrite(before, after, dims=bounds, **settings), obstacle, trusting=settings["trust_declared"]
+    )
 
 
 def _confirmed(certificate: Certificate) -> CertificateCheck:
@@ -91,14 +99,15 @@ def _confirmed(certificate: Certificate) -> CertificateCheck:
     for rewrites in certificate.rewrites:
         counts[rewrites.evidence] += rewrites.count
     message = f"made again, {counts['proved']} rewrites are proved and {counts['tested']} tested"
-    return CertificateCheck("valid", True, message)
+    return CertificateCheck("valid", True, message + _TRUSTING * certificate.options.trust_declared)
 
 
-def _by_comparison(compared: Verification, obstacle: str) -> CertificateCheck:
+def _by_comparison(compared: Verification, obstacle: str, *, trusting: bool) -> CertificateCheck:
     """The verdict where the `obstacle` kept a replay from giving one."""
     if compared.verdict == "equivalent":
         unconfirmed = f"the evidence for each rewrite is not confirmed, since {obstacle}"
-        return CertificateCheck("valid", False, f"the models are equivalent ({compared.evidence}), but {unconfirmed}")
+        equivalent = f"the models are equivalent ({compared.evidence}){_TRUSTING * trusting}"
+        return CertificateCheck("valid", False, f"{equivalent}, but {unconfirmed}")
     message = f"comparing the models is {compared.verdict}: {compared.message}"
     return CertificateCheck("invalid" if compared.verdict == "different" else "inconclusive", False, message)
 
@@ -155,10 +164,30 @@ def _mismatches(named: _NamedModel, other: _NamedModel, source: Source, model: M
         yield f"{named.name} has {model.graph.node_count:,} nodes, not {named.nodes:,}"
 
 
-def _replayed(before: Source, options: Mapping[str, Any], settings: Mapping[str, Any]) -> Optimized | None:
-    """The first model optimized again as the certificate says; None if that needs rules that are not built in."""
+def _edits(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The keywords for the edits that `optimize` and `verify` share. Earlier certificates lack these options."""
+    try:
+        values = {
+            name: np.array(x["elements"], object).reshape(x["shape"]) for name, x in options.get("set", {}).items()
+        }
+    except (ValueError, TypeError):
+        raise InputError(
+            "this is not a certificate of `optimize`: a value in its `set` does not fit its shape"
+        ) from None
+    flags = {name: options.get(name, False) for name in ("freeze", "trust_declared")}
+    return {"outputs": options.get("outputs"), "set": values, "dynamic": options.get("dynamic"), **flags}
+
+
+def _replayed(
+    before: Source, options: Mapping[str, Any], rules: Sequence[Rule], settings: Mapping[str, Any]
+) -> Optimized | None:
+    """The first model optimized again as the certificate says; None if that needs rules that are not at hand."""
+    given = {rule.name: rule for rule in rules}
     known = {name for own in list_passes() for name in (own.name, *(rule.name for rule in own.rules))}
-    if options["rules"] or not known.issuperset([*(options["passes"] or ()), *options["skip"], *options["enable"]]):
+    known |= {"custom", *options["rules"]} if options["rules"] else set()
+    if not given.keys() >= set(options["rules"]) or not known.issuperset(
+        [*(options["passes"] or ()), *options["skip"], *options["enable"]]
+    ):
         return None
     return optimize(
         before,
@@ -167,6 +196,7 @@ def _replayed(before: Source, options: Mapping[str, Any], settings: Mapping[str,
         skip=options["skip"],
         enable=options["enable"],
         specialize=options["specialize"],
+        rules=[given[name] for name in options["rules"]],
         target=options.get("target"),
         opset=options.get("opset"),
         lower=options.get("lower", ()),

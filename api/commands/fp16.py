@@ -81,6 +81,7 @@ def check_fp16(
     ranges: ValueBounds | None = None,
     mask: Masks | None = None,
     inputs: Sequence[Feeds] | Feeds = (),
+    trust_declared: bool = False,
     effort: float = 1,
     seed: int = 0,
     progress: Callable[[str], None] = lambda step: None,
@@ -88,13 +89,14 @@ def check_fp16(
     """Find the first fp16 overflow that reaches an output, or prove that none is within `dims`, `ranges` and `mask`.
 
     A model with no fp16 in it is judged as if its float32 were converted. `inputs` replace the search for a witness,
-    and `effort` scales it.
+    and `effort` scales it. With `trust_declared`, what follows an op without a definition is judged on any values of
+    the type that the file declares for its result.
     """
     progress("reading the model")
     return _on_job(
         _checked,
         read_model(model),
-        Options(dims, ranges, mask, inputs, checked_effort(effort), seed, progress),
+        Options(dims, ranges, mask, inputs, trust_declared, checked_effort(effort), seed, progress),
         guess=False,
     )
 
@@ -111,6 +113,7 @@ def fix_fp16(
     keep: Sequence[str] = (),
     half_io: bool = False,
     dtype: str = "float16",
+    trust_declared: bool = False,
     effort: float = 1,
     seed: int = 0,
     progress: Callable[[str], None] = lambda step: None,
@@ -119,7 +122,7 @@ def fix_fp16(
 
     It rests on the ranges that `inputs` show, with headroom. Without any it rests on those that can be proved, or else
     on those of generated inputs. The nodes and ops that `keep` names stay in float32. The interface stays as it is,
-    unless `half_io` narrows it. `dtype` may be "bfloat16".
+    unless `half_io` narrows it. `dtype` may be "bfloat16". `trust_declared` is as for `check_fp16`.
     """
     most = checked_error(max_error)
     if dtype not in _HALVES:
@@ -135,7 +138,10 @@ def fix_fp16(
         return _fixed(job, Request(_HALVES[dtype], kept, _float32_ports(job) if half_io else ()), most)
 
     report, result = _on_job(
-        fixed, whole, Options(dims, ranges, mask, inputs, checked_effort(effort), seed, progress), guess=True
+        fixed,
+        whole,
+        Options(dims, ranges, mask, inputs, trust_declared, checked_effort(effort), seed, progress),
+        guess=True,
     )
     if result is None or output is None:
         return Fixed(report, result)

@@ -14,6 +14,7 @@ from graphcert.graph.ir import Graph, Model, Node, Weight
 from graphcert.graph.types import tensor_type
 from graphcert.ops import own
 from graphcert.ops.analysis import Analyzer
+from graphcert.ops.declared import declared_types, trusted, with_declared_types
 from graphcert.ops.fp16_support import fails_when_flat
 from graphcert.ops.insides import all_types
 from graphcert.results.fp16 import Fp16ReportData, report_on
@@ -40,6 +41,7 @@ class Options:
     ranges: ValueBounds | None
     mask: Masks | None
     inputs: Sequence[Feeds] | Feeds
+    trust_declared: bool
     effort: float
     seed: int
     progress: Callable[[str], None]
@@ -50,7 +52,7 @@ class Job:
 
     The result of a node that cannot be run is an input of that part. The user may give it a range, or put it in the
     samples. It is `unsampled` unless it is in them all. With neither it is `unknown`, and without `guess` what follows
-    from it is left out.
+    from it is left out, unless the user trusts the type that the file declares for it.
     """
 
     def __init__(self, whole: Model, options: Options, refused: Collection[Node], *, guess: bool) -> None:
@@ -58,12 +60,15 @@ class Job:
         self.analyzer = Analyzer()
         self.progress = options.progress
         self.effort = options.effort
+        self._guesses = guess
         self.seed = checked_seed(options.seed)
         self.cut = around.cut(whole.graph, self.analyzer, refused)
         feeds = read_samples(self._sampled(self.cut), options.inputs)
         self._state(options, feeds)
-        if self.unknown and not guess:
-            self.cut = around.cut(whole.graph, self.analyzer, refused, set(self.cut.stand_ins) - set(self.unknown))
+        self._trusting = with_declared_types(whole.graph, {}) if options.trust_declared else whole.graph
+        untrusted = set(self.unknown) - (declared_types(whole.graph).keys() if options.trust_declared else set())
+        if untrusted and not guess:
+            self.cut = around.cut(whole.graph, self.analyzer, refused, set(self.cut.stand_ins) - untrusted)
             self._state(options, feeds)
         self.graph = with_sizes(self.source.graph, self.domain.sizes_in(self.source.graph))
         given = samples(self._sampled(replace(self.cut, graph=self.source.graph)), feeds, self.domain, self.seed)
@@ -164,7 +169,8 @@ class Job:
         node = cut.unrun[0]
         cause = f" ({why_not_run(node)})" if node.subgraphs and why_not_run(node) else ""
         yield f"{node.kind} {node.label!r}{cause}{more} cannot be run, and stayed as in the original"
-        if self.unknown:
+        yield from (f"assumed: {assumption}" for assumption in trusted(self._trusting))
+        if self.unknown and self._guesses:
             advice = "put it in the samples, or give it a --range"
             yield f"what follows from {self.unknown[0]!r} is narrowed only where that is proved safe; {advice}"
         if behind := len(cut.left_out) - len(cut.unrun):

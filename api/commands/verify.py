@@ -1,9 +1,11 @@
 """`verify_rewrite`: may one model replace another?"""
 
+import shlex
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
+
+import numpy as np
 
 from graphcert.arguments import (
     DimBounds,
@@ -15,21 +17,31 @@ from graphcert.arguments import (
     stated_domain,
     with_own_dims,
 )
+from graphcert.commands.dynamic import Dynamic, with_free_interface
+from graphcert.commands.edits import Edited, Edits
 from graphcert.cutting import output_names, with_outputs
+from graphcert.fixing import Settings, with_constants
+from graphcert.graph.dims import static, substitute
+from graphcert.graph.domain_metadata import stamped_domain
+from graphcert.graph.dtypes import Array
 from graphcert.graph.errors import GraphcertError, InputError, InvalidModelError
-from graphcert.graph.ir import Flaw, Graph
+from graphcert.graph.ir import Flaw, Graph, Model
 from graphcert.graph.read import Source, read_model
+from graphcert.graph.types import tensor_type
 from graphcert.graph.window import Evidence, Finding
 from graphcert.ops import own
 from graphcert.pages.verify import page
 from graphcert.results.invocation import Invocation
 from graphcert.results.verification import Comparison, VerificationData, port_rows
+from graphcert.verify.evaluation import Trial
 from graphcert.verify.files.replacement import as_replacement
 from graphcert.verify.inputs import ties
-from graphcert.verify.inputs.feeds import Feeds, read_samples, samples
+from graphcert.verify.inputs.feeds import Feeds, samples
 from graphcert.verify.inputs.ranks import with_sampled_ranks
 from graphcert.verify.judge.lossy import lowers_precision
+from graphcert.verify.models.claimed_sizes import false_claims
 from graphcert.verify.models.comparison import compare
+from graphcert.verify.models.declared_results import past_declared_results
 from graphcert.verify.models.excerpts import around_blame
 from graphcert.verify.models.locate import Blame
 from graphcert.verify.models.outcome import LOSSY_BUDGET, Result, SearchOptions
@@ -52,6 +64,10 @@ def verify_rewrite(
     ranges: ValueBounds | None = None,
     mask: Masks | None = None,
     outputs: Sequence[str] | None = None,
+    set: Settings | None = None,
+    freeze: bool = False,
+    dynamic: Dynamic | None = None,
+    trust_declared: bool = False,
     inputs: Sequence[Feeds] | Feeds = (),
     nonfinite: bool = False,
     lossy: bool = False,
@@ -62,7 +78,8 @@ def verify_rewrite(
 ) -> Verification:
     """Whether `after` may replace `before`, for every size and input within `dims`, `ranges` and `mask`.
 
-    With `outputs` only those values are compared, and they may be inner ones.
+    With `outputs` only those values are compared, and they may be inner ones. `set`, `freeze` and `dynamic` first
+    edit `before` as `optimize` would, and `trust_declared` believes its types for the results of undefined ops.
     `effort` scales the work for optional trials.
     `inputs` adds samples to the generated ones. `nonfinite` adds infinities and NaNs, and requires the same NaNs.
     `lossy` says that `after` is a conversion to a lower precision: its error is then measured, on `inputs` if there are
@@ -73,23 +90,39 @@ def verify_rewrite(
     budget = LOSSY_BUDGET if max_error is None else checked_error(max_error)
     progress("reading the models")
     read = read_model(before)
-    feeds = read_samples(read.graph, inputs)
-    old = with_own_dims(read, feeds)
-    compared = output_names(old.graph, outputs, _graph_if_valid(after) if outputs else None)
-    cut = partial(with_outputs, names=compared)
+    compared = output_names(read.graph, outputs, _graph_if_valid(after) if outputs else None)
+    edits = Edits.asked(read.graph, compared, set, freeze, dynamic)
+    options = SearchOptions(seed=checked_seed(seed), progress=progress, effort=checked_effort(effort))
+    # A file must load as a whole, so its outputs are cut only later, unless the batch is free only ahead of them.
+    early = edits if edits.batches else replace(edits, outputs=None)
+    edited = early.made(read, inputs, (dims, ranges, mask), options)
+    old, feeds = edited.model, edited.feeds
+
+    def cut(model: Model) -> Model:
+        return with_constants(with_outputs(model, compared), edits.values, freeze=freeze)
+
     replacement = as_replacement(old, after, stated_domain(old, dims, ranges, mask), lossy=lossy, cut=cut)
-    old = cut(old)
+    old = with_outputs(old, compared)
     new = replacement.model.graph if replacement.model else Graph((), (), ())
     if replacement.flaw is None or replacement.flaw.is_legal:
         old = with_own_dims(old, feeds, new)
-        new = ties.untied(new, ties.loosened(read.graph, old.graph))
+        new = ties.untied(new, ties.loosened(with_free_interface(read.graph, edits.batches), old.graph))
     domain = stated_domain(old, dims, ranges, mask)
-    seed = checked_seed(seed)
-    given = samples(old.graph, feeds, domain, seed)
-    options = SearchOptions(domain, given, seed, nonfinite, lossy, progress, checked_effort(effort), budget)
-    result = _result(with_sampled_ranks(old.graph, given), new, replacement.flaw, options)
+    given = samples(old.graph, feeds, domain, options.seed)
+    options = replace(options, domain=domain, samples=given, nonfinite=nonfinite, lossy=lossy, max_error=budget)
+    ranked = with_sampled_ranks(old.graph, given)
+    result = _result(ranked, new, replacement.flaw, options)
+    if trust_declared and result.verdict == "inconclusive" and replacement.flaw is None:
+        result = past_declared_results(ranked, new, result, options)
+    result = _resting_on(result, edits, edited)
     finding, blame = result.finding, result.blame
-    warnings = (*result.warnings, *own.reliance(old.graph, new))
+    warnings = (*edited.warnings, *result.warnings, *own.reliance(old.graph, new))
+    if result.verdict != "different" and replacement.model:
+        warnings += tuple(false_claims(old.graph, new, stamped_domain(replacement.model), options.seed))
+    elif replacement.flaw and replacement.flaw.rule == "input gone":
+        gone = next(port.name for port in old.graph.inputs if port.name not in [port.name for port in new.inputs])
+        flag = "--freeze" if gone in old.graph.defaults else f"--set {shlex.quote(f'{gone}=VALUE')}"
+        warnings += (f"if {gone!r} is meant to be a constant now, pass {flag}",)
     if finding is not None and not lossy and lowers_precision(old.graph, new):
         warnings += ("the second model uses a lower precision; if that is meant, pass --lossy",)
     change = around_blame(old.graph, new, blame) if blame else None
@@ -111,13 +144,44 @@ def verify_rewrite(
         unproved=result.obstacle if result.verdict == "equivalent" else None,
         outputs=compared,
         warnings=warnings,
-        seed=seed,
+        seed=options.seed,
         dims=domain.sizes_in(old.graph),
         ranges=domain.ranges,
         masks=domain.masks,
-        counterexample=result.trial.saved if result.trial else None,
+        counterexample={**_set_inputs(read.graph, edits, after, result.trial), **result.trial.saved}
+        if result.trial
+        else None,
         _scene=Comparison(port_rows(old.graph, new), nonfinite, change),
     )
+
+
+def _resting_on(result: Result, edits: Edits, edited: Edited) -> Result:
+    """A comparison with an edited model assumes what the edits do, and is no better than the evidence for them."""
+    assumed = [
+        f"{name!r} is {x.item()!r}" if x.size == 1 else f"{name!r} is as set" for name, x in edits.values.items()
+    ]
+    assumed += ["the inputs that have defaults keep them"] * bool(edits.frozen)
+    assumed += [
+        f"at any size of {name!r}, each row is what the first model gives for it alone" for name in edits.batches
+    ]
+    evidence = result.evidence
+    for step in (step for step in edited.steps if step.evidence.kind != "proved" and result.verdict == "equivalent"):
+        evidence = replace(
+            evidence, kind="tested", proved=tuple(x for x in evidence.proved if x in step.evidence.proved)
+        )
+    return replace(result, evidence=evidence, assumptions=(*assumed, *result.assumptions))
+
+
+def _set_inputs(before: Graph, edits: Edits, after: Source, trial: Trial) -> dict[str, Array]:
+    """The values of the inputs that were set, if `after` still takes them, so that a counterexample runs on it."""
+    taken = {port.name for port in read_model(after).graph.inputs} if edits.values else ()
+    ports = (port for port in before.inputs if port.name in edits.values and port.name in taken)
+    shapes = {port.name: [substitute(dim, trial.sizes) for dim in tensor_type(port.type).shape or ()] for port in ports}
+    values = edits.values
+    return {
+        name: values[name] if values[name].ndim else np.full(static(shape) or (), values[name])
+        for name, shape in shapes.items()
+    }
 
 
 def _graph_if_valid(model: Source) -> Graph | None:

@@ -1,12 +1,16 @@
 """The certificate: what `optimize` did, and how each part was checked. docs/certificates.md describes its JSON."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import numpy as np
+
 from graphcert.graph import dims
 from graphcert.graph.dims import MAX_DIM, Dim
 from graphcert.graph.domain import MaskKind, input_symbols
+from graphcert.graph.dtypes import Array, is_float
 from graphcert.graph.ir import Graph
 from graphcert.graph.types import TensorType, Type
 from graphcert.graph.window import Evidence, Part
@@ -53,6 +57,24 @@ class Axis:
 
 
 @dataclass(frozen=True)
+class SetValue:
+    """What an input was set to: its `elements` in row-major order. With no `shape`, one element stands for them all.
+
+    An infinity or a NaN is text, since JSON has no number for it.
+    """
+
+    shape: tuple[int, ...]
+    elements: tuple[float | str, ...]
+
+    @staticmethod
+    def of(array: Array) -> "SetValue":
+        listed = (array.astype(np.float64) if is_float(array.dtype) else array).ravel().tolist()
+        return SetValue(
+            array.shape, tuple(str(x) if isinstance(x, float) and not math.isfinite(x) else x for x in listed)
+        )
+
+
+@dataclass(frozen=True)
 class Options:
     """What `optimize` was asked for. `rules` names the user's own, and `samples` counts the sample inputs."""
 
@@ -64,6 +86,10 @@ class Options:
     rules: tuple[str, ...]
     samples: int
     outputs: tuple[str, ...] | None
+    set: Mapping[str, SetValue]
+    freeze: bool
+    dynamic: Mapping[str, str]
+    trust_declared: bool
     target: str | None
     opset: int | None
     lower: tuple[str, ...]

@@ -14,11 +14,10 @@ from graphcert.graph.domain import axis_name
 from graphcert.graph.dtypes import FLOAT64
 from graphcert.graph.errors import ModelError
 from graphcert.graph.ir import Graph, Names, Node, Port
-from graphcert.graph.read import typed_port
 from graphcert.graph.traversal import needs_first
 from graphcert.graph.types import UNKNOWN, TensorType, Type, tensor_type
-from graphcert.graph.write import value_info
 from graphcert.ops.analysis import Analyzer, entry_types
+from graphcert.ops.declared import declared_types
 from graphcert.verify.pairing import why_not_run
 
 
@@ -65,9 +64,7 @@ def cut(graph: Graph, analyzer: Analyzer, refused: Collection[Node], only: Colle
     unrun = [node for node in graph.nodes if node in refused or why_not_run(node)]
     if not unrun:
         return Cut(graph, graph)
-    declared = {
-        port.name: typed_port(value_info(port), port.name).type for port in (*graph.annotations, *graph.outputs)
-    }
+    declared = declared_types(graph)
     read = {name for node in graph.nodes for name in node.reads}
     types, stand_ins, left_out = entry_types(graph), dict[str, Port](), list[Node]()
     for i, node in enumerate(graph.nodes):
