@@ -9,7 +9,7 @@ INSTALLED := .venv/installed-$(firstword $(shell echo $(SOURCES) | cksum))
 
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: install demo test test-gpu lint guard-ops guard-optimize
+.PHONY: install demo test test-gpu lint guard-ops guard-optimize guard-opsets
 
 install: $(INSTALLED)
 
@@ -35,12 +35,15 @@ test: lint
 	$(BIN)/python -c 'from graphcert.verify.elementwise import compiled_sweep; compiled_sweep()'
 	OPENBLAS_NUM_THREADS=1 PYTHONHASHSEED=0 $(BIN)/pytest -q -n auto --dist worksteal --ignore tests/toolchain
 
-# Long campaigns against onnxruntime. `make test` runs the first cases of each.
+# Long campaigns against onnxruntime. `make test` runs the first cases of the first two.
 guard-ops: install
 	OPENBLAS_NUM_THREADS=1 PYTHONHASHSEED=0 $(BIN)/python tests/support/op_sweep.py --minutes $(MINUTES) --seed $(SEED)
 
 guard-optimize: install
 	OPENBLAS_NUM_THREADS=1 PYTHONHASHSEED=0 $(BIN)/python tests/support/optimize_guard.py --minutes $(MINUTES) --seed $(SEED)
+
+guard-opsets: install
+	OPENBLAS_NUM_THREADS=1 PYTHONHASHSEED=0 $(BIN)/python tests/support/opset_sweep.py --minutes $(MINUTES) --seed $(SEED)
 
 # It needs no GPU: it compiles the kernels for real ones, and drives CuPy's ROCm wheel on a double of ROCm.
 test-gpu: install
