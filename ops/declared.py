@@ -35,6 +35,14 @@ def with_declared_types(graph: Graph, bounds: Mapping[str, tuple[int, int]]) -> 
     return replace(graph, nodes=tuple(map(trusting, graph.nodes)))
 
 
+def without_declared_types(graph: Graph) -> Graph:
+    """The graph as reading its file would give it."""
+    if not any(node.declared for node in graph.all_nodes()):
+        return graph
+    nodes = (replace(node.map_subgraphs(without_declared_types), declared=()) for node in graph.nodes)
+    return replace(graph, nodes=tuple(nodes))
+
+
 def trusted(graph: Graph) -> tuple[str, ...]:
     """The assumption in words, if the graph has a node whose declared types are believed."""
     pairs = (pair for node in graph.all_nodes() for pair in zip(node.outputs, node.declared))

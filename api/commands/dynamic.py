@@ -15,6 +15,7 @@ from graphcert.graph.types import tensor_type
 from graphcert.passes.edits.batch.freeing import with_free_batch
 from graphcert.passes.edits.batch.ports import with_fixed_outputs, with_free_inputs
 from graphcert.verify.edits.batch import FreedBatch, check_freed
+from graphcert.verify.files.replacement import as_replacement
 from graphcert.verify.inputs.feeds import samples
 from graphcert.verify.models.outcome import SearchOptions
 
@@ -93,6 +94,8 @@ def freed(
     options.progress(f"freeing {name}")
     result = with_free_batch(with_sizes(graph, filled), axes, name, model.opset)
     result = replace(result, inputs=with_free_inputs(graph, axes, name).inputs)
+    if flaw := as_replacement(model, replace(model, graph=result), domain).flaw:
+        raise InputError(f"cannot free {name!r}: {flaw.message}")
     given = samples(graph, [_at_old_sizes(graph, sample) for sample in feeds], domain, options.seed)
     evidence = check_freed(graph, result, axes, name, replace(options, domain=domain, samples=given))
     return with_fixed_outputs(result, name, low) if low == high else result, evidence

@@ -20,6 +20,7 @@ from graphcert.graph.limits import MAX_RUN_ELEMENTS
 from graphcert.ops.agreement import agreed
 from graphcert.ops.analysis import Analyzer
 from graphcert.ops.annotation import annotated, without_declared_sizes
+from graphcert.ops.declared import without_declared_types
 from graphcert.ops.empty import with_sizes_that_run
 from graphcert.passes.manager import PassManager
 from graphcert.passes.rule import Pass
@@ -69,7 +70,7 @@ class Job:
                 continue
             result = self._as_file(run)
             if isinstance(result, Model):
-                return result, run
+                return replace(result, graph=without_declared_types(result.graph)), run
             if keep_loadable:
                 raise ModelError(f"the result is not written, since {result.message}")
             keep_loadable = True

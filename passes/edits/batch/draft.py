@@ -11,7 +11,7 @@ from graphcert.graph import dims
 from graphcert.graph.dims import Dim, Shape, Symbol
 from graphcert.graph.domain import symbolic_axes
 from graphcert.graph.dtypes import INT64, Array
-from graphcert.graph.ir import Graph, Names, Node, Weight
+from graphcert.graph.ir import Graph, Names, Node, Weight, schema
 from graphcert.graph.types import TensorType, Type, tensor_type
 from graphcert.ops.analysis import Analyzer, entry_types
 from graphcert.passes.edits.batch.places import Held, Place, Stuck, follow
@@ -100,6 +100,8 @@ class Draft:
 
     def build(self, op: str, *operands: Value, place: Place | None = None, **attrs: Any) -> Value:
         """A new node. The caller knows where the rows lie in its result."""
+        if schema(op, self.opset) is None:
+            raise Stuck(f"it needs the op {op}, which opset {self.opset} lacks; first convert the model with --opset")
         node = Node(op, tuple(x.name for x in operands), (self.fresh(f"{self.stem}_{op}"),), self.opset, attrs)
         (type_,) = self._analyzer.infer(node, {x.name: x.held.type for x in operands}).outputs
         held = Held(type_, (place,) if place else ())
@@ -110,7 +112,9 @@ class Draft:
     def stand_for(self, node: Node, value: Value) -> None:
         """Let a value be the one result of the original's node."""
         (name,) = node.outputs
-        self.add(Node("Identity", (value.name,), (name,), self.opset, name=node.name), [replace(value, name=name)])
+        is_just_built = value.name not in self.old and self.producers.get(value.name) in self.nodes[-1:]
+        last = self.nodes[-1] if is_just_built else Node("Identity", (value.name,), (name,), self.opset)
+        self.add(replace(last, outputs=(name,), name=node.name), [replace(value, name=name)])
 
     def constant(self, array: Array) -> Value:
         name = self.fresh("batch_constant")
