@@ -37,7 +37,7 @@ def batches(graph: Graph, given: Dynamic | None) -> Batches:
     for input_, axis, name in sorted((_parsed(*item) for item in (given or {}).items()), key=lambda x: x[0] in shapes):
         able = [key for key, shape in shapes.items() if -len(shape) <= axis < len(shape) and key not in graph.defaults]
         if input_ in graph.defaults:
-            raise InputError(f"the input {input_!r} has a default, whose size cannot change")
+            raise InputError(f"the input {input_!r} has a default, whose size cannot change; --freeze fixes it")
         meant = [input_] * (input_ in able) if input_ in shapes else matching(able, input_)
         if not meant:
             listed = ", ".join(f"{p.name!r} {p.type}" for p in graph.inputs if p.name not in graph.defaults)

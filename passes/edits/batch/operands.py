@@ -25,6 +25,7 @@ from graphcert.passes.edits.batch.reshapes import lifted, rearranged
 
 ROW_DEPENDENT = "it reads a constant that differs from row to row"
 _MAX_TRIES = 400
+_NO_END = 2**63 - 1
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,8 @@ def refit(draft: Draft, node: Node, operands: Sequence[Value | None], *, by_numb
     """Add the node, with the fewest changes to its operands that let it take any number of rows."""
     if any(x and x.lifted for x in (operands if node.kind == "Concat" else operands[:1])):
         node, operands = _with_later_axes(draft, node, operands)
+    elif "ends" in node.attrs and operands[0] and operands[0].place:
+        node = _to_the_end(draft, node, operands[0], operands[0].place)
     first: Stuck | None = None
     for options in itertools.islice(_tries(draft, node, operands), _MAX_TRIES):
         chosen = [option.value for option in options]
@@ -99,7 +102,7 @@ def _other_sizes(draft: Draft, x: Value) -> Iterator[_Option]:
     if type_.dtype != dtypes.INT64 or type_.elements is None or len(x.shape) != 1:
         return
     old = [entry for entry in type_.elements if not isinstance(entry, float)]
-    parts = (dims.divide_exactly(n, draft.old_size) if dims.at_most(0, n) and n != 2**63 - 1 else None for n in old)
+    parts = (dims.divide_exactly(n, draft.old_size) if dims.at_most(0, n) and n != _NO_END else None for n in old)
     new = [n if part is None else part * draft.batch for n, part in zip(old, parts)]
     for entries in dict.fromkeys([*((*old[:i], new[i], *old[i + 1 :]) for i in range(len(old))), tuple(new)]):
         with suppress(Stuck):
@@ -170,6 +173,14 @@ def _with_later_axes(draft: Draft, node: Node, operands: Sequence[Value | None])
         if x and formal.name in ("axis", "axes") and all(isinstance(n, int) for n in type_.elements or [None]):
             operands[slot] = draft.constant(np.array(later(type_.elements), type_.dtype).reshape(dims.static(x.shape)))
     return replace(node, attrs=attrs), operands
+
+
+def _to_the_end(draft: Draft, node: Node, x: Value, place: Place) -> Node:
+    """Before opset 10 a Slice has its ends as an attribute. One that takes in the whole old batch now has none."""
+    ends, size = node.attrs["ends"], draft.at_old_size(x.shape)[place.axis]
+    axes = [axis % len(x.shape) for axis in node.attr("axes") or range(len(ends))]
+    opened = (_NO_END if axis == place.axis and dims.at_most(size, end) else end for axis, end in zip(axes, ends))
+    return replace(node, attrs={**node.attrs, "ends": tuple(opened)})
 
 
 def differs_by_row(draft: Draft, shared: Value, place: Place) -> bool:

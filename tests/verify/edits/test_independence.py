@@ -1,0 +1,60 @@
+"""The proof that rows are independent, on graphs that no edit has vetted."""
+
+import pytest
+from graphs import graph
+
+from graphcert.graph import dims
+from graphcert.graph.domain import Domain, with_sizes
+from graphcert.verify.edits.independence import Obstacle, independence
+
+CONSTANTS = """<int64 zero = {0}, int64 one = {1}, int64[1] first = {0}, int64[1] two = {2}, int64[1] back = {-1},
+    int64[1] far = {-9999}, int64[2] pairs = {-1, 2}, int64[2] halves = {2, -1}, int64[2] fours = {-1, 4},
+    int64[4] shift = {1, 0, -1, 0}, int64[2] twice = {2, 1}>"""
+
+
+def proof(body):
+    subject = graph(f"(float[N,4] x) => (y) {CONSTANTS} {{ {body} }}")
+    return independence(with_sizes(subject, Domain().sizes_in(subject)), [("x", 0)], dims.symbol("N", 1))
+
+
+@pytest.mark.parametrize(
+    ("body", "inner"),
+    [
+        ("y = Softmax<axis=1>(x)", 1),
+        ("y = CumSum(x, one)", 1),
+        ("r = Reshape(x, pairs) y = Softmax<axis=1>(r)", 2),
+        ("y = Tile(x, twice)", 1),
+        ("i = ArgMax<axis=1>(x) y = GatherElements<axis=1>(x, i)", 1),
+        ("s = Shape(x) z = ConstantOfShape(s) y = Concat<axis=1>(z, x)", 1),
+    ],
+)
+def test_it_says_where_the_rows_lie(body, inner):
+    assert proof(body) == {"y": inner}
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = Softmax<axis=0>(x)",
+        "y = CumSum(x, zero)",
+        "t = Transpose(x) y = MatMul(t, x)",
+        "t = Transpose(x) y = MatMul(x, t)",
+        "y = Slice(x, back, far, first, back)",
+        "y = Slice(x, first, two, first)",
+        "y = Pad(x, shift)",
+        "y = Trilu(x)",
+        "y = Reshape(x, halves)",
+        "i = ArgMax<axis=1, keepdims=0>(x) y = Gather(x, i)",
+        "i = ArgMax<axis=1>(x) y = GatherElements<axis=0>(x, i)",
+        "n = Size(x) c = Cast<to=1>(n) y = Div(x, c)",
+        "n = Shape<end=1>(x) y, i = TopK<axis=0>(x, n)",
+        "s = Shape(x) n = Gather(s, zero) r = Range(zero, n, one) c = Cast<to=1>(r) t = Transpose(x) y = Add(t, c)",
+        "t = Transpose(x) r = Reshape(t, fours) y = Softmax<axis=1>(r)",
+        "a = Tile(x, twice) b = Concat<axis=1>(x, x) r = Reshape(b, fours) y = Add(a, r)",
+        "y = RandomNormalLike(x)",
+        """h = ConstantOfShape(two) e = Concat<axis=0>(h, h) l, y = Scan<num_scan_inputs=1, body = step
+        (float[4] p, float[4] r) => (float[4] q, float[4] o) { q = Add(p, r) o = Neg(q) }>(e, x)""",
+    ],
+)
+def test_nothing_is_proved_where_a_row_depends_on_the_others(body):
+    assert isinstance(proof(body), Obstacle)
