@@ -45,7 +45,9 @@ def _from_one_source(root: Value, entries: Shape, shape: tuple[int, ...]) -> Val
     if ready is not None:
         return Value(root.scope, ready)
     first = next(dim for dim in entries if not isinstance(dim, int))
-    sources = (Value(root.scope, name) for name in islice(root.scope.earlier(first), _SOURCES_TRIED))
+    sources = [Value(root.scope, name) for name in islice(root.scope.earlier(first), _SOURCES_TRIED)]
+    # Among equals, a value with several users comes first. To measure another could keep it from being fused away.
+    sources = sorted(sources, key=lambda source: source.name in root.scope.producers and not source.is_shared)
     candidates = [pick for source in sources for pick in _picked(source, entries, shape)]
     return min(candidates, key=_new_nodes, default=None)
 

@@ -26,6 +26,9 @@ ULPS = 2
 _FAR = 1e150
 """A product beyond this, either way from 1, may be about to leave float64's range."""
 
+_ORDINARY = 64
+"""Within this factor of 1, every float type of 16 bits or more has all of its precision."""
+
 _KEPT = 2.0**-26
 """An addend below this share of the other keeps under half of its bits."""
 
@@ -53,6 +56,13 @@ def plus(reasoner: Reasoner, a: Term, b: Term, facts: Premises) -> Term:
 
 def inverse(x: Term) -> Term:
     return floats.apply("div", FLOAT64, [UNIT, x])
+
+
+def as_stated(x: Term, dtype: DType) -> Term:
+    """An exact number of an op's formula, such as Gelu's root of 2, as a graph that spells the op out would hold it."""
+    value = floats.value_of(x)
+    is_normal = value is not None and dtype.itemsize > 1 and 1 / _ORDINARY < abs(value) < _ORDINARY
+    return floats.number(dtype.type(value)) if is_normal and x.holds == FLOAT64 else x
 
 
 def alike(reasoner: Reasoner, a: Term, b: Term, dtype: DType, facts: Premises, *, exactly: bool = False) -> bool:

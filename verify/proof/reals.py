@@ -16,7 +16,7 @@ import numpy as np
 from graphcert.graph.dtypes import FLOAT64, DType
 from graphcert.ops.prim import Function
 from graphcert.verify.proof import floats, integers
-from graphcert.verify.proof.constants import NOUGHT, UNIT, alike, inverse, plus, times
+from graphcert.verify.proof.constants import NOUGHT, UNIT, alike, as_stated, inverse, plus, times
 from graphcert.verify.proof.matching import Matcher, Premises, Reasoner
 from graphcert.verify.proof.substitution import substitute
 from graphcert.verify.proof.terms import Term, TooHard, orders, subterms
@@ -29,8 +29,6 @@ _PARTIAL: tuple[Function, ...] = ("sqrt", "log", "log1p", "pow", "asin", "acos",
 
 _MAX_SUMMANDS = 48
 _MAX_BOUND = 3
-_ORDINARY = 2.0**-6, 2.0**6
-"""Every float type of 16 bits or more holds the numbers between these to its last bit."""
 
 
 class _Summand(NamedTuple):
@@ -64,18 +62,12 @@ class RealMatcher(Matcher):
         return stated is not b and self._same_summands(a, stated, facts)
 
     def _as_stated(self, x: Term) -> Term:
-        """The sum or product with the numbers of an op's formula, such as Gelu's root of 2, as a graph would hold them.
-
-        Those are the only numbers that take float64 in narrower arithmetic.
-        """
+        """The sum or product with each number `as_stated`. Arithmetic in float64 has its own."""
         self.reasoner.step()
-        value = floats.value_of(x)
-        if value and x.holds == FLOAT64 and self._dtype.itemsize > 1 and _ORDINARY[0] < abs(value) < _ORDINARY[1]:
-            return floats.number(self._dtype.type(value))
         if floats.is_op(x, "add", "mul", "div") and x.tag[1] != FLOAT64:
             args = tuple(map(self._as_stated, x.args))
             return x if args == x.args else floats.apply(x.tag[0], x.tag[1], args)
-        return x
+        return as_stated(x, self._dtype)
 
     def _same_summands(self, a: Term, b: Term, facts: Premises) -> bool:
         """Whether the summands of both terms add up alike.

@@ -21,7 +21,7 @@ import numpy as np
 from graphcert.graph.dtypes import Array, DType
 from graphcert.ops.prim import Function
 from graphcert.verify.proof import floats
-from graphcert.verify.proof.constants import NOUGHT, ULPS, UNIT, alike, inverse, plus, times
+from graphcert.verify.proof.constants import NOUGHT, ULPS, UNIT, alike, as_stated, inverse, plus, times
 from graphcert.verify.proof.matching import Premises, Reasoner
 from graphcert.verify.proof.reals import SUMS
 from graphcert.verify.proof.terms import Term, orders, subterms
@@ -175,7 +175,7 @@ class Rescaling:
     def _product(self, x: Term) -> _Scaled:
         """The term as a product. One that is none is its own single factor."""
         if x.ground:
-            return _Scaled(x, (x,), ())
+            return _Scaled(stated := as_stated(x, self._dtype), (stated,), ())
         if x.kind == "unsigned":
             return self._product(x.args[0])
         if not self._is_op(x, "mul", "div", "neg"):
