@@ -68,3 +68,13 @@ def specialized(type_: Type, values: Mapping[str, Dim]) -> Type:
         )
 
     return SequenceType(tuple(map(tensor, type_.items))) if isinstance(type_, SequenceType) else tensor(type_)
+
+
+def is_shape(type_: Type) -> bool:
+    """Whether it is that of a few integers or flags which it tells itself, as the result of a Shape is."""
+    return (
+        isinstance(type_, TensorType)
+        and type_.elements is not None
+        and type_.dtype is not None
+        and type_.dtype.kind in "iub"
+    )

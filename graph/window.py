@@ -33,7 +33,7 @@ class Window:
     what took its place. They have the same inputs, whose types are the facts assumed at the window's edge.
 
     `magnitudes` is a precondition on some inputs: float safety is claimed only while their absolute values lie there.
-    Without `origins`, the inputs are a model's own.
+    Without `origins`, the inputs are a model's own. One that `is_guess` may be made only if its meaning is proved.
     """
 
     rule: str
@@ -42,6 +42,7 @@ class Window:
     after: Graph
     magnitudes: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     origins: Origins | None = None
+    is_guess: bool = False
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ def annotated(graph: Graph, analyzer: Analyzer) -> Graph:
     """The main graph's inputs and outputs stay as they are. The file's own claims stay where nothing is derived.
 
     Inner values get a shape only if it is static: with symbolic ones, onnxruntime picks fused kernels that are slower.
+    The values of an Attention are the exception. Unless onnx's inference is told their width, it takes that for 0.
     """
     return _annotated(graph, agreed(analyzer), None, {s.name for s in input_symbols(graph)})
 
@@ -32,12 +33,13 @@ def _annotated(graph: Graph, analyzer: Analyzer, given: Mapping[str, Type] | Non
 
     stated = {port.name: port for port in graph.annotations}
     outputs = {port.name for port in graph.outputs}
+    attended = {node.inputs[2] for node in graph.nodes if node.kind == "Attention"}
 
     def inner(name: str) -> Port | None:
         port = declared(name, types[name], names)
         if port is None or graph.producers[name].declared:
             return stated.get(name) or port
-        return None if dims.symbols(*dims_of(port.type)) else port
+        return None if dims.symbols(*dims_of(port.type)) and name not in attended else port
 
     ports = (inner(name) for name in graph.producers if name not in outputs)
     graph = replace(graph, nodes=tuple(map(inside, graph.nodes)), annotations=tuple(filter(None, ports)))

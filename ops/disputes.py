@@ -282,6 +282,13 @@ DISPUTES = (
     ),
     Dispute(
         "Attention",
+        "an Attention whose float mask hides every key of a query with the lowest float",
+        "Gives zeros, as for `-inf`, and not a mix of all the values",
+        lambda use: use.has(3) and (use.type(3).dtype is None or dtypes.is_float(use.type(3).dtype)),
+        readings.lowest_hides,
+    ),
+    Dispute(
+        "Attention",
         "the masked scores that an Attention gives as an output",
         "Gives the lowest float for `-inf`",
         lambda use: _has_output(use, 3) and use.node.attr("qk_matmul_output_mode") == 2,

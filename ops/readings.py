@@ -163,6 +163,10 @@ def lone_query(standard: Standard, query: Tensor, *operands: Tensor | None, **at
     return [where(lone, a, b) for a, b in zip(open_, causal)]
 
 
+def lowest_hides(standard: Standard, *operands: Tensor | None, **attrs: Any) -> Any:
+    return standard(*operands, **attrs, lowest_hides=True)
+
+
 def finite_scores(standard: Standard, *operands: Tensor | None, **attrs: Any) -> list[Tensor]:
     *others, scores = standard(*operands, **attrs)
     return [*others, maximum(scores, -dtypes.float_format(scores.dtype)[2])]

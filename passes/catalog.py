@@ -11,6 +11,7 @@ from graphcert.graph.errors import InputError
 from graphcert.passes.growth import MAX_GROWTH
 from graphcert.passes.rule import Pass, Rule
 from graphcert.passes.rules import (
+    attention,
     broadcasts,
     cleanup,
     fold,
@@ -20,6 +21,7 @@ from graphcert.passes.rules import (
     layout,
     precision,
     products,
+    rotary,
     runtime_ops,
     sequences,
     shapes,
@@ -49,14 +51,16 @@ def built_in() -> tuple[Pass, ...]:
         _pass("fusion", fusion),
         _pass("weights", weights),
         _pass("precision", precision),
-        _pass("runtime_ops", runtime_ops),
+        _pass("rotary", rotary, waits=True),
+        _pass("attention", attention, waits=True),
+        _pass("runtime_ops", runtime_ops, waits=True),
         _pass("tables", tables, tables.GROWTH),
     )
 
 
-def _pass(name: str, module: ModuleType, growth: float = MAX_GROWTH) -> Pass:
+def _pass(name: str, module: ModuleType, growth: float = MAX_GROWTH, *, waits: bool = False) -> Pass:
     rules = tuple(member for member in vars(module).values() if isinstance(member, Rule))
-    return Pass(name, inspect.getdoc(module) or "", rules, growth)
+    return Pass(name, inspect.getdoc(module) or "", rules, growth, waits)
 
 
 def select(

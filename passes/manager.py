@@ -75,6 +75,16 @@ class PassManager:
         self._budgets: dict[float, GrowthBudget] = {}
 
     def run(self, graph: Graph, passes: Sequence[Pass]) -> Graph:
+        """Until none of the passes changes anything."""
+        for _ in range(_MAX_ROUNDS):
+            graph = self._settled(graph, [current for current in passes if not current.waits])
+            results = (self.once(graph, current) for current in passes if current.waits)
+            if (changed := next((result for result in results if result is not graph), None)) is None:
+                break
+            graph = changed
+        return graph
+
+    def _settled(self, graph: Graph, passes: Sequence[Pass]) -> Graph:
         settled = 0
         for turn in range(_MAX_ROUNDS * len(passes)):
             current = passes[turn % len(passes)]
@@ -156,6 +166,8 @@ class PassManager:
             if outcome.kind == "unchecked":
                 declined.append((window, outcome))
                 return False
+            if window.is_guess:  # That an earlier guess was refused is then no news.
+                declined[:] = [(old, why) for old, why in declined if not old.is_guess or old.node != window.node]
             applied.append((window.rule, outcome))
             key = current.name, window.rule, outcome.kind
             if key not in examples and (key not in self.story.examples or not examples):

@@ -31,14 +31,16 @@ class Rule:
     function: Callable[..., Replacement]
     parameters: tuple[str, ...]
     target: str | None = None
+    guesses: int = 0
 
-    def apply(self, root: Value, op: str) -> Replacement:
-        """`op` is the root's."""
+    def apply(self, root: Value, op: str, guess: int = 0) -> Replacement:
+        """`op` is the root's. `guess` counts this rule's results for that root which the checker has refused."""
         for tree in (*self.patterns.get(op, ()), *self.patterns.get(None, ())):
             is_any = isinstance(tree, ast.Name) and tree.id == "_"  # Such rules are tried on every node.
             for bindings in ({"root": root},) if is_any else _match(tree, root, {"root": root}):
+                known = {**bindings, "guess": guess} if self.guesses else bindings
                 try:
-                    result = self.function(**{name: bindings[name] for name in self.parameters if name in bindings})
+                    result = self.function(**{name: known[name] for name in self.parameters if name in known})
                 except Unknown:
                     continue
                 if result is not None:
@@ -48,16 +50,26 @@ class Rule:
 
 @dataclass(frozen=True)
 class Pass:
-    """`growth` is how many bytes of constants one of its rewrites may add. Passes that agree on it share a total."""
+    """`growth` is how many bytes of constants one of its rewrites may add. Passes that agree on it share a total.
+
+    One that `waits` runs only once those that do not, and those ahead of it, have nothing left to do.
+    """
 
     name: str
     summary: str
     rules: tuple[Rule, ...]
     growth: float = MAX_GROWTH
+    waits: bool = False
 
 
 def rule(
-    pattern: str, *, example: str = "", opset: int = 18, default: bool = True, target: str | None = None
+    pattern: str,
+    *,
+    example: str = "",
+    opset: int = 18,
+    default: bool = True,
+    target: str | None = None,
+    guesses: int = 0,
 ) -> Callable[[Callable[..., Replacement]], Rule]:
     """Make a rule of a function that returns what may replace the matched value, or None to leave it.
 
@@ -68,6 +80,9 @@ def rule(
 
     `example` is a graph in ONNX text, at `opset`, on which the rule fires. A rule with `default=False` runs only when
     it is enabled by name. One with a `target` builds that runtime's own ops, and also runs when `optimize` is given it.
+
+    A rule with `guesses` need not be right. A result is taken only if its meaning is proved, and is else no fault.
+    It is asked up to so many times, and its parameter `guess` counts from 0.
     """
     patterns: dict[str | None, list[ast.expr]] = {}
     for op, tree in _alternatives(ast.parse(f"({pattern})", mode="eval").body):
@@ -77,7 +92,16 @@ def rule(
         summary = " ".join((inspect.getdoc(function) or "").split("\n\n")[0].split())
         parameters = tuple(inspect.signature(function).parameters)
         return Rule(
-            function.__name__, summary, example, opset, default and not target, patterns, function, parameters, target
+            function.__name__,
+            summary,
+            example,
+            opset,
+            default and not target,
+            patterns,
+            function,
+            parameters,
+            target,
+            guesses,
         )
 
     return make

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -11,7 +11,7 @@ from typing import Any
 from graphcert.graph.dims import Expr
 from graphcert.graph.ir import Graph, Names, Node, Weight
 from graphcert.graph.traversal import reached
-from graphcert.graph.types import TensorType, Type
+from graphcert.graph.types import TensorType, Type, is_shape
 from graphcert.interp.interpreter import Interpreter
 from graphcert.interp.values import Mode
 from graphcert.ops.analysis import Analyzer, entry_types
@@ -54,6 +54,8 @@ class Scope:
         self.uses.update(port.name for port in graph.outputs)
         self.seen: set[Node] = set()
         self.magnitudes: dict[str, tuple[float, float]] = {}
+        self.handed_over: dict[str, str] = {}
+        """Earlier values, each with the draft that is to compute it from now on."""
         self.drafts: dict[Node, None] = {}
         self.draft_constants: dict[str, Weight] = {}
         self._graph = graph
@@ -104,6 +106,31 @@ class Scope:
             del self.nodes[node]
             self.withdraw(node)
         self.uses.update(change)
+
+    def remove_maker(self, name: str) -> None:
+        """Remove the node that computes a value, though it may be in use, since a later node is to compute it."""
+        if (node := self.producers.get(name)) is not None:
+            del self.nodes[node]
+            self.withdraw(node)
+            self.release(node.reads)
+
+    def falling_with(self, node: Node) -> set[Node]:
+        """The nodes that only `node` needs."""
+        return self._unused_without(node.reads, Counter(), gone=node)
+
+    def is_read_only_later(self, name: str, node: Node, results: Iterable[str] = ()) -> bool:
+        """Whether, if these values replaced `node`, no node up to its place would read `name` any more."""
+        added, removed, _ = self._exchange(node, results)
+        return not any(name in reader.reads and reader not in removed for reader in (*self.nodes, *added))
+
+    def look_through(self, names: Iterable[str], edge: Container[str]) -> None:
+        """Let the window hold just the nodes between these values and the `edge`. Shapes are on the edge too."""
+
+        def makers(values: Iterable[str]) -> list[Node]:
+            inner = (name for name in values if name not in edge and name in self.producers)
+            return [self.producers[n] for n in inner if self.producers[n] in self.drafts or not is_shape(self.types[n])]
+
+        self.seen = reached(makers([*names, *self.handed_over]), lambda node: makers(node.reads))
 
     def _unused_without(self, names: Sequence[str], change: Counter[str], gone: Node | None = None) -> set[Node]:
         """The nodes that fall out of use with one use of each name, besides one that is `gone` anyway.
@@ -222,3 +249,4 @@ class Scope:
         self.draft_constants.clear()
         self.seen.clear()
         self.magnitudes.clear()
+        self.handed_over.clear()

@@ -113,22 +113,34 @@ class _Editor:
 
     def _try(self, rule: Rule, node: Node, root: Value, op: str) -> bool:
         scope = self._scope
-        try:
+        for guess in range(rule.guesses or 1):
             try:
-                result = rule.apply(root, op)
-                results = None if result is None else self._results(node, result)
-            except Exception as error:
-                raise RuleError(rule, node, f"the rule raised {type(error).__name__}: {error}") from error
-            if results is None:
-                return False
-            budget, growth = scope.workshop.budget, scope.growth(node, results.values())
-            if growth > budget.each or not self._sweep.admit(self._window(rule, node, results)):
-                return False
-            budget.spend(growth)
-            self._commit(node, results)
-            return True
-        finally:
-            scope.discard_drafts()
+                try:
+                    result = rule.apply(root, op, guess)
+                    results = None if result is None else self._results(node, result)
+                except Exception as error:
+                    raise RuleError(rule, node, f"the rule raised {type(error).__name__}: {error}") from error
+                if results is None:
+                    return False
+                if self._is_made(rule, node, results):
+                    return True
+            finally:
+                scope.discard_drafts()
+        return False
+
+    def _is_made(self, rule: Rule, node: Node, results: Mapping[str, str]) -> bool:
+        scope = self._scope
+        budget, growth = scope.workshop.budget, scope.growth(node, results.values())
+        results = {**results, **scope.handed_over}
+        if growth > budget.each or not all(
+            scope.is_read_only_later(old, node, results.values()) for old in scope.handed_over
+        ):
+            return False
+        if not self._sweep.admit(self._window(rule, node, results)):
+            return False
+        budget.spend(growth)
+        self._commit(node, results)
+        return True
 
     def _results(self, node: Node, result: Replacement) -> dict[str, str] | None:
         """The replacement of each output that is in use; None if that is the node over again."""
@@ -177,7 +189,7 @@ class _Editor:
             Graph(inputs, tuple(map(Port, outputs)), nodes, {name: w for name in edge if (w := weights[name])})
             for (nodes, outputs), edge in zip(sides, edges)
         )
-        return Window(rule.name, node.label, before, after, dict(scope.magnitudes), self._origins)
+        return Window(rule.name, node.label, before, after, dict(scope.magnitudes), self._origins, rule.guesses > 0)
 
     def _with_sequence_makers(self, nodes: set[Node]) -> set[Node]:
         """The checker makes tensors for a window's edge, so a sequence brings along the node that built it."""
@@ -220,6 +232,8 @@ class _Editor:
             self._pending.append(placed)
         scope.withdraw(node)
         scope.release(node.reads)
+        for old in scope.handed_over:
+            scope.remove_maker(old)
         self._changed = True
 
     def _name_drafts(self, results: Mapping[str, str], added: Sequence[Node], stem: str) -> dict[str, str]:

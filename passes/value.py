@@ -131,6 +131,16 @@ class Value:
         """Record in the window that the rewrite is safe only while this value's absolute values lie in a range."""
         self.scope.magnitudes[self.name] = low, high
 
+    def may_take_over(self, earlier: Value) -> bool:
+        """Whether what replaces this value could compute an `earlier` one too, since only later nodes need that."""
+        scope = self.scope
+        is_own = scope.producers.get(earlier.name) in scope.nodes and len(earlier.node.outputs) == 1
+        return is_own and scope.is_read_only_later(earlier.name, self.node)
+
+    def hand_over(self, successor: Value) -> None:
+        """Have the rewrite replace this value as well, by a new one. The root must be able to take it over."""
+        self.scope.handed_over[self.name] = successor.name
+
     def saving(self, replacement: Value) -> int:
         """How many nodes fewer the graph would have with `replacement` in this value's place."""
         return self.scope.saving(self.node, [replacement.name])

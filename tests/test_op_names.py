@@ -17,6 +17,7 @@ FOLDERS = ("api", "fuzz", "graph", "interp", "kernels", "passes", "verify")
 MAY_NAME_OPS = (
     "passes/rules/",
     "passes/analysis/",
+    "passes/attention/",
     "passes/edits/",
     "fuzz/generate/",
     "graph/read.py",

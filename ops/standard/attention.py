@@ -103,6 +103,7 @@ def attention(
     softcap: float = 0.0,
     softmax_precision: int | None = None,
     one_column_repeats: bool = False,
+    lowest_hides: bool = False,
 ) -> list[Tensor]:
     require((past_key is None) == (past_value is None), "past keys and past values go together")
     q = split_heads(query, q_num_heads)
@@ -131,7 +132,8 @@ def attention(
     biased = capped + bias
     if mask is not None and mask.dtype != BOOL:  # Any other bias is 0 or -inf, and so is added exactly.
         biased = inside(biased, "masked scores")
-    blind = equal(greatest(broadcast(bias, raw.shape), [3]), -math.inf)
+    peak = greatest(broadcast(bias, raw.shape), [3])
+    blind = peak <= -dtypes.float_format(raw.dtype)[2] if lowest_hides else equal(peak, -math.inf)
     weights = inside(where(blind, 0, _probabilities(biased, softmax_precision)), "probabilities")
     y = convert(product(convert(weights, v.dtype), v), q.dtype)
     shown = {0: raw, 1: capped, 2: biased, 3: weights}[qk_matmul_output_mode]

@@ -172,7 +172,7 @@ class _Search:
 
     def _changes_bits(self, *, guards: bool = True) -> bool:
         """Whether a rewritten node gives a value in which `before` relies on more than the reals."""
-        relied = relied_on(self._before, self._analyzer, guards=guards).keys() - inner_constants(self._before)
+        relied = relied_on(self._before, self._analyzer, with_guards=guards).keys() - inner_constants(self._before)
         return not relied.isdisjoint(self._sides[0].results)
 
     @cached_property

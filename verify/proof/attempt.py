@@ -21,7 +21,7 @@ from functools import cache, partial
 
 from graphcert.graph import dims
 from graphcert.graph.dims import Dim
-from graphcert.graph.dtypes import FLOAT32, FLOAT64
+from graphcert.graph.dtypes import FLOAT32, FLOAT64, DType
 from graphcert.graph.ir import Graph, Node
 from graphcert.graph.types import dims_of, tensor_type
 from graphcert.interp.interpreter import Interpreter
@@ -266,16 +266,21 @@ class Attempt:
             facts = (*facts, *self._in_range([a, b], guards))
             if reasoner.exact.same(a, b, facts):
                 return Level.IDENTICAL if reasoner.exact.same(a, b, facts, signed=True) else Level.UNSIGNED
-            on_every_half = enumerated(reasoner, a, b, x.dtype, facts)
-            if on_every_half and on_every_half.same:
-                return Level.UNSIGNED
-            if x.dtype in (FLOAT32, FLOAT64) and Rescaling(reasoner, x.dtype).same(a, b, facts):
-                return Level.RESCALED
-            over_reals = (matcher(reasoner, x.dtype) for matcher in (RegroupingMatcher, RealMatcher))
-            if a.is_float and any(matcher.same(a, b, facts) for matcher in over_reals):
-                return Level.ENUMERATED if on_every_half and on_every_half.safe else Level.MEANING
+            return self._by_value(a, b, x.dtype, facts)
         except TooHard:
-            pass
+            return Level.INTERFACE
+
+    def _by_value(self, a: Term, b: Term, dtype: DType, facts: Premises) -> Level:
+        """How alike two elements are that come from different operations."""
+        reasoner = self._reasoner
+        on_every_half = enumerated(reasoner, a, b, dtype, facts)
+        if on_every_half and on_every_half.same:
+            return Level.UNSIGNED
+        if dtype in (FLOAT32, FLOAT64) and Rescaling(reasoner, dtype).same(a, b, facts):
+            return Level.RESCALED
+        over_reals = (matcher(reasoner, dtype) for matcher in (RegroupingMatcher, RealMatcher))
+        if a.is_float and any(matcher.same(a, b, facts) for matcher in over_reals):
+            return Level.ENUMERATED if on_every_half and on_every_half.safe else Level.MEANING
         return Level.INTERFACE
 
 

@@ -8,7 +8,7 @@ be tested. Only a proof with an `error` says that the rewrite must not be made.
 """
 
 import math
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -96,7 +96,8 @@ class Proof:
     def partly(self) -> str:
         """What to say of a proof that is not whole."""
         proved = "the interface and the meaning are" if self.level >= Level.MEANING else "the interface is"
-        return f"{proved} proved for dims of 1 or more" if self.from_one else f"{proved} proved"
+        conditions = ["dims of 1 or more"] * self.from_one + list(self.assumed)
+        return f"{proved} proved for {' and '.join(conditions)}" if conditions else f"{proved} proved"
 
 
 class Prover:
@@ -131,6 +132,9 @@ class Prover:
         return proof
 
     def _prove(self, before: Graph, after: Graph, assumed: Sequence[Dim]) -> Proof:
+        return self._by(Attempt, before, after, assumed)
+
+    def _by(self, kind: Callable[..., Attempt], before: Graph, after: Graph, assumed: Sequence[Dim]) -> Proof:
         """Try all sizes at once. If that falls short, try dims of 1 or more, and then each dim at 0.
 
         Where no dim is 0, the formulas for shapes are much simpler.
@@ -139,7 +143,7 @@ class Prover:
         def tried(sizes: Mapping[str, Dim]) -> tuple[Level, Attempt]:
             inputs = tuple(replace(port, type=specialized(port.type, sizes)) for port in before.inputs)
             conditions = [dims.substitute(condition, sizes) for condition in assumed]
-            attempt = Attempt(replace(before, inputs=inputs), after, conditions, self.analyzer, self._interpreter)
+            attempt = kind(replace(before, inputs=inputs), after, conditions, self.analyzer, self._interpreter)
             reached = attempt.level()
             if reached < Level.MEANING:
                 self.wasted += attempt.work

@@ -81,7 +81,9 @@ class ConversionCheck:
             if not isinstance(verdict, Evidence):
                 return verdict
             if not (
-                verdict is SAME_EXPRESSION or _keeps_arithmetic(typed) or self._alone.level(typed) is Level.IDENTICAL
+                verdict is SAME_EXPRESSION
+                or _keeps_arithmetic(typed)
+                or self._alone.proof(typed).level is Level.IDENTICAL
             ):
                 return None  # The graph may rely on its bits.
             count += 1

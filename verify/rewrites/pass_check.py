@@ -27,6 +27,7 @@ from graphcert.verify.judge.hearing import JudgeOptions
 from graphcert.verify.judge.judge import MovedStep
 from graphcert.verify.pairing import plain
 from graphcert.verify.proof.attempt import Level
+from graphcert.verify.proof.meaning.guesses import LOSES_NAN
 from graphcert.verify.reliance import values
 from graphcert.verify.rewrites import real_values
 from graphcert.verify.rewrites.runs import Runs
@@ -121,10 +122,12 @@ class Checker:
             return Evidence("unchecked", values.STEP)
         if isinstance(verdict, Finding) or verdict.kind == "unchecked" or verdict is SAME_EXPRESSION:
             return verdict
-        level = self._windows.level(window)
-        if level < Level.IDENTICAL and (objection := self._zeros.objection(window)):
+        proof = self._windows.proof(window)
+        if proof.level < Level.IDENTICAL and (objection := self._zeros.objection(window)):
             return Evidence("unchecked", objection)
-        if level < Level.UNSIGNED and (objection := self._reliance.objection(window)):
+        if proof.level < Level.UNSIGNED and (objection := self._reliance.objection(window, proof.bounds_guards)):
+            return Evidence("unchecked", objection)
+        if LOSES_NAN in proof.assumed and (objection := self._reliance.objection_to_losing_nan(window)):
             return Evidence("unchecked", objection)
         if verdict.kind == "tested":
             self._pass.tested.append(window)

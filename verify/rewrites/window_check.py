@@ -18,6 +18,7 @@ from graphcert.verify import hashing
 from graphcert.verify.files.unsupported import unsupported_flaw
 from graphcert.verify.proof.attempt import Level
 from graphcert.verify.proof.audit import Edges
+from graphcert.verify.proof.meaning.guesses import GuessProver
 from graphcert.verify.proof.prover import SLIP, Proof, Prover
 from graphcert.verify.ranges.analysis import prove_ranges
 from graphcert.verify.rewrites.window_test import Sampler
@@ -31,6 +32,7 @@ class WindowChecker:
         self._analyzer = analyzer
         self._edges = Edges(agreed(analyzer))
         self._prover = Prover(analyzer)
+        self._guess_prover = GuessProver(analyzer)
         self._sampler = Sampler(analyzer, seed)
         self._proof = lru_cache(2)(self._prove)
 
@@ -57,6 +59,8 @@ class WindowChecker:
         proof = self._proof(window)
         if proof.error:
             return Evidence("unchecked", proof.error)
+        if window.is_guess and proof.level < Level.MEANING:
+            return Evidence("unchecked", "it is made only if its meaning is proved, and that failed")
         if proof.is_whole and not proof.from_one:
             # Enumeration shows that nothing new overflows, which is less than that nothing does.
             bounded = self._is_bounded(window) if proof.level is Level.ENUMERATED else None
@@ -65,6 +69,8 @@ class WindowChecker:
             verdict = self._sampler.test(window, proof)
         except (UnsupportedError, ModelError, RunError) as error:
             return Evidence("unchecked", str(error))
+        if isinstance(verdict, Finding) and window.is_guess:
+            return Evidence("unchecked", verdict.message)
         if isinstance(verdict, Finding) or verdict.kind == "unchecked":
             return verdict
         verdict = replace(verdict, bounded=self._is_bounded(window))
@@ -74,16 +80,16 @@ class WindowChecker:
             return replace(verdict, kind="proved", how=f"{proof.how}, for dims of 1 or more; run at 0", proved=PARTS)
         return replace(verdict, how=f"{verdict.how}; {proof.partly}", proved=proof.parts)
 
-    def level(self, window: Window) -> Level:
+    def proof(self, window: Window) -> Proof:
         """How alike the two sides are proved to be, unless they are the same expression."""
-        return self._proof(window).level
+        return self._proof(window)
 
     def _prove(self, window: Window) -> Proof:
         names = [port.name for port in window.before.inputs]
         edge = True if window.origins is None else self._edges.audit(window.origins, names)
         if not edge:
             return Proof(Level.NOTHING, error=SLIP if edge is False else None)
-        return self._prover.prove(window.before, window.after)
+        return (self._guess_prover if window.is_guess else self._prover).prove(window.before, window.after)
 
     def _is_bounded(self, window: Window) -> bool | None:
         """Whether no fp16 value of `after` overflows on inputs within the margin. None if it has no such value."""

@@ -13,6 +13,8 @@ In reading order:
 | `cut_elements` | Terms that stop at that frontier, know the domain of the inputs, and have a softmax as one term |
 | `softmax` | Recognizing a softmax among primitives |
 | `hiding` | Which scores a mask hides, and when their weights are exactly 0 |
+| `blind_rows` | The same where a row may have no visible key |
 | `proportion` | Whether two terms are equal up to a constant factor |
 | `tabulation` | Whether a table of sines is what the other model computes |
+| `guesses` | A second way in: the same terms for one window, such as an attention block against its fused op |
 """

@@ -3,7 +3,8 @@
 - A tensor that is cut is read as an unknown.
 - An integer input lies within its bounds, and a padded mask is a comparison of the position with an unknown length.
 - A softmax is one term, a fold of its scores. Where its hidden keys are shown to weigh nothing, they are all `-inf`.
-- A test for NaN or infinity is decided where range analysis shows the value to be finite.
+  Where its row may be blind, a finite fill that absorbs the score is the lowest float.
+- A test for NaN or infinity is decided where range analysis shows the value to be finite, or by a row's being blind.
 
 The last two need bounds on scores. Those rest on the inputs' types and ranges, and if that is not enough, on the margin
 of float safety. `notes` has each such thing that the terms so far have relied on.
@@ -28,7 +29,7 @@ from graphcert.verify.proof import counting, floats, integers
 from graphcert.verify.proof.index_functions import Coordinates, Elements, with_place
 from graphcert.verify.proof.integers import ONE, ZERO
 from graphcert.verify.proof.matching import Premises, Reasoner
-from graphcert.verify.proof.meaning import hiding
+from graphcert.verify.proof.meaning import blind_rows, hiding
 from graphcert.verify.proof.meaning.softmax import Softmax, as_softmax
 from graphcert.verify.proof.reals import unrounded
 from graphcert.verify.proof.terms import Term, make
@@ -44,30 +45,41 @@ _MAX_SHIFT = 1e4
 class Note(Enum):
     HIDDEN_KEYS = auto()
     """A key that a finite constant hides has no weight."""
+    ABSORBED = auto()
+    """A fill at the end of float32 leaves nothing of the score that it is added to."""
     MARGIN = auto()
     """The float inputs are within the margin."""
 
 
 class CutElements(Elements):
-    """`limits` has the ends of inputs, and `masks` those that are masks. `facts` hold wherever `before` runs."""
+    """`limits` has the ends of inputs, and `masks` those that are masks. `facts` hold wherever `before` runs.
+
+    An element of one of the `additive_masks` is `-inf`, the lowest float, or no larger in size than its upper limit.
+    """
 
     def __init__(self, is_activation: Callable[[Tensor], bool]) -> None:
         super().__init__()
         self._is_activation = is_activation
         self.limits: dict[Tensor, tuple[float, float]] = {}
         self.masks: Mapping[Tensor, MaskKind] = {}
+        self.additive_masks: Set[Tensor] = frozenset()
         self.facts: Premises = ()
         self.notes: set[Note] = set()
         self._is_cut = is_activation
         self._cut_names: dict[Tensor, str] = {}
         self._origins: dict[Term, dict[tuple[Tensor, Coordinates], None]] = {}
         self._bounds: list[ExactBounds] = []
+        self._blindness = blind_rows.Blindness()
+        self._nan_flags: dict[Term, Term] = {}
+        self._mask_extents: dict[Term, Range] = {}
 
-    def restart(self, limits: Mapping[Tensor, tuple[float, float]]) -> None:
+    def restart(self, limits: Mapping[Tensor, tuple[float, float]], margin: float = WIDE_MARGIN) -> None:
         """Begin a case of the proof. Nothing that was derived from other facts is kept."""
         self.limits, self.facts = dict(limits), ()
         self.cut_at(set())
-        self._bounds = [ExactBounds(partial(self._stated_bounds, margin)) for margin in (math.inf, WIDE_MARGIN)]
+        self._bounds = [ExactBounds(partial(self._stated_bounds, end)) for end in (math.inf, margin)]
+        self._blindness.forget()
+        self._nan_flags.clear()
 
     def cut_at(self, cuts: Set[Tensor]) -> None:
         """Terms that were built earlier stay true. Later ones stop at these tensors."""
@@ -77,11 +89,26 @@ class CutElements(Elements):
     def is_finite(self, x: Tensor) -> bool:
         return self._with_least_margin(lambda bounds: bounds[x].is_finite or None) is not None
 
+    def nan_flag(self, x: Term) -> Term | None:
+        """1 just where a softmax, or a sum of finite values that it weighs, is NaN. None for any other term."""
+        x = unrounded(x)
+        if x in self._nan_flags or x.kind != "fold" or x.tag[0] != "dot":
+            return self._nan_flags.get(x)
+        body, *bound = x.args
+        for weight, value in (body.args, body.args[::-1]) if floats.is_op(body, "mul") else ():
+            flag = self._nan_flags.get(unrounded(weight))
+            if flag and flag.free.isdisjoint(bound) and self._with_least_margin(partial(self._extent, term=value)):
+                terms = integers.product(variable.args[0] for variable in bound)
+                return integers.extreme("min", flag, integers.positive(terms))
+        return None
+
     def _element(self, x: Tensor, index: Coordinates) -> Term:
         if self._is_cut(x):
             term = self._given(x, index, self._cut_names.setdefault(x, f"\udc01{len(self._cut_names)}"))
         elif x in self.masks:
             term = self._mask(x, index)
+        elif x in self.additive_masks:
+            term = self._additive_mask(x, index)
         elif x in self.limits and x.known is None and not dtypes.is_float(x.dtype):
             term = self._bounded_integer(x, index, *self.limits[x])
         elif softmax := as_softmax(x):
@@ -111,16 +138,46 @@ class CutElements(Elements):
             flag = integers.less(index[-1] if kind == "right" else from_end, length)
         return floats.real(flag) if dtypes.is_float(x.dtype) else flag
 
+    def _additive_mask(self, x: Tensor, index: Coordinates) -> Term:
+        assert isinstance(x.prim, prim.Given)
+        term, end = self._given(x, index, x.prim.name), self.limits[x][1]
+        self._mask_extents[term] = Range(-end, end)
+        for fill in (blind_rows.LOWEST, -math.inf):
+            term = integers.choice(make("load", (x.prim.name, fill), index, (0, 1)), floats.number(fill), term)
+        return term
+
     def _softmax(self, softmax: Softmax, index: Coordinates) -> Term:
         key, score = self._row(softmax, index)
-        if hiding.has_fill(score) and (parts := self._with_least_margin(partial(self._parted, score, key))):
+        is_nan = None
+        if not hiding.has_fill(score):
+            score = self._unshifted(score, key)
+        elif parts := self._with_least_margin(partial(self._parted, score, key)):
             score = integers.choice(parts.hidden, floats.number(-math.inf), self._unshifted(parts.visible, key))
+            is_nan = ZERO
             if parts.ceiling > -math.inf and parts.hidden is not ZERO:
                 self.notes.add(Note.HIDDEN_KEYS)
-        elif not hiding.has_fill(score):
-            score = self._unshifted(score, key)
+        elif filled := self._filled(score):
+            visible = self._unshifted(filled.visible, key)
+            score = blind_rows.canonical(filled, visible, Reasoner(self), self.facts) or score
+            is_nan = self._is_blind(filled.at_most(-math.inf), key)
         body = make("tuple", None, (index[softmax.axis], score))
-        return make("fold", ("softmax", None), (body,) if key is ZERO else (body, key), holds=FLOAT64)
+        term = make("fold", ("softmax", None), (body,) if key is ZERO else (body, key), holds=FLOAT64)
+        if is_nan is not None:
+            self._nan_flags[term] = is_nan
+        return term
+
+    def _filled(self, x: Term) -> blind_rows.Filled | None:
+        if not blind_rows.has_absorbing_fill(x):
+            return None
+        filled = self._with_least_margin(lambda bounds: blind_rows.filled(x, partial(self._extent, bounds)))
+        if filled and max(filled.fills) > -math.inf:
+            self.notes.add(Note.ABSORBED)
+        return filled
+
+    def _is_blind(self, hidden: Term, key: Term) -> Term:
+        if hiding.sees_a_key(hidden, key, Reasoner(self), self.facts):
+            return ZERO
+        return self._blindness.flag(hidden, key, Reasoner(self), self.facts)
 
     def _row(self, softmax: Softmax, index: Coordinates) -> tuple[Term, Term]:
         """A variable for the keys of the row that holds this index, and the score of that key."""
@@ -148,14 +205,33 @@ class CutElements(Elements):
         term = super()._map(x, index, function)
         if term.kind == "compare" and function == "lt" and _is_past_any_count(*term.args):
             return ZERO
-        if term.kind != "compare" or function != "eq":
+        if term.kind != "compare":
+            return term
+        if (is_fill := self._asks_for_a_fill(term)) is not None:
+            return is_fill
+        if function != "eq":
             return term
         if term.args[0] is term.args[1]:
-            return ONE if self.is_finite(x.args[0]) else term
+            is_nan = ZERO if self.is_finite(x.args[0]) else self.nan_flag(term.args[0])
+            return term if is_nan is None else integers.negation(is_nan)
         for (tensor, value), limit in zip(zip(x.args, term.args), term.args[::-1]):
             if floats.value_of(limit) in (math.inf, -math.inf) and self._is_never_infinite(tensor, unrounded(value)):
                 return ZERO
         return term
+
+    def _asks_for_a_fill(self, comparison: Term) -> Term | None:
+        """The flag for it, if it compares a mask, or the greatest element of its row, with a fill."""
+        value, limit = unrounded(comparison.args[0]), floats.value_of(comparison.args[1])
+        if limit is None or limit > blind_rows.ABSORBING or comparison.tag not in ("eq", "le"):
+            return None
+        asks_at_most = comparison.tag == "le" or limit == -math.inf
+        if value.kind == "fold" and value.tag[0] == "max" and len(value.args) == 2 and asks_at_most:
+            row, key = value.args
+            filled = self._with_least_margin(lambda bounds: blind_rows.filled(row, partial(self._extent, bounds)))
+            return None if filled is None else self._is_blind(filled.at_most(limit), key)
+        if (filled := self._filled(value)) is None:
+            return None
+        return filled.at_most(limit) if asks_at_most else filled.fills.get(limit, ZERO)
 
     def _is_never_infinite(self, x: Tensor, term: Term) -> bool:
         """The greatest score of a row is not, if some key is visible."""
@@ -175,6 +251,8 @@ class CutElements(Elements):
         term = unrounded(term)
         if (value := floats.exact_value(term)) is not None:
             return Range(value, value) if math.isfinite(value) else None
+        if term in self._mask_extents:
+            return self._mask_extents[term]
         for x, index in list(self._origins.get(term, ())):
             if bounds[x].is_finite and self._lies_in(x, index):
                 return bounds[x].range
@@ -197,7 +275,7 @@ class CutElements(Elements):
         """Those of an input, and of a softmax whose masks range analysis cannot see through."""
         if x in self.limits:
             low, high = self.limits[x]
-            if dtypes.is_float(x.dtype) and low < margin and high > -margin:
+            if dtypes.is_float(x.dtype) and x not in self.additive_masks and low < margin and high > -margin:
                 low, high = max(low, -margin), min(high, margin)
             return between(low, high, rank=x.rank)
         softmax = as_softmax(x)

@@ -49,6 +49,7 @@ _MAX_FAILED = 12
 
 _NOTES = {
     Note.HIDDEN_KEYS: "a key that a mask hides has the weight 0, as it has in every float type",
+    Note.ABSORBED: "a mask of about the lowest float absorbs the score that it is added to, as it does in float32",
     Note.MARGIN: f"float inputs are within ±{WIDE_MARGIN:.0e}",
 }
 _FROM_THE_FRONT = "no index counts from the end of its table"

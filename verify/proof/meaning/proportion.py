@@ -76,7 +76,7 @@ class ProportionMatcher(RealMatcher):
 
     def _ratio(self, a: Term, b: Term, facts: Premises) -> Ratio | None:
         a, b = unrounded(a), unrounded(b)
-        if floats.value_of(a) == 0 == floats.value_of(b):
+        if _is_zero(a) and _is_zero(b):
             return Ratio(is_open=True)
         if a is b:
             return Ratio()
@@ -203,6 +203,17 @@ def _marks(x: Term) -> frozenset[Hashable]:
 
 def _is_sum(x: Term) -> bool:
     return x.kind == "fold" and x.tag[0] in SUMS
+
+
+def _is_zero(x: Term) -> bool:
+    """Whether it is 0, or a sum of inputs' elements that each have the weight 0."""
+    if not _is_sum(x) or not floats.is_op(body := unrounded(x.args[0]), "mul"):
+        return floats.value_of(x) == 0
+    return any(floats.value_of(a) == 0 and _is_element(b) for a, b in (body.args, body.args[::-1]))
+
+
+def _is_element(x: Term) -> bool:
+    return all(map(_is_element, x.args[1:])) if x.kind == "choice" else x.kind == "load"
 
 
 def _is_arithmetic(x: Term) -> bool:

@@ -1,0 +1,60 @@
+"""An attention block as the standard's Attention, from opset 23."""
+
+import math
+
+import numpy as np
+
+from graphcert.passes.attention import masks
+from graphcert.passes.attention.block import Addend
+from graphcert.passes.attention.heads import split
+from graphcert.passes.attention.reading import Reading
+from graphcert.passes.value import Value, build, build_many
+
+FIRST_OPSET = 23
+
+
+def fused(reading: Reading) -> Value:
+    root, pattern, (keys, values) = reading.root, reading.pattern, reading.new
+    operands = reading.queries, keys, values
+    is_flag = pattern is not None and not pattern.padding and (reading.is_aligned or not pattern.is_causal)
+    in_rows = keys.is_rows and values.is_rows
+    counts = {"q_num_heads": reading.queries.count, "kv_num_heads": keys.count} if in_rows else {}
+    y, *presents = build_many(
+        "Attention",
+        3 if reading.caches else 1,
+        *(x.rows(root) if in_rows else x.heads(root) for x in operands),
+        None if is_flag else _mask(reading),
+        *reading.pasts,
+        is_causal=1 if is_flag and pattern and pattern.is_causal else None,
+        scale=reading.scale,
+        softcap=reading.block.scores.softcap or None,
+        **counts,
+    )
+    for cache, present in zip(reading.caches or (), presents):
+        cache.present.hand_over(present)
+    return reading.result(
+        split(root, y, reading.queries.count) if in_rows else y, [] if is_flag else reading.mask_edge()
+    )
+
+
+def _mask(reading: Reading) -> Value:
+    """Flags where those mean the same, and otherwise a float to add."""
+    addends = reading.block.scores.addends
+    switch = masks.switch_of(addends[0].value) if len(addends) == 1 else None
+    if switch and switch.fill == -math.inf:
+        return masks.total(reading.root, [Addend(switch.keep(), addends[0].frame)], reading.shape)
+    return masks.total(reading.root, [Addend(_above_lowest(x.value), x.frame) for x in addends], reading.shape)
+
+
+def _above_lowest(addend: Value) -> Value:
+    """With the next float in place of the lowest, which onnxruntime's kernel takes for -inf.
+
+    A query that sees no key would otherwise get zeros there, and not the mix of all values that it has now.
+    """
+    lowest = addend.dtype.type(masks.lowest(addend))
+    above = np.nextafter(lowest, addend.dtype.type(0))
+    if switch := masks.switch_of(addend):
+        return switch.filled_with(float(above), addend) if switch.fill == lowest else addend
+    if addend.is_constant:
+        return addend.constant(np.where(addend.array == lowest, above, addend.array))
+    return build("Where", build("Equal", addend, lowest), above, addend)
