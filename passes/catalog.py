@@ -21,6 +21,7 @@ from graphcert.passes.rules import (
     layout,
     precision,
     products,
+    projections,
     rotary,
     runtime_ops,
     sequences,
@@ -53,6 +54,7 @@ def built_in() -> tuple[Pass, ...]:
         _pass("precision", precision),
         _pass("rotary", rotary, waits=True),
         _pass("attention", attention, waits=True),
+        _pass("projections", projections, waits=True),
         _pass("runtime_ops", runtime_ops, waits=True),
         _pass("tables", tables, tables.GROWTH),
     )

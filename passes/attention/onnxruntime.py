@@ -1,34 +1,26 @@
-"""An attention block as onnxruntime's MultiHeadAttention, and that with its projections as its Attention.
+"""An attention block as onnxruntime's MultiHeadAttention.
 
 GroupQueryAttention is never built: it refuses a batch that adds several tokens to a cache, and ignores padding on the
 left. The heads that share their keys become further queries of one head instead, so no key is repeated.
 """
 
 from contextlib import suppress
-from dataclasses import dataclass
 
 import numpy as np
 
-from graphcert.graph import dims, dtypes
+from graphcert.graph import dtypes
 from graphcert.graph.dims import Shape
-from graphcert.graph.dtypes import FLOAT32, INT32, Array
+from graphcert.graph.dtypes import FLOAT32, INT32
 from graphcert.passes.analysis.reshaping import reshaped
 from graphcert.passes.analysis.shape_values import shape_vector
 from graphcert.passes.attention import masks, standard
 from graphcert.passes.attention.block import transposed
-from graphcert.passes.attention.heads import Operand, columns_of, split
+from graphcert.passes.attention.heads import Operand, split
 from graphcert.passes.attention.masks import Pattern
-from graphcert.passes.attention.probe import Probe
 from graphcert.passes.attention.reading import Reading
-from graphcert.passes.value import Unknown, Value, build, build_many, integers
-
-MULTI_HEAD = "com.microsoft.MultiHeadAttention"
-_KEY_MASK, _BIAS, _PAST = 4, 5, 6
-"""Slots of its operands."""
+from graphcert.passes.value import Unknown, Value, build, build_many
 
 _SWAP = [0, 1, 3, 2, 4]
-_LONG = 384
-"""From so many queries on, the blockwise kernel that MultiHeadAttention has for unmasked scores is the fastest."""
 
 
 def can_fuse(reading: Reading) -> bool:
@@ -48,7 +40,7 @@ def fused(reading: Reading) -> Value:
     as_heads = same_size and not (reading.caches or keys.is_rows or values.is_rows)
     old = [cache.present for cache in reading.caches or ()] or ([] if as_heads else _wanted_later(root, keys, values))
     y, *presents = build_many(
-        MULTI_HEAD,
+        "com.microsoft.MultiHeadAttention",
         1 + len(old),
         _stacked(root, reading.queries, repeats),
         *(x.heads(root) if as_heads else x.rows(root) for x in (keys, values)),
@@ -126,88 +118,3 @@ def _unstacked(root: Value, y: Value, queries: Operand, repeats: int) -> Value:
         apart = reshaped(root, y, (batch, length, repeats, count // repeats, y.shape[2] // (count // repeats)))
         y = reshaped(root, transposed(apart, _SWAP), (batch, length, y.shape[2] * repeats))
     return split(root, y, queries.count)
-
-
-@dataclass(frozen=True)
-class _Projection:
-    """`x @ weights + bias`, which the graph takes from the MatMul `product`."""
-
-    product: Value
-    x: Value
-    weights: Array
-    bias: Array
-
-
-def with_projections(root: Value) -> Value | None:
-    """`root` is a MultiHeadAttention. The three products of one input that feed it become one, inside the op."""
-    operands = _operands(root)
-    if len(root.outputs) > 1 or any(operands[_PAST:]) or operands[3] or not all(operands[:3]):
-        return None
-    is_unmasked = not (operands[_KEY_MASK] or operands[_BIAS] or root.attr("unidirectional"))
-    if is_unmasked and dims.at_most(_LONG, root.shape[1]):
-        return None
-    parts = [_projection(x) for x in operands[:3] if x]
-    if len({part.x for part in parts}) > 1 or parts[0].x.shape[:-1] != root.shape[:-1]:
-        return None
-    widths = [len(part.bias) for part in parts]
-    result = build(
-        "com.microsoft.Attention",
-        parts[0].x,
-        np.concatenate([part.weights for part in parts], 1),
-        np.concatenate([part.bias for part in parts]),
-        operands[_KEY_MASK],
-        None,
-        operands[_BIAS],
-        qkv_hidden_sizes=widths if len(set(widths)) > 1 else None,
-        **root.node.attrs,
-    )
-    # A product that others need too would be computed twice.
-    is_alone = root.scope.falling_with(root.node).issuperset(part.product.node for part in parts)
-    root.scope.look_through([root.name], {x.name for x in (parts[0].x, *operands[3:]) if x})
-    return result if is_alone else None
-
-
-def with_biases(root: Value) -> list[Value] | None:
-    """`root` is a MultiHeadAttention. The constants that are added to its rows become its own `bias`."""
-    operands = _operands(root)
-    rows = [x for x in operands[:3] if x and x.rank == 3]
-    if len(rows) < 3 or operands[3]:
-        return None
-    parts = [_unbiased(x) if not x.is_shared else (x, None) for x in rows]
-    if all(bias is None for _, bias in parts):
-        return None
-    biases = [_no_bias(x) if bias is None else bias for x, bias in parts]
-    return root.with_operands({**{slot: x for slot, (x, _) in enumerate(parts)}, 3: np.concatenate(biases)})
-
-
-def _operands(root: Value) -> list[Value | None]:
-    names = (*root.node.inputs, *[""] * _PAST)[: max(len(root.node.inputs), _PAST)]
-    return [Value(root.scope, name) if name else None for name in names]
-
-
-def _no_bias(x: Value) -> Array:
-    """Adding -0 changes no float."""
-    return np.full(integers(x.shape[-1:]), -0.0, x.dtype)
-
-
-def _unbiased(y: Value) -> tuple[Value, Array | None]:
-    """What `y` is without a constant that is added to each of its rows, and that constant."""
-    if y.op == "Add":
-        operands = [Value(y.scope, name) for name in y.node.inputs]
-        for x, bias in (operands, operands[::-1]):
-            if bias.is_constant and x.shape == y.shape and bias.shape[-1:] == (bias.array.size,) == y.shape[-1:]:
-                return y.args[operands.index(x)], bias.array.ravel()
-    return y, None
-
-
-def _projection(rows: Value) -> _Projection:
-    """The rows may be some columns of a wider product."""
-    if rows.rank != 3:
-        raise Unknown
-    *_, last = Probe().links(rows)
-    product, bias = _unbiased(last.value)
-    columns = columns_of(last, *integers(rows.shape[2:]))
-    if product.op != "MatMul" or product.args[1].rank != 2 or columns is None:
-        raise Unknown
-    x, weights = product.args
-    return _Projection(product, x, weights.array[:, columns], (_no_bias(product) if bias is None else bias)[columns])

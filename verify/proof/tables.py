@@ -52,9 +52,15 @@ def entry(table: Table, index: Sequence[Term], bounds: tuple[int, int]) -> Term:
     """The table's element, which at a known index is a number. An index out of range means nothing, and is clamped."""
     array = table.array
     is_float = dtypes.is_float(array.dtype)
+    if array.ndim == 1 and is_float and _is_even(part := array[max(index[0].low, 0) : max(index[0].high + 1, 0)]):
+        return _number(part[0])  # As in the part of a joined bias that stands for none.
     if any(place.kind != "whole" for place in index):
         return make("table", table, tuple(index), bounds, array.dtype if is_float else None)
     return _number(array[tuple(min(max(place.tag, 0), size - 1) for place, size in zip(index, array.shape))])
+
+
+def _is_even(part: Array) -> bool:
+    return part.size > 0 and not _varies(part, 0)
 
 
 def _number(element: Array) -> Term:

@@ -7,7 +7,7 @@ These cheaper runs only acquit. If one is in doubt, the whole graph is run aroun
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import pairwise
 
 from graphcert.graph.domain import Domain, with_sizes
@@ -62,6 +62,8 @@ class _Pass:
     assumed: dict[str, tuple[float, float]] = field(default_factory=dict)
     tested: list[Window] = field(default_factory=list)
     has_unrun_proof: bool = False
+    is_meant: bool = True
+    """Whether the meaning of each tested one is proved."""
 
 
 class Checker:
@@ -131,6 +133,7 @@ class Checker:
             return Evidence("unchecked", objection)
         if verdict.kind == "tested":
             self._pass.tested.append(window)
+            self._pass.is_meant &= "meaning" in verdict.proved
         # A proof about constants alone has computed them, and one that came with trials has had its run.
         elif window.before.inputs and not verdict.trials and self._is_sparing:
             if isinstance(outcome := self._guard.check(window), Finding):
@@ -154,8 +157,8 @@ class Checker:
 
     def _run_around(self, ended: _Pass, before: Graph, after: Graph) -> Finding | None:
         self._is_all_proved &= not ended.tested
-        if not self._is_sparing or not self._agree_on_real_values(ended.tested, before):
-            is_proved = self._sparing and not ended.tested
+        if not self._is_sparing or not self._agree_on_real_values(ended, before):
+            is_proved = ended.is_meant if self._is_sparing else self._sparing and not ended.tested
             if finding := self._whole.judged(before, after, ended.assumed, is_proved=is_proved):
                 return finding
             self._whole_passes += 1
@@ -168,8 +171,8 @@ class Checker:
             self._tested += len(self._reached(ended.tested, before))
         return None
 
-    def _agree_on_real_values(self, windows: Sequence[Window], graph: Graph) -> bool:
-        if not windows:
+    def _agree_on_real_values(self, ended: _Pass, graph: Graph) -> bool:
+        if not (windows := ended.tested):
             return True
         known = {*graph.producers, *(port.name for port in graph.inputs)}
         # A window in a subgraph has no values that can be seen from here, nor has one that builds on a new value.
@@ -178,7 +181,8 @@ class Checker:
         windows = self._reached(windows, graph)
         # A later node may tell a NaN from what took its place, so any that goes is a doubt.
         options, evaluator = JudgeOptions(same_nans=True, analyzer=self._analyzer), Evaluator()
-        return all(real_values.all_agree(evaluator, graph, windows, trial, options) for trial in self._trials.for_tests)
+        agree = partial(real_values.all_agree, evaluator, graph, windows, options=options, is_meant=ended.is_meant)
+        return all(map(agree, self._trials.for_tests))
 
     def _reached(self, windows: Sequence[Window], graph: Graph) -> list[Window]:
         """Those that lie behind no op that cannot be run."""

@@ -12,20 +12,33 @@ from graphcert.graph.ir import Graph, Port
 from graphcert.graph.window import Window
 from graphcert.interp.values import Held, Mode, RunValue, hold
 from graphcert.verify.evaluation import Evaluator, Trial
+from graphcert.verify.judge.guard import acquits
 from graphcert.verify.judge.hearing import JudgeOptions
 from graphcert.verify.judge.judge import judge
 
 
 def all_agree(
-    evaluator: Evaluator, graph: Graph, windows: Sequence[Window], trial: Trial, options: JudgeOptions
+    evaluator: Evaluator,
+    graph: Graph,
+    windows: Sequence[Window],
+    trial: Trial,
+    options: JudgeOptions,
+    *,
+    is_meant: bool,
 ) -> bool:
-    """Whether the judge passes each window. `graph` defines their inputs, and can compute them."""
+    """Whether the judge passes each window. `graph` defines their inputs, and can compute them.
+
+    If the meaning of all is proved, as `is_meant` says, the guard may acquit them.
+    """
     try:
         for window, values in _reached(evaluator, graph, windows, trial):
             held = {name: value for name, value in values.items() if isinstance(value, Held)}
             arrays, fixed = {name: x.declared() for name, x in held.items()}, [n for n in held if held[n].known]
             own = replace(trial, inputs=arrays, fixed=fixed, others={})
-            if len(held) < len(values) or judge(evaluator, window.before, window.after, own, options) is not None:
+            if len(held) < len(values):
+                return False
+            sides = window.before, window.after
+            if not (is_meant and acquits(evaluator.outputs, *sides, own)) and judge(evaluator, *sides, own, options):
                 return False
             evaluator.forget()  # No other window has these values.
     except GraphcertError:

@@ -19,12 +19,13 @@ from graphcert.verify.hashing import constants_in
 from graphcert.verify.inputs import distributions
 from graphcert.verify.inputs.generate import Inputs, special_numbers
 from graphcert.verify.inputs.sizes import Sizes, calls, distinct, either_side, hints
+from graphcert.verify.judge.guard import acquits
 from graphcert.verify.judge.hearing import JudgeOptions
 from graphcert.verify.judge.judge import Outcome, Void, judge
 from graphcert.verify.proof.attempt import Level, Suspect
 from graphcert.verify.proof.forms import window_form
 from graphcert.verify.proof.prover import Proof
-from graphcert.verify.search.costs import TrialCost
+from graphcert.verify.search.costs import TrialCost, cost_of
 from graphcert.verify.search.cropping import cropped
 from graphcert.verify.search.hinted import Hinted
 from graphcert.verify.search.obligations import Obligations
@@ -50,7 +51,8 @@ class Sampler:
     One that differs from a tested window only in the numbers of its weights is not tried at every size again.
 
     A window with large static sizes can afford few trials, so it first gets all of them cropped. Should those find
-    anything, it gets them all at its real size too, which decides.
+    anything, it gets them all at its real size too, which decides. If they pass and its meaning is proved, the guard
+    may acquit it at the real size.
     """
 
     def __init__(self, analyzer: Analyzer, seed: int) -> None:
@@ -81,7 +83,13 @@ class Sampler:
         passed: list[Sizes] = []
         spent, reason = 0, "no sizes meet its requirements"
         tested = layout in self._layouts
-        is_large = any(inputs.largest(sizes) > _LARGE for sizes in inputs.sizes.ordinary()[:1])
+        # The scores of an attention are far larger than its operands.
+        flows = [flow_of(before, self._analyzer)] if window.is_guess else []
+
+        def largest(sizes: Sizes) -> int:
+            return max(inputs.largest(sizes), cost_of(flows, sizes).largest)
+
+        is_large = any(largest(sizes) > _LARGE for sizes in inputs.sizes.ordinary()[:1])
         scouted = self._cropped(window, proof) if is_large and not tested else None
         budget = math.inf if isinstance(scouted, Finding) else _BUDGET
         short = scouted.trials if isinstance(scouted, Evidence) else 0
@@ -92,8 +100,10 @@ class Sampler:
             if spent > budget and not plan.needed and len(passed) >= least:
                 continue
             for style in plan.styles:
-                outcome = judge(self._evaluator, before, after, plan.trial(inputs, style), self._terms)
-                spent += inputs.largest(plan.sizes)
+                trial = plan.trial(inputs, style)
+                is_acquitted = is_large and least == 1 and acquits(self._evaluator.outputs, before, after, trial)
+                outcome = None if is_acquitted else judge(self._evaluator, before, after, trial, self._terms)
+                spent += largest(plan.sizes)
                 if is_large:
                     self._evaluator.forget()
                 if isinstance(outcome, Finding):
