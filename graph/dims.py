@@ -33,6 +33,11 @@ class Symbol:
     def order(self) -> str:
         return f"{self.name!r}{self.low}:{self.high}"
 
+    @property
+    def depends_on_data(self) -> bool:
+        """Analysis names such a size after the node that gives it, with this mark."""
+        return "#" in self.name
+
     def __str__(self) -> str:
         return self.name
 

@@ -71,6 +71,7 @@ def select(
     enable: Collection[str],
     own: Sequence[Rule],
     target: str | None = None,
+    opset: int | None = None,
 ) -> list[Pass]:
     """Each name is that of a pass or of a rule. The user's own rules form a last pass, `custom`."""
     if target not in (None, *TARGETS):
@@ -93,9 +94,8 @@ def select(
             return False
         if group.name in enable:
             return True
-        return (rule.default or rule.target is not None) and (
-            only is None or group.name in only or group.name == "custom"
-        )
+        is_on = rule.default or rule.target is not None or (rule.with_opset and opset is not None)
+        return is_on and (only is None or group.name in only or group.name == "custom")
 
     chosen = (replace(group, rules=tuple(rule for rule in group.rules if wanted(group, rule))) for group in passes)
     return [group for group in chosen if group.rules]

@@ -31,6 +31,7 @@ class Rule:
     function: Callable[..., Replacement]
     parameters: tuple[str, ...]
     target: str | None = None
+    with_opset: bool = False
     guesses: int = 0
 
     def apply(self, root: Value, op: str, guess: int = 0) -> Replacement:
@@ -69,6 +70,7 @@ def rule(
     opset: int = 18,
     default: bool = True,
     target: str | None = None,
+    with_opset: bool = False,
     guesses: int = 0,
 ) -> Callable[[Callable[..., Replacement]], Rule]:
     """Make a rule of a function that returns what may replace the matched value, or None to leave it.
@@ -80,6 +82,7 @@ def rule(
 
     `example` is a graph in ONNX text, at `opset`, on which the rule fires. A rule with `default=False` runs only when
     it is enabled by name. One with a `target` builds that runtime's own ops, and also runs when `optimize` is given it.
+    One `with_opset` also runs when it is given an opset.
 
     A rule with `guesses` need not be right. A result is taken only if its meaning is proved, and is else no fault.
     It is asked up to so many times, and its parameter `guess` counts from 0.
@@ -91,18 +94,9 @@ def rule(
     def make(function: Callable[..., Replacement]) -> Rule:
         summary = " ".join((inspect.getdoc(function) or "").split("\n\n")[0].split())
         parameters = tuple(inspect.signature(function).parameters)
-        return Rule(
-            function.__name__,
-            summary,
-            example,
-            opset,
-            default and not target,
-            patterns,
-            function,
-            parameters,
-            target,
-            guesses,
-        )
+        always = default and not target and not with_opset
+        how = patterns, function, parameters
+        return Rule(function.__name__, summary, example, opset, always, *how, target, with_opset, guesses)
 
     return make
 

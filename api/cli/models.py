@@ -293,6 +293,12 @@ def show_passes() -> None:
     for own in list_passes():
         rows = []
         for rule in own.rules:
-            when = f"with --target {rule.target}" if rule.target else "off by default"
+            when = (
+                f"with --target {rule.target}"
+                if rule.target
+                else "with --opset"
+                if rule.with_opset
+                else "off by default"
+            )
             rows.append((rule.name, rule.summary if rule.default else f"{rule.summary} ({when})"))
         terminal.say([f"{own.name}: {own.summary}", *columns(rows)])

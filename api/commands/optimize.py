@@ -17,7 +17,7 @@ from graphcert.arguments import (
     checked_seed,
     stated_domain,
 )
-from graphcert.commands.blockers import hints
+from graphcert.commands.blockers import attention_notes, hints
 from graphcert.commands.dynamic import Dynamic
 from graphcert.commands.edits import Edited, Edits
 from graphcert.commands.opsets import Conversion
@@ -105,7 +105,7 @@ def optimize(
     A pass that fails its check is rolled back, and listed in the certificate's `rejected`.
     """
     rules = own_rules(rules)
-    chosen = catalog.select(passes, skip, enable, rules, target)
+    chosen = catalog.select(passes, skip, enable, rules, target, opset)
     progress("reading the model")
     with model_output(output):
         source = read_model(model)
@@ -125,7 +125,7 @@ def optimize(
     job = Job(stated, edited.feeds, chosen, conversion, specialize, effort, seed, progress)
     result, run = job.result(source)
     _add_edits(edited, run)
-    domain, record, warnings = run.domain, run.manager.record, tuple(_warnings(edited, run, job))
+    domain, record, warnings = run.domain, run.manager.record, tuple(_warnings(edited, run, job, target))
     progress("writing the model")
     written = None if output is None else write_model(result, Path(output))
     made = Certificate(
@@ -181,12 +181,13 @@ def _add_edits(edited: Edited, run: Rewriting) -> None:
         )
 
 
-def _warnings(edited: Edited, run: Rewriting, job: Job) -> Iterator[str]:
+def _warnings(edited: Edited, run: Rewriting, job: Job, target: str | None) -> Iterator[str]:
     yield from dict.fromkeys((*edited.warnings, *run.checker.warnings))
     yield from own.reliance(run.original)
     yield from (f"assumed: {assumption}" for assumption in trusted(run.original))
     result = replace(edited.model, graph=run.graph, opset=job.conversion.goal.opset)
     yield from hints(result, run.domain, job.passes, run.analyzer)
+    yield from attention_notes(result, run.manager.record, target, job.conversion.opset, run.analyzer)
 
 
 def list_passes() -> tuple[Pass, ...]:

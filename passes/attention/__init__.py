@@ -10,5 +10,6 @@ Nothing here has to be right: each result is a guess, which is made only if the 
 | `masks` | What a mask hides: later keys, padding, or anything else |
 | `reading` | All of that for one block, and how much of it a guess relies on |
 | `standard`, `onnxruntime` | The fused ops of each target |
+| `census` | How many blocks are left, for the summary |
 | `rotation` | Rotary position embeddings |
 """

@@ -15,7 +15,7 @@ from graphcert.passes.analysis.reshaping import RESHAPES
 from graphcert.passes.attention.probe import scalar_factor
 from graphcert.passes.value import Unknown, Value, build
 
-PRODUCTS = ("MatMul", "Einsum")
+PRODUCT_PATTERN = "MatMul(_, _) | Einsum(_, _)"
 ABSORBING = -(2.0**126)
 """Adding such a float32 to a score gives itself, so it does not matter whether a mask adds it or selects it."""
 
@@ -91,7 +91,7 @@ def _regroups(y: Value) -> bool:
 def _scores(y: Value, steps: int) -> Scores:
     if not steps:
         raise Unknown
-    if y.op in PRODUCTS:
+    if y.op in ("MatMul", "Einsum"):
         return Scores(*_multiplied(y), (y.shape,))
     if product := scalar_factor(y):
         return _scaled(product[0], product[1], steps - 1)

@@ -23,12 +23,6 @@ from graphcert.passes.value import Unknown, Value, build, build_many
 _SWAP = [0, 1, 3, 2, 4]
 
 
-def can_fuse(reading: Reading) -> bool:
-    """It has no softcap. For shared keys the standard's op is faster, if the opset has that."""
-    is_grouped = reading.keys.count < reading.queries.count
-    return not reading.block.scores.softcap and not (is_grouped and reading.root.scope.opset >= standard.FIRST_OPSET)
-
-
 def fused(reading: Reading) -> Value:
     root, (keys, values), pattern = reading.root, reading.new, _usable_pattern(reading)
     repeats = reading.queries.count // keys.count

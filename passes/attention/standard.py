@@ -4,6 +4,8 @@ import math
 
 import numpy as np
 
+from graphcert.graph import dims
+from graphcert.graph.dims import Dim
 from graphcert.passes.attention import masks
 from graphcert.passes.attention.block import Addend
 from graphcert.passes.attention.heads import split
@@ -11,6 +13,12 @@ from graphcert.passes.attention.reading import Reading
 from graphcert.passes.value import Value, build, build_many
 
 FIRST_OPSET = 23
+
+
+def may_be_empty(reading: Reading) -> list[Dim]:
+    """Those of its sizes that may be 0, and that onnxruntime's kernel would then refuse."""
+    batch, _, queries, _ = reading.shape
+    return [size for size in (batch, queries, reading.new[0].shape[2]) if not dims.at_most(1, size)]
 
 
 def fused(reading: Reading) -> Value:

@@ -34,12 +34,12 @@ def stays(text, opset=18, **options):
     assert fired(optimized(text, opset, **options)) == set()
 
 
-def assert_agree(before, after, feeds=()):
+def assert_agree(before, after, feeds=(), *, empty=True):
     """On `feeds` if any are given. Otherwise at several sizes, and with each dim at 0 where `before` runs there."""
     for ports in ("input", "output"):
         assert list(getattr(after.graph, ports)) == list(getattr(before.graph, ports))
     ran = 0
-    for inputs in feeds or _generated(before):
+    for inputs in feeds or _generated(before, empty):
         try:
             wanted = run_onnxruntime(before, inputs)
         except (Fail, InvalidArgument, RuntimeException):
@@ -51,7 +51,7 @@ def assert_agree(before, after, feeds=()):
     assert ran >= max(len(feeds), 1)
 
 
-def _generated(model):
+def _generated(model, empty):
     rng = np.random.default_rng(0)
     tensors = {port.name: port.type.tensor_type for port in model.graph.input}
     names = list(dict.fromkeys(d.dim_param for tensor in tensors.values() for d in tensor.shape.dim if d.dim_param))
@@ -62,5 +62,5 @@ def _generated(model):
         dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
         return np.asarray(rng.normal(size=shape) if dtype.kind == "f" else rng.integers(0, 2, shape), dtype)
 
-    for sizes in [usual, dict.fromkeys(names, 1), *({**usual, name: 0} for name in names)]:
+    for sizes in [usual, dict.fromkeys(names, 1), *({**usual, name: 0} for name in names if empty)]:
         yield {name: array(tensor, sizes) for name, tensor in tensors.items()}

@@ -14,4 +14,4 @@ def test_the_rule_fires_on_its_example_and_onnxruntime_agrees(name):
     rule = RULES[name]
     result = optimized(rule.example, rule.opset, passes=[name])
     assert fired(result) == {name}
-    assert_agree(proto(rule.example, rule.opset), result.model)
+    assert_agree(proto(rule.example, rule.opset), result.model, empty=not rule.with_opset)
