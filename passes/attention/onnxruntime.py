@@ -13,7 +13,7 @@ from graphcert.graph.dims import Shape
 from graphcert.graph.dtypes import FLOAT32, INT32
 from graphcert.passes.analysis.reshaping import reshaped
 from graphcert.passes.analysis.shape_values import shape_vector
-from graphcert.passes.attention import masks, standard
+from graphcert.passes.attention import masks
 from graphcert.passes.attention.block import transposed
 from graphcert.passes.attention.heads import Operand, split
 from graphcert.passes.attention.masks import Pattern
