@@ -20,6 +20,7 @@ from graphcert.graph.errors import InputError
 from graphcert.graph.ir import Graph, Model, Weight
 from graphcert.graph.window import Evidence
 from graphcert.verify.edits.restriction import check_restricted
+from graphcert.verify.inputs import ties
 from graphcert.verify.inputs.feeds import Feeds, read_samples
 from graphcert.verify.models.outcome import SearchOptions
 
@@ -91,6 +92,8 @@ class Edits:
         for name, axes in self.batches.items():
             before = edited.model.graph
             after, checked = dynamic.freed(edited.model, axes, name, edited.feeds, options)
+            if exposed := ties.exposed(before, after):  # It read a size off an input that may be a dummy.
+                return self.made(replace(model, graph=ties.untied(model.graph, exposed)), inputs, stated, options)
             claims = {"dynamic_old_size": checked.at_old_size, "dynamic_rows": checked.rows}
             steps = (*edited.steps, *(Step(claim, evidence, before, after) for claim, evidence in claims.items()))
             edited = Edited(replace(edited.model, graph=after), edited.feeds, steps, edited.warnings + checked.warnings)

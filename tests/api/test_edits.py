@@ -67,6 +67,15 @@ def test_a_batch_is_fixed_anew_and_freed_again():
     assert y.tolist() == [[[-4, -4], [-4, -4]]] * 5
 
 
+def test_no_size_is_read_off_an_input_that_the_branch_does_not_need():
+    model = proto("""(float[T] unused, float[1,T] x, bool c) => (float[1,T] y) { y = If<
+        then_branch = t () => (float[1,T] p) { p = Add(x, unused) },
+        else_branch = e () => (float[1,T] q) { s = Shape(x) z = ConstantOfShape(s) q = Add(x, z) }>(c) }""")
+    result = graphcert.optimize(model, dynamic={"x[0]": "n"}, passes=["cleanup"], effort=0)
+    feeds = {"unused": np.zeros(7, np.float32), "x": np.ones((3, 2), np.float32), "c": np.array(False)}
+    assert run_onnxruntime(result.model, feeds)[0].tolist() == [[1, 1]] * 3
+
+
 def test_a_certificate_for_another_value_is_invalid():
     result = graphcert.optimize(proto(SWITCH), set={"rate": 16000, "k": -np.inf})
     saved = json.loads(json.dumps(result.certificate.to_json(), allow_nan=False))

@@ -145,8 +145,9 @@ class _Walk:
         results = []
         for name, *ports in zip(node.outputs, *(body.outputs for body in node.subgraphs)):
             state, *others = {self.states.get(port.name, ()) for port in ports}
-            if others or (state and any(self._types[port.name] != self._types[name] for port in ports)):
+            if others or any(self._stated_growth(port.name) != self._stated_growth(name) for port in ports if state):
                 raise _Unproved
+            self._check_rows(port.name for port in ports)
             results.append(state)
         return results
 
@@ -201,8 +202,7 @@ class _Walk:
         if trace.unknowns or any(map(self._binds, (*(need.holds for need in trace.requirements), *trace.shortcuts))):
             raise _Unproved
         for name, y in zip(node.outputs, results):
-            stated = _members(as_traced(self._types[name])) if name else ()
-            if [self._growth(x) for x in stated] != [self._growth(x) for x in _members(y)]:
+            if name and self._stated_growth(name) != [self._growth(x) for x in _members(y)]:
                 raise _Unproved
         return [tuple(states[x] for x in _members(y)) for y in results]
 
@@ -221,6 +221,9 @@ class _Walk:
         """Those of its dims and known elements that depend on the batch, each in its place."""
         known = [] if x.known is None else [n for n in x.known.flat if isinstance(n, dims.Expr) and self._varies(n)]
         return [*(dim if self._varies(dim) else None for dim in x.shape), *known]
+
+    def _stated_growth(self, name: str) -> list[list[Dim | None]]:
+        return [self._growth(x) for x in _members(as_traced(self._types[name]))]
 
     def _axis_and_fold(self, shape: Shape) -> tuple[int, Dim]:
         """The one axis that grows with the batch, and how much of it a row takes."""

@@ -64,10 +64,10 @@ def _free_branches(draft: Draft, node: Node, walk: Walk) -> None:
     freed = node.map_subgraphs(lambda body: _freed(draft, body, walk))
     results = []
     for name, *ports in zip(node.outputs, *(body.outputs for body in node.subgraphs)):
-        first, second = (draft.values[port.name].held for port in ports)
-        if first != second and (first.places or second.places):
-            raise Stuck("its branches hold the rows in different ways")
-        results.append(Value(name, first if first.places else Held(draft.old[name])))
+        first, second = (draft.values[port.name] for port in ports)
+        if first.held.places != second.held.places or (first.held.places and not first.place):
+            raise Stuck("its branches hold the rows in different ways; choose one with --set")
+        results.append(_like_old(draft, name, first.place))
     draft.add(freed, results)
 
 
@@ -118,5 +118,5 @@ def _like_old(draft: Draft, name: str, place: Place | None) -> Value:
         return Value(name, Held(draft.old[name]))
     old = tensor_type(draft.old[name])
     if old.shape is None or old.shape[place.axis : place.axis + 1] != (place.fold * draft.old_size,):
-        raise Stuck("the size of the batch's axis changes from trip to trip")
+        raise Stuck("the size of the batch's axis depends on the way through it")
     return Value(name, Held(TensorType(old.dtype, draft.shape_with(old.shape, place)), (place,)))
