@@ -3,7 +3,7 @@
 `optimize` then rewrites the edited model, and `verify` compares with it. docs/edits.md describes them.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -98,6 +98,15 @@ class Edits:
             steps = (*edited.steps, *(Step(claim, evidence, before, after) for claim, evidence in claims.items()))
             edited = Edited(replace(edited.model, graph=after), edited.feeds, steps, edited.warnings + checked.warnings)
         return replace(edited, warnings=(*edited.warnings, *dynamic.left_out(whole, edited.model.graph, self.batches)))
+
+    def assumptions(self) -> Iterator[str]:
+        """What a verdict on the edited model takes for granted of the original."""
+        for name, value in self.values.items():
+            yield f"{name!r} is {value.item()!r}" if value.size == 1 else f"{name!r} is as set"
+        if self.frozen:
+            yield "the inputs that have defaults keep them"
+        for name in self.batches:
+            yield f"at any size of {name!r}, each row is what the first model gives for it alone"
 
     def _samples(self, graph: Graph, inputs: Sequence[Feeds] | Feeds) -> list[Mapping[str, Any]]:
         """A sample may leave out an input that becomes a constant. If it has one, it must be that constant."""

@@ -1,7 +1,7 @@
 """`verify_rewrite`: may one model replace another?"""
 
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -34,7 +34,7 @@ from graphcert.pages.verify import page
 from graphcert.results.invocation import Invocation
 from graphcert.results.verification import Comparison, VerificationData, port_rows
 from graphcert.verify.evaluation import Trial
-from graphcert.verify.files.replacement import as_replacement
+from graphcert.verify.files.replacement import JudgedFile, as_replacement
 from graphcert.verify.inputs import ties
 from graphcert.verify.inputs.feeds import Feeds, samples
 from graphcert.verify.inputs.ranks import with_sampled_ranks
@@ -114,17 +114,10 @@ def verify_rewrite(
     result = _result(ranked, new, replacement.flaw, options)
     if trust_declared and result.verdict == "inconclusive" and replacement.flaw is None:
         result = past_declared_results(ranked, new, result, options)
-    result = _resting_on(result, edits, edited)
+    result = _resting_on(result, edited)
     finding, blame = result.finding, result.blame
-    warnings = (*edited.warnings, *result.warnings, *own.reliance(old.graph, new))
-    if result.verdict != "different" and replacement.model:
-        warnings += tuple(false_claims(old.graph, new, stamped_domain(replacement.model), options.seed))
-    elif replacement.flaw and replacement.flaw.rule == "input gone":
-        gone = next(port.name for port in old.graph.inputs if port.name not in [port.name for port in new.inputs])
-        flag = "--freeze" if gone in old.graph.defaults else f"--set {shlex.quote(f'{gone}=VALUE')}"
-        warnings += (f"if {gone!r} is meant to be a constant now, pass {flag}",)
-    if finding is not None and not lossy and lowers_precision(old.graph, new):
-        warnings += ("the second model uses a lower precision; if that is meant, pass --lossy",)
+    advice = _advice(old.graph, replacement, result, options)
+    warnings = (*edited.warnings, *result.warnings, *own.reliance(old.graph, new), *advice)
     change = around_blame(old.graph, new, blame) if blame else None
     return Verification(
         verdict=result.verdict,
@@ -140,7 +133,7 @@ def verify_rewrite(
         errors=result.losses,
         max_error=budget if lossy else None,
         sources=result.sources,
-        assumptions=result.assumptions if result.verdict == "equivalent" else (),
+        assumptions=(*edits.assumptions(), *result.assumptions) if result.verdict == "equivalent" else (),
         unproved=result.obstacle if result.verdict == "equivalent" else None,
         outputs=compared,
         warnings=warnings,
@@ -148,40 +141,45 @@ def verify_rewrite(
         dims=domain.sizes_in(old.graph),
         ranges=domain.ranges,
         masks=domain.masks,
-        counterexample={**_set_inputs(read.graph, edits, after, result.trial), **result.trial.saved}
-        if result.trial
-        else None,
+        counterexample=_counterexample(result.trial, read.graph, after, edits.values) if result.trial else None,
         _scene=Comparison(port_rows(old.graph, new), nonfinite, change),
     )
 
 
-def _resting_on(result: Result, edits: Edits, edited: Edited) -> Result:
-    """A comparison with an edited model assumes what the edits do, and is no better than the evidence for them."""
-    assumed = [
-        f"{name!r} is {x.item()!r}" if x.size == 1 else f"{name!r} is as set" for name, x in edits.values.items()
-    ]
-    assumed += ["the inputs that have defaults keep them"] * bool(edits.frozen)
-    assumed += [
-        f"at any size of {name!r}, each row is what the first model gives for it alone" for name in edits.batches
-    ]
-    evidence = result.evidence
-    for step in (step for step in edited.steps if step.evidence.kind != "proved" and result.verdict == "equivalent"):
-        evidence = replace(
-            evidence, kind="tested", proved=tuple(x for x in evidence.proved if x in step.evidence.proved)
-        )
-    return replace(result, evidence=evidence, assumptions=(*assumed, *result.assumptions))
+def _resting_on(result: Result, edited: Edited) -> Result:
+    """An equivalence to an edited model is no better than the evidence for the edits."""
+    tested = [step.evidence for step in edited.steps if step.evidence.kind != "proved"]
+    if result.verdict != "equivalent" or not tested:
+        return result
+    parts = tuple(part for part in result.evidence.proved if all(part in evidence.proved for evidence in tested))
+    return replace(result, evidence=replace(result.evidence, kind="tested", proved=parts))
 
 
-def _set_inputs(before: Graph, edits: Edits, after: Source, trial: Trial) -> dict[str, Array]:
-    """The values of the inputs that were set, if `after` still takes them, so that a counterexample runs on it."""
-    taken = {port.name for port in read_model(after).graph.inputs} if edits.values else ()
-    ports = (port for port in before.inputs if port.name in edits.values and port.name in taken)
-    shapes = {port.name: [substitute(dim, trial.sizes) for dim in tensor_type(port.type).shape or ()] for port in ports}
-    values = edits.values
-    return {
-        name: values[name] if values[name].ndim else np.full(static(shape) or (), values[name])
-        for name, shape in shapes.items()
-    }
+def _advice(before: Graph, replacement: JudgedFile, result: Result, options: SearchOptions) -> Iterator[str]:
+    """The warnings on what the verdict does not cover, or on a flag that may have been meant."""
+    if replacement.model is None:
+        return
+    after = replacement.model.graph
+    if result.verdict != "different":
+        yield from false_claims(before, after, stamped_domain(replacement.model), options.seed)
+    if replacement.flaw and replacement.flaw.rule == "input gone":
+        left = {port.name for port in after.inputs}
+        gone = next(port.name for port in before.inputs if port.name not in left)
+        flag = "--freeze" if gone in before.defaults else f"--set {shlex.quote(f'{gone}=VALUE')}"
+        yield f"if {gone!r} is meant to be a constant now, pass {flag}"
+    if result.finding is not None and not options.lossy and lowers_precision(before, after):
+        yield "the second model uses a lower precision; if that is meant, pass --lossy"
+
+
+def _counterexample(trial: Trial, before: Graph, after: Source, values: Mapping[str, Array]) -> dict[str, Array]:
+    """With the `values` of the inputs that were set, where `after` still takes those."""
+    taken = {port.name for port in read_model(after).graph.inputs} if values else ()
+    inputs = trial.saved
+    for port in (port for port in before.inputs if port.name in values and port.name in taken):
+        shape = static(substitute(dim, trial.sizes) for dim in tensor_type(port.type).shape or ())
+        value = values[port.name]
+        inputs[port.name] = value if value.ndim else np.full(shape or (), value)
+    return inputs
 
 
 def _graph_if_valid(model: Source) -> Graph | None:

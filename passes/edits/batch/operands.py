@@ -1,13 +1,14 @@
 """Fitting a node's other operands to rows of any number.
 
 A node that does not take the rows as it stands is tried with other operands: sizes that follow the batch, and shared
-values that are repeated for each row. Its trace says which of these fit, so no op is known by name.
+values that are repeated for each row. Its trace says which of these fit.
 """
 
 import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 import numpy as np
 
@@ -26,6 +27,9 @@ from graphcert.passes.edits.batch.reshapes import lifted, rearranged
 ROW_DEPENDENT = "it reads a constant that differs from row to row"
 _MAX_TRIES = 400
 _NO_END = 2**63 - 1
+
+_Partners: TypeAlias = Sequence[tuple[Value, Place]]
+"""The node's other operands that hold rows."""
 
 
 @dataclass(frozen=True)
@@ -112,32 +116,42 @@ def _other_sizes(draft: Draft, x: Value) -> Iterator[_Option]:
 def _other_data(draft: Draft, node: Node, x: Value, operands: Sequence[Value | None]) -> Iterator[_Option]:
     if tensor_type(x.held.type).shape is None:
         return
-    holders = [y for y in operands if y and y.place and y is not x]
-    folds = dict.fromkeys([(1, 1), *((y.place.outer, y.place.inner) for y in holders if y.place)])
+    partners = [(y, y.place) for y in operands if y and y.place and y is not x]
     if x.lifted:  # To broadcast, it needs the rank of the result.
         missing = len(tensor_type(draft.old[node.outputs[0]]).shape or ()) + 1 - len(x.shape)
-        yield from [_Option(lifted(draft, x, (*[1] * missing, *x.shape[1:])))] if missing > 0 else ()
-    elif x.place and any(y.lifted for y in holders):
+        if missing > 0:
+            yield _Option(lifted(draft, x, (*[1] * missing, *x.shape[1:])))
+    elif x.place is None:
+        yield from _for_each_row(draft, x, partners)
+    elif any(y.lifted for y, _ in partners):
         yield _Option(lifted(draft, x, draft.at_old_size(x.shape)))
-    elif x.place and draft.old_size == 1:
-        for y in (y for y in holders if y.place and len(y.shape) > len(x.shape)):  # Broadcasting gave it leading 1s.
-            assert y.place is not None
-            padded = (*[1] * (len(y.shape) - len(x.shape)), *draft.at_old_size(x.shape))
-            if padded[y.place.axis] in (1, y.place.fold):
-                place = y.place if padded[y.place.axis] == y.place.fold else Place(y.place.axis)
-                moved = rearranged(draft, x, draft.shape_with(padded, place), place)
-                yield _Option(moved if place == y.place else _repeated(draft, moved, y.place))
-        if x.place.fold == 1:  # It was broadcast over heads, along the batch's own axis.
-            yield from (_Option(_repeated(draft, x, Place(x.place.axis, *fold))) for fold in folds if fold != (1, 1))
-    elif not x.place:
-        for axis, (outer, inner) in itertools.product(range(len(x.shape)), folds):
-            if x.shape[axis] == outer * draft.old_size * inner:
-                place = Place(axis, outer, inner)
-                if draft.old_size > 1 and place.fold == 1:
-                    yield _Option(draft.first_row(x, place), (x, place))
-                yield _Option(draft.spread(x, place), (x, place))
-        if any(y.lifted for y in holders):
-            yield _Option(draft.spread(draft.reshaped(x, (1, *x.shape), None), Place(0)))
+    elif draft.old_size == 1:
+        yield from map(_Option, _aligned(draft, x, x.place, partners))
+
+
+def _for_each_row(draft: Draft, shared: Value, partners: _Partners) -> Iterator[_Option]:
+    """A shared value, along each axis that is as long as the old batch, or as a partner's folded axis."""
+    folds = dict.fromkeys([(1, 1), *((place.outer, place.inner) for _, place in partners)])
+    for axis, (outer, inner) in itertools.product(range(len(shared.shape)), folds):
+        if shared.shape[axis] == outer * draft.old_size * inner:
+            place = Place(axis, outer, inner)
+            if draft.old_size > 1 and place.fold == 1:
+                yield _Option(draft.first_row(shared, place), (shared, place))
+            yield _Option(draft.spread(shared, place), (shared, place))
+    if any(y.lifted for y, _ in partners):
+        yield _Option(draft.spread(draft.reshaped(shared, (1, *shared.shape), None), Place(0)))
+
+
+def _aligned(draft: Draft, x: Value, own: Place, partners: _Partners) -> Iterator[Value]:
+    """Rows that met a partner's by broadcasting, as only a batch of 1 can: with fewer axes, or against heads."""
+    for y, theirs in partners:
+        padded = (*[1] * (len(y.shape) - len(x.shape)), *draft.at_old_size(x.shape))
+        if len(y.shape) > len(x.shape) and padded[theirs.axis] in (1, theirs.fold):
+            place = theirs if padded[theirs.axis] == theirs.fold else Place(theirs.axis)
+            moved = rearranged(draft, x, draft.shape_with(padded, place), place)
+            yield moved if place == theirs else _repeated(draft, moved, theirs)
+        if own.fold == 1 != theirs.fold:
+            yield _repeated(draft, x, replace(theirs, axis=own.axis))
 
 
 def _repeated(draft: Draft, x: Value, place: Place) -> Value:
