@@ -58,10 +58,11 @@ def hints(result: Model, domain: Domain, passes: Sequence[Pass], analyzer: Analy
 def attention_notes(
     result: Model, record: Record, target: str | None, opset: int | None, analyzer: Analyzer
 ) -> Iterator[str]:
-    """A line if attention is written out, and neither of the flags that fuse it was given; or on what fusing has
-    cost.""" if any(rule == attention_unless_empty.name for _, rule in record.applied): cost = "onnxruntime does not run
-    the standard's Attention on an empty batch or sequence" yield f"{cost}; --skip {attention_unless_empty.name} keeps
-    those working" is_asked = target is not None or (opset or 0) >= FIRST_OPSET if not is_asked and (count :=
-    count_blocks(result.graph, result.opset, agreed(analyzer))): flags = f"--target onnxruntime, or --opset
-    {max(result.opset, FIRST_OPSET)} for the standard's op" yield f"attention is written out in {counted(count,
-    'place')}; to fuse it, give {flags}"
+    """A line if attention is written out and no flag that fuses it was given, or on what fusing has cost."""
+    if any(rule == attention_unless_empty.name for _, rule in record.applied):
+        cost = "onnxruntime does not run the standard's Attention on an empty batch or sequence"
+        yield f"{cost}; --skip {attention_unless_empty.name} keeps those working"
+    is_asked = target is not None or (opset or 0) >= FIRST_OPSET
+    if not is_asked and (count := count_blocks(result.graph, result.opset, agreed(analyzer))):
+        flags = f"--target onnxruntime, or --opset {max(result.opset, FIRST_OPSET)} for the standard's op"
+        yield f"attention is written out in {counted(count, 'place')}; to fuse it, give {flags}"
