@@ -63,7 +63,7 @@ def plant(g: Builder, example: Graph, x: Val) -> Val:
 def _data_operands(node: Node) -> list[str]:
     """Those whose type goes with the data's, unlike axes, indices and scales."""
     rules = schema(node.op, node.opset, "")
-    formals = [formal.type_str for formal in rules.inputs] if rules else []
+    formals = [formal.type_str for formal in rules.inputs] if rules else ["T"]  # As onnxruntime's own norms.
     kinds = (formals[min(i, len(formals) - 1)] for i in range(len(node.inputs)))
     return [name for name, kind in zip(node.inputs, kinds) if not kind.startswith(("tensor", "Tind"))]
 
