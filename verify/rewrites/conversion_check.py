@@ -7,8 +7,8 @@ Most are checked as any other window is. Four kinds need more:
   ops that depend on data too, into which the prover does not look.
 - To restate a node, as when an attribute becomes an input, or to unroll a loop, regroups no arithmetic. So where the
   prover cannot follow that, a test will do even if the graph relies on the bits.
-- An op may have a step inside, as GridSample has a floor, and still give floats on whose bits no two runtimes agree.
-  Nothing behind it relies on those, and its operands stay as they are, so a test will do there too.
+- An op may have a step inside, as GridSample has a floor. Its operands stay as they are, so a test will do there too,
+  if it gives floats on whose bits no two runtimes agree, or if nothing in the window rounds.
 - Behind an op that has no definition, the type or rank of an operand may be unknown. The window is then checked for
   each of several.
 """
@@ -58,7 +58,7 @@ class ConversionCheck:
             return verdict
         if any(map(_is_vague, window.before.inputs)):
             return self._for_each_type(window) or verdict
-        if _keeps_arithmetic(window) or (verdict.how == values.STEP and self._is_noisy(window.before)):
+        if _keeps_arithmetic(window) or (verdict.how == values.STEP and self._has_no_bits_to_keep(window)):
             return self._on_its_own(window) or verdict
         return verdict
 
@@ -68,10 +68,13 @@ class ConversionCheck:
         is_open = isinstance(verdict, MovedStep) or (isinstance(verdict, Evidence) and verdict.kind == "unchecked")
         return None if is_open else verdict
 
-    def _is_noisy(self, graph: Graph) -> bool:
-        flow = flow_of(graph, self._analyzer)
-        origin = origins(flow, frozenset(port.name for port in graph.inputs))
-        results = (flow.values[port.name] for port in graph.outputs)
+    def _has_no_bits_to_keep(self, window: Window) -> bool:
+        old, new = (flow_of(side, self._analyzer) for side in (window.before, window.after))
+        computed = (point for point in (*old.points, *new.points) if point.is_float and point.args and not point.name)
+        if all(point.traits.exact for point in computed):
+            return True
+        origin = origins(old, frozenset(port.name for port in window.before.inputs))
+        results = (old.values[port.name] for port in window.before.outputs)
         return all(point.is_float and origin[point] >= Origin.NOISY for point in results)
 
     def _for_each_type(self, window: Window) -> Evidence | Finding | None:

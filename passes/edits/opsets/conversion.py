@@ -176,22 +176,24 @@ class _Walk:
             results = way(draft)
             return None if results is None else _Candidate(way.__name__, draft.finished(results))
 
-        others = lowering.ways(node)
-        if node.kind not in job.goal.without:
-            others.insert(0, versions.wider_type)
+        rules, is_lowered = schema(node.op, job.goal.opset), node.kind in job.goal.without
+        is_gone = is_lowered or rules is None or rules.deprecated
+        if not is_lowered:
             try:  # The first change that concerns the node is the only one: a later one would pass over it.
                 yield next(filter(None, map(drafted, versions.ways(node, job.goal.opset))))
             except Obstacle as obstacle:
                 reasons.append(str(obstacle))
-        is_absent = node.kind in job.goal.without or not schema(node.op, job.goal.opset)
-        for way in others:
+        if not is_gone and node.opset < job.goal.opset:
+            return  # Who raises the opset does not expect an op that it has to be taken apart.
+        for way in [*([] if is_gone else [versions.wider_type]), *lowering.ways(node)]:
             try:
-                if (candidate := drafted(way)) and (
-                    node.subgraphs or not is_absent or node.kind not in candidate.graph.kinds
-                ):
-                    yield candidate
+                candidate = drafted(way)
             except Obstacle as obstacle:
                 reasons.append(str(obstacle))
+                continue
+            # A primitive is its own definition. A loop may hold another.
+            if candidate and not (is_gone and node.kind in candidate.graph.kinds and not node.subgraphs):
+                yield candidate
 
     def _check(self, flag: str, rule: str, node: Node, after: Graph) -> None:
         job = self._job

@@ -132,7 +132,8 @@ class _Writer:
             return d.constant(numbers)
         if idiom := self._idiom(x):
             (operand,) = self._alike(x, [idiom.operand], computes=True)
-            return d.op(idiom.op, operand, *idiom.constants, **idiom.attrs)
+            constants = (d.like(c, operand) if isinstance(c, float) else c for c in idiom.constants)
+            return d.op(idiom.op, operand, *constants, **idiom.attrs)
         match x.prim:
             case prim.Constant(weight):
                 return d.constant(weight.array)

@@ -11,18 +11,18 @@ from graphcert.ops.tensor import Tensor
 
 @dataclass(frozen=True)
 class Idiom:
-    """The op, applied to `operand` and then to vectors of `constants`."""
+    """The op, applied to `operand` and then to `constants`: vectors of integers, or floats of its own type."""
 
     op: str
     operand: Tensor
-    constants: Sequence[Sequence[int]] = ()
+    constants: Sequence[Sequence[int] | float] = ()
     attrs: Mapping[str, Any] = field(default_factory=dict)
 
 
 def recognized(y: Tensor) -> Idiom | None:
     if y.function is None or not dtypes.is_float(y.dtype):
         return None
-    return _softmax(y) or _mean(y) or _sigmoid(y) or _softplus(y) or _relu(y)
+    return _softmax(y) or _mean(y) or _sigmoid(y) or _softplus(y) or _relu(y) or _square(y)
 
 
 def _is(x: Tensor, number: dims.Dim) -> bool:
@@ -74,6 +74,11 @@ def _softplus(y: Tensor) -> Idiom | None:
             return None
         rest = rest.args[0]
     return Idiom("Softplus", rest) if positive and positive.operand is rest else None
+
+
+def _square(y: Tensor) -> Idiom | None:
+    """Runtimes look for a Pow when they fuse a norm."""
+    return Idiom("Pow", y.args[0], [2.0]) if y.function == "mul" and y.args[0] is y.args[1] else None
 
 
 def _relu(y: Tensor) -> Idiom | None:

@@ -35,6 +35,7 @@ FORMS = [
     (17, 20, "(float[1,4,3,1] x) => (float[1,4,3,2] y) { y = DFT(x) }", "DFT"),
     (14, 13, "(int32[N] x) => (int32[N] y) { y = Relu(x) }", "Cast Relu Cast"),
     (13, 11, "(int64[N] x, int64[N] z) => (int64[N] y) { y = Max(x, z) }", "Greater Where"),
+    (13, 11, "(float[N] x, float[N] z) => (bool[N] y) { y = LessOrEqual(x, z) }", "Less Equal Or"),
     (15, 13, "(float[N] x, int32[1] z) => (int32[N] y) { y = CastLike(x, z) }", "Cast"),
     (14, 13, f"{ROWS} {{ y = HardSwish(x) }}", "HardSigmoid Mul"),
     (18, 13, f"{ROWS} {{ y = Mish(x) }}", "Softplus Tanh Mul"),
