@@ -93,6 +93,9 @@ def _refused_form(
         return "with a negative index" if any(isinstance(index, int) and index < 0 for index in indices) else None
     if op in _VARIADIC and opset < 8:
         return "that broadcasts" if len({tensor_type(type_of(name)).shape for name in inputs}) > 1 else None
+    if op in ("DequantizeLinear", "QuantizeLinear") and opset < 13:
+        shape = tensor_type(type_of(inputs[1])).shape
+        return "with a scale for each slice" if shape not in (None, (), (1,)) else None
     if op == "Mod" and opset < 28 and not attrs.get("fmod"):
         dtype = tensor_type(type_of(inputs[0])).dtype
         return "of floats without fmod" if dtype is not None and dtypes.is_float(dtype) else None

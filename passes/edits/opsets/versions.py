@@ -470,6 +470,33 @@ def heads_by_shape(d: Draft) -> Results | None:
     return d.again(25, *d.node.inputs, q_num_heads=None, kv_num_heads=None)
 
 
+@_change("AveragePool", "down", 19)
+@_change("LpPool", "down", 18)
+@_change("MaxPool", "down", 10)
+def no_dilations(d: Draft) -> Results | None:
+    if set(d.node.attr("dilations") or ()) != {1}:
+        return None
+    return d.again(d.goal.opset, *d.node.inputs, dilations=None)
+
+
+@_change("DequantizeLinear QuantizeLinear", "down", 23)
+@_change("DequantizeLinear QuantizeLinear", "down", 21)
+@_change("DequantizeLinear QuantizeLinear", "down", 13)
+def implied_by_operands(d: Draft) -> Results | None:
+    """Older opsets take the result's type from the scale or the zero point, and have no axis for a single scale."""
+    node, (x, scale), zero = d.node, d.node.inputs[:2], d.input(2)
+    changes: dict[str, None] = {}
+    if "axis" in node.attrs and d.type(scale).shape in ((), (1,)) and not node.attr("block_size"):
+        changes["axis"] = None
+    if node.attr("output_dtype"):
+        dtype = dtypes.from_onnx(node.attr("output_dtype"))
+        if node.op == "QuantizeLinear" and not zero:
+            zero = d.op("Expand", np.zeros((), dtype), d.op("Shape", scale))
+        if d.dtype(zero if node.op == "QuantizeLinear" else scale) == dtype:
+            changes["output_dtype"] = None
+    return d.again(d.goal.opset, x, scale, zero, **changes) if changes else None
+
+
 @_change("Dropout", "up", 10)
 @_change("Dropout", "down", 10)
 def no_mask(d: Draft) -> Results | None:

@@ -11,6 +11,7 @@ from graphcert.passes.edits.opsets import versions
 
 IMAGE = "(float[N,2,3,4] x) => (float[?,?,?,?] y)"
 ROWS = "(float[N,6] x) => (float[?,?] y)"
+QUANTIZED = "q = QuantizeLinear<axis=2, output_dtype=3>(x, s) y = DequantizeLinear<axis=2>(q, s)"
 
 FORMS = [
     (11, 18, f"{IMAGE} {{ y = ReduceMax<axes=[1,-1]>(x) }}", "ReduceMax"),
@@ -33,6 +34,9 @@ FORMS = [
     (18, 11, f"{IMAGE} <float[2] s = {{3,2}}> {{ y = Resize<axes=[3,2]>(x, , s) }}", "Resize"),
     (16, 20, "(float[1,2,3,4] x, float[1,2,2,2] g) => (float[1,2,2,2] y) { y = GridSample(x, g) }", "GridSample"),
     (17, 20, "(float[1,4,3,1] x) => (float[1,4,3,2] y) { y = DFT(x) }", "DFT"),
+    (19, 11, f"{IMAGE} {{ y = AveragePool<kernel_shape=[2,2], dilations=[1,1]>(x) }}", "AveragePool"),
+    (21, 11, f"{IMAGE} <float s = {{0.25}}> {{ {QUANTIZED} }}", "QuantizeLinear DequantizeLinear"),
+    (21, 13, f"{IMAGE} <float[3] s = {{1,0.5,0.25}}> {{ {QUANTIZED} }}", "QuantizeLinear DequantizeLinear"),
     (14, 13, "(int32[N] x) => (int32[N] y) { y = Relu(x) }", "Cast Relu Cast"),
     (13, 11, "(int64[N] x, int64[N] z) => (int64[N] y) { y = Max(x, z) }", "Greater Where"),
     (13, 11, "(float[N] x, float[N] z) => (bool[N] y) { y = LessOrEqual(x, z) }", "Less Equal Or"),
@@ -53,6 +57,11 @@ def test_a_node_keeps_its_meaning(old, new, text, expected):
 def test_a_node_that_stays_as_it_is_needs_no_trial_even_if_it_depends_on_data():
     result = converted("(float[N] x) => (int64[1,?] y) { y = NonZero(x) }", 9, opset=13)
     assert edits(result) == {"same_node": "proved"}
+
+
+def test_a_scale_for_each_channel_does_not_pass_into_an_opset_that_has_only_one():
+    text = f"{IMAGE} <float[2] s = {{1,0.5}}> {{ q = QuantizeLinear(x, s) y = DequantizeLinear(q, s) }}"
+    assert {"QuantizeLinear", "DequantizeLinear"}.isdisjoint(ops(converted(text, 13, opset=12).model))
 
 
 def test_a_zero_in_a_target_stays_a_zero_without_allowzero():
