@@ -13,6 +13,7 @@ from graphcert.fuzz.targets.properties import analysis_problem, range_problem, r
 from graphcert.graph.domain import Domain, input_symbols
 from graphcert.graph.errors import InputError
 from graphcert.graph.ir import Graph
+from graphcert.graph.runtimes import is_onnxruntime_op
 from graphcert.graph.types import Type
 from graphcert.graph.window import Evidence, Finding, Window
 from graphcert.graph.write import to_proto
@@ -103,7 +104,9 @@ class OwnPasses(Target):
             return failed(difference[0].kind, difference[0].message, fired, difference[1])
         if thorough and (problem := round_trip_problem(source) or round_trip_problem(result)):
             return failed("roundtrip", problem)
-        if thorough and (problem := validity_problem(to_proto(result))) and not validity_problem(to_proto(source)):
+        # onnx's checker does not know the norms that onnxruntime adds to the default domain.
+        is_checked = thorough and not any(is_onnxruntime_op(node.op, node.opset) for node in after.all_nodes())
+        if is_checked and (problem := validity_problem(to_proto(result))) and not validity_problem(to_proto(source)):
             return failed("invalid", f"onnx's checker refuses the result: {problem}", fired)
         outcome = "judged" if trials else "undecided"
         return Report(
