@@ -327,18 +327,19 @@ def slices_to_gather(root: Value) -> Replacement:
 def _picked(y: Value, axis: int) -> tuple[Value | None, Sequence[int]]:
     """The value of which `y` holds some positions along this axis, if there is one, and those positions."""
     with suppress(Unknown):
+        rank = y.rank
         if y.op == "Unsqueeze" and y.args[0].op == "Gather" and y.shape[axis] == 1:
             inner = y.args[0]
             y = inner if inner.args[1].rank == 0 and inner.shape == y.shape[:axis] + y.shape[axis + 1 :] else y
-        if y.op not in ("Slice", "Split", "Gather") or (x := y.args[0]).type.elements is not None:
+        if y.op not in ("Slice", "Split", "Gather") or (x := y.args[0]).type.elements or x.rank != rank:
             return None, ()
-        (size,) = integers(x.shape[axis : axis + 1] or [0])
+        (size,) = integers([x.shape[axis]])
         if y.op == "Slice" and list(cuts := _cuts(y)) == [axis]:
             return x, _taken(range(size), cuts[axis])
         if y.op == "Split" and y.attr("axis") % x.rank == axis and all(y.node.outputs):
             lengths = integers([part.shape[axis] for part in y.outputs[: y.outputs.index(y) + 1]])
             return x, range(sum(lengths[:-1]), sum(lengths))
-        if y.op == "Gather" and y.attr("axis") % x.rank == axis and y.rank <= x.rank and size:
+        if y.op == "Gather" and y.attr("axis") % x.rank == axis and size:
             listed = y.args[1].array.ravel().tolist()
             return (x, [at % size for at in listed]) if all(-size <= at < size for at in listed) else (None, ())
     return None, ()

@@ -220,3 +220,8 @@ def test_a_grid_over_rows_that_may_be_none_reads_each_row_on_its_own():
     sizes = [(2, 4, 3), (0, 1, 3), (2, 2, 0)]
     feeds = [{"mask": np.arange(b * t, dtype="f").reshape(b, t), "x": np.ones((b, n), "f")} for b, t, n in sizes]
     becomes(text, "Shape Gather Gather Range Range Unsqueeze Shape Expand GatherElements", feeds=feeds)
+
+
+def test_rows_that_are_joined_end_to_end_are_no_gather():
+    stays("""(float[4,N] x) => (float[?] y) <int64 i = {2}, int64 j = {0}>
+        { a = Gather(x, i) b = Gather(x, j) y = Concat<axis=0>(a, b) }""")
