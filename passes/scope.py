@@ -15,7 +15,7 @@ from graphcert.graph.types import TensorType, Type, is_shape
 from graphcert.interp.interpreter import Interpreter
 from graphcert.interp.values import Mode
 from graphcert.ops.analysis import Analyzer, entry_types
-from graphcert.ops.kinds import commutes
+from graphcert.ops.kinds import commutes, only_measures
 from graphcert.ops.registry import is_pure
 from graphcert.ops.standard.creation import stated_constant
 from graphcert.passes.growth import GrowthBudget, node_bytes, weight_bytes
@@ -130,7 +130,9 @@ class Scope:
             inner = (name for name in values if name not in edge and name in self.producers)
             return [self.producers[n] for n in inner if self.producers[n] in self.drafts or not is_shape(self.types[n])]
 
-        self.seen = reached(makers([*names, *self.handed_over]), lambda node: makers(node.reads))
+        self.seen = reached(
+            makers([*names, *self.handed_over]), lambda node: () if only_measures(node) else makers(node.reads)
+        )
 
     def _unused_without(self, names: Sequence[str], change: Counter[str], gone: Node | None = None) -> set[Node]:
         """The nodes that fall out of use with one use of each name, besides one that is `gone` anyway.

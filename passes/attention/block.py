@@ -19,15 +19,20 @@ PRODUCT_PATTERN = "MatMul(_, _) | Einsum(_, _)"
 ABSORBING = -(2.0**126)
 """Adding such a float32 to a score gives itself, so it does not matter whether a mask adds it or selects it."""
 
+_MILDEST_FILL = -1000.0
 _MAX_STEPS = 12
 
 
 @dataclass(frozen=True)
 class Addend:
-    """A float that is added to the scores, at a point where they have the shape `frame`."""
+    """A float that is added to the scores, at a point where they have the shape `frame`.
+
+    One that `selects` is 0 or a fill, and that fill also takes the place of all earlier addends.
+    """
 
     value: Value
     frame: Shape
+    selects: bool = False
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,7 @@ class Scores:
     """`softcap * tanh(queries @ keys * scale / softcap)`, or without a softcap just the product, plus the addends.
 
     `frames` are the shapes that they pass through. Those differ only in how the axes ahead of the last two are grouped.
+    With `needs_bounds`, the lowest float stands for a milder fill, which is the same only while no score comes near it.
     """
 
     queries: Value
@@ -43,6 +49,7 @@ class Scores:
     scale: float = 1.0
     softcap: float = 0.0
     addends: tuple[Addend, ...] = ()
+    needs_bounds: bool = False
 
 
 @dataclass(frozen=True)
@@ -112,7 +119,7 @@ def _scaled(x: Value, factor: float, steps: int) -> Scores:
     inner = _scores(x.args[0] if is_capped else x, steps)
     if not 0 < factor < math.inf or (is_capped and (inner.addends or inner.softcap)):
         raise Unknown
-    addends = tuple(Addend(_times(addend.value, factor), addend.frame) for addend in inner.addends)
+    addends = tuple(replace(addend, value=_times(addend.value, factor)) for addend in inner.addends)
     softcap = factor if is_capped else inner.softcap * factor
     return replace(inner, scale=inner.scale * factor, softcap=softcap, addends=addends)
 
@@ -129,9 +136,14 @@ def _masked(y: Value, x: Value, other: Value, inner: Scores) -> Scores:
         addend = other
     elif y.op == "Sub" and x == y.args[0]:
         addend = -other
-    elif y.op == "Where" and _fill(other) <= ABSORBING:
-        fill, zero = np.array(_fill(other), y.dtype), np.zeros((), y.dtype)
-        addend = build("Where", y.args[0], *((zero, fill) if x == y.args[1] else (fill, zero)))
+    elif y.op == "Where" and _fill(other) <= _MILDEST_FILL:
+        is_mild = _fill(other) > ABSORBING
+        if is_mild and y.dtype != FLOAT32:
+            raise Unknown
+        fill, zero = np.array(np.finfo(FLOAT32).min if is_mild else _fill(other), y.dtype), np.zeros((), y.dtype)
+        switch = build("Where", y.args[0], *((zero, fill) if x == y.args[1] else (fill, zero)))
+        addends = (*inner.addends, Addend(switch, x.shape, selects=True))
+        return replace(inner, addends=addends, needs_bounds=inner.needs_bounds or is_mild)
     elif y.op == "Max" and _fill(other) <= ABSORBING and len(inner.addends) == 1:
         (only,) = inner.addends
         return replace(inner, addends=(Addend(build("Max", only.value, _fill(other)), only.frame),))

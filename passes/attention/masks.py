@@ -30,9 +30,10 @@ class Switch:
     def keep(self) -> Value:
         return self.flags if self.visible else build("Not", self.flags)
 
-    def filled_with(self, fill: float, like: Value) -> Value:
-        options = np.zeros((), like.dtype), np.array(fill, like.dtype)
-        return build("Where", self.flags, *options[:: 1 if self.visible else -1])
+    def around(self, x: Value) -> Value:
+        """`x` where a key is visible, and the fill elsewhere."""
+        fill = np.array(self.fill, x.dtype)
+        return build("Where", self.flags, *((x, fill) if self.visible else (fill, x)))
 
 
 def switch_of(addend: Value) -> Switch | None:
@@ -49,11 +50,11 @@ def switch_of(addend: Value) -> Switch | None:
 class Pattern:
     """A mask that hides with `fill` the later keys if it `is_causal`, and those that `padding` does not keep.
 
-    `padding` has a flag for each key of each row of the batch.
+    `padding` has a flag for each key of each row of the batch, in that order.
     """
 
     is_causal: bool = False
-    padding: Value | None = None
+    padding: Switch | None = None
     fill: float = -math.inf
 
 
@@ -68,8 +69,14 @@ def pattern_of(addends: Sequence[Addend], shape: Shape, probe: Probe) -> Pattern
         if not np.isin(numbers, (0, fill)).all():
             return None
         return _by_position(numbers == 0, shape, probe, fill)
-    if not (switch := switch_of(addend)) or not switch.visible:
+    *_, source = probe.links(addend)
+    if not (switch := switch_of(source.value)):
         return None
+    if source.value != addend or not switch.visible:
+        is_padding = switch.flags.shape == source.value.shape and _is_per_key(source.index, addends[0], shape, probe)
+        return (
+            Pattern(False, switch, switch.fill) if is_padding and _size(switch.flags) == shape[0] * shape[3] else None
+        )
     keep, padding = np.ones((), BOOL), []
     for part in _conjuncts(switch.flags):
         try:
@@ -77,10 +84,28 @@ def pattern_of(addends: Sequence[Addend], shape: Shape, probe: Probe) -> Pattern
         except Unknown:
             padding.append(part)
     pattern = _by_position(keep, shape, probe, switch.fill)
-    per_key = (shape[0], 1, 1, shape[3])
-    if pattern is None or len(padding) != 1 or len(addends[0].frame) != 4 or padding[0].shape != per_key:
+    if pattern is None or len(padding) != 1 or _size(padding[0]) != shape[0] * shape[3]:
         return None
-    return replace(pattern, padding=padding[0])
+    is_padding = _is_per_key(probe.places(padding[0].shape), addends[0], shape, probe)
+    return replace(pattern, padding=replace(switch, flags=padding[0])) if is_padding else None
+
+
+def _size(x: Value) -> Dim:
+    return dims.product(x.shape)
+
+
+def _is_per_key(index: Array, addend: Addend, shape: Shape, probe: Probe) -> bool:
+    """Whether the index, once it is spread over the scores, counts through the batch and the keys."""
+    if index.ndim > 1 and index.shape[-2] > 1:
+        if (index != index[..., :1, :]).any():
+            return False
+        index = index[..., :1, :]
+    batch, heads, _, keys = probe.sizes(shape)
+    try:
+        spread = np.broadcast_to(index, (*probe.sizes(addend.frame[:-2]), 1, keys)).reshape(batch, heads, keys)
+    except ValueError:
+        return False
+    return bool((spread == np.arange(batch * keys).reshape(batch, 1, keys)).all())
 
 
 def _conjuncts(keep: Value) -> Iterator[Value]:
@@ -116,8 +141,13 @@ def lowest(x: Value) -> float:
 
 def total(root: Value, addends: Sequence[Addend], shape: Shape) -> Value:
     """Their sum as fused ops take it, for scores of this shape. It may still repeat along the batch and the heads."""
-    first, *others = (_with_four_axes(root, addend, shape) for addend in addends)
-    result = sum(others, first)
+    result = _with_four_axes(root, addends[0], shape)
+    for addend in addends[1:]:
+        if addend.selects and (switch := switch_of(addend.value)):
+            flags = _with_four_axes(root, replace(addend, value=switch.flags), shape)
+            result = replace(switch, flags=flags).around(result)
+        else:
+            result += _with_four_axes(root, addend, shape)
     if result.shape[2:] == shape[2:]:
         return result
     lacking = tuple(1 if own == wanted else wanted for own, wanted in zip(result.shape[2:], shape[2:]))

@@ -16,7 +16,7 @@ from graphcert.passes.analysis.shape_values import shape_vector
 from graphcert.passes.attention import masks
 from graphcert.passes.attention.block import transposed
 from graphcert.passes.attention.heads import Operand, split
-from graphcert.passes.attention.masks import Pattern
+from graphcert.passes.attention.masks import Pattern, Switch
 from graphcert.passes.attention.reading import Reading
 from graphcert.passes.value import Unknown, Value, build, build_many
 
@@ -39,7 +39,7 @@ def fused(reading: Reading) -> Value:
         _stacked(root, reading.queries, repeats),
         *(x.heads(root) if as_heads else x.rows(root) for x in (keys, values)),
         None,
-        padding and _key_mask(root, padding),
+        _key_mask(reading, padding) if padding else None,
         bias and _stacked_bias(root, bias, repeats),
         *reading.pasts,
         num_heads=keys.count,
@@ -53,7 +53,7 @@ def fused(reading: Reading) -> Value:
     may_be_nan = root.dtype != FLOAT32 or ((bias or padding) and masks.hides_for_good(reading.block.scores.addends))
     if reading.block.is_guarded and may_be_nan:
         y = build("Where", build("IsNaN", y), np.zeros((), y.dtype), y)
-    edge = reading.mask_edge() if pattern is None else [padding] if padding else []
+    edge = reading.mask_edge() if pattern is None else [padding.flags] if padding else []
     return reading.result(_unstacked(root, y, reading.queries, repeats), edge)
 
 
@@ -66,8 +66,9 @@ def _usable_pattern(reading: Reading) -> Pattern | None:
     return pattern if is_plain and (not pattern.padding or pattern.fill == -dtypes.float_format(FLOAT32)[2]) else None
 
 
-def _key_mask(root: Value, padding: Value) -> Value:
-    return build("Cast", reshaped(root, padding, (padding.shape[0], padding.shape[3])), to=dtypes.to_onnx(INT32))
+def _key_mask(reading: Reading, padding: Switch) -> Value:
+    batch, _, _, keys = reading.shape
+    return build("Cast", reshaped(reading.root, padding.keep(), (batch, keys)), to=dtypes.to_onnx(INT32))
 
 
 def _wanted_later(root: Value, keys: Operand, values: Operand) -> list[Value]:

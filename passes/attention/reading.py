@@ -5,10 +5,12 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from enum import IntEnum
+from itertools import islice
 
 import numpy as np
 
-from graphcert.graph.dims import Shape
+from graphcert.graph.dims import Dim, Shape
+from graphcert.graph.traversal import nearest_first
 from graphcert.passes.analysis.reshaping import reshaped
 from graphcert.passes.attention import masks
 from graphcert.passes.attention.block import Block, block_ending_in, transposed
@@ -16,6 +18,8 @@ from graphcert.passes.attention.heads import Cache, Operand, Operands, cache_of,
 from graphcert.passes.attention.masks import Pattern
 from graphcert.passes.attention.probe import Probe
 from graphcert.passes.value import Unknown, Value
+
+_MAX_BEHIND = 24
 
 
 class Guess(IntEnum):
@@ -62,7 +66,8 @@ class Reading:
         """What stands for the root, given the fused op's result. `mask_edge` is what it takes of the mask as it is."""
         root, order = self.root, self.block.order
         result = transposed(reshaped(root, heads, tuple(root.shape[axis] for axis in np.argsort(order))), order)
-        sources = [operand.source for operand in (self.queries, *self.new)]
+        *scored, values = (operand.source for operand in (self.queries, *self.new))
+        sources = [values, *(_behind_norms(scored) if self.block.scores.needs_bounds else scored)]
         root.scope.look_through([root.name, result.name], {x.name for x in (*sources, *self.pasts, *mask_edge)})
         return result
 
@@ -98,7 +103,22 @@ def reading_of(root: Value, guess: Guess) -> Reading:
     return Reading(root, block, queries, keys, values, caches, pattern, _rounded(scale, queries.shape[3]))
 
 
-def _rounded(scale: float, size: object) -> float:
+def _behind_norms(operands: list[Value]) -> list[Value]:
+    """What the nearest norms take. A norm bounds all that follows it, whatever it is given."""
+
+    def is_norm(x: Value) -> bool:
+        return x.op.endswith(("LayerNormalization", "RMSNormalization"))
+
+    def made_of(x: Value) -> list[Value]:
+        return [] if is_norm(x) else [y for y in x.args if y.dtype == x.dtype and not y.is_constant]
+
+    behind = list(islice(nearest_first(operands, made_of), _MAX_BEHIND))
+    if len(behind) == _MAX_BEHIND:
+        raise Unknown
+    return [x.args[0] for x in behind if is_norm(x)]
+
+
+def _rounded(scale: float, size: Dim) -> float:
     """In float32. Two rounded roots of the usual scale give the usual scale."""
     usual = float(np.float32(1 / math.sqrt(size))) if isinstance(size, int) else 0
     return usual if math.isclose(scale, usual, rel_tol=2.0**-23) else float(np.float32(scale))

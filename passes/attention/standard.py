@@ -1,6 +1,7 @@
 """An attention block as the standard's Attention, from opset 23."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -51,7 +52,7 @@ def _mask(reading: Reading) -> Value:
     switch = masks.switch_of(addends[0].value) if len(addends) == 1 else None
     if switch and switch.fill == -math.inf:
         return masks.total(reading.root, [Addend(switch.keep(), addends[0].frame)], reading.shape)
-    return masks.total(reading.root, [Addend(_above_lowest(x.value), x.frame) for x in addends], reading.shape)
+    return masks.total(reading.root, [replace(x, value=_above_lowest(x.value)) for x in addends], reading.shape)
 
 
 def _above_lowest(addend: Value) -> Value:
@@ -62,7 +63,8 @@ def _above_lowest(addend: Value) -> Value:
     lowest = addend.dtype.type(masks.lowest(addend))
     above = np.nextafter(lowest, addend.dtype.type(0))
     if switch := masks.switch_of(addend):
-        return switch.filled_with(float(above), addend) if switch.fill == lowest else addend
+        zero = addend.constant(np.zeros((), addend.dtype))
+        return replace(switch, fill=float(above)).around(zero) if switch.fill == lowest else addend
     if addend.is_constant:
         return addend.constant(np.where(addend.array == lowest, above, addend.array))
     return build("Where", build("Equal", addend, lowest), above, addend)

@@ -68,7 +68,7 @@ class Proof:
     With `from_one`, it holds only where no dim is 0. An `error` says why nothing can be claimed of the window at all.
     `suspects` are inputs worth running, at which the proof failed. A proof about two models says in words what it
     has `assumed`, and where it met an `obstacle`. With `bounds_guards` it drops a test for NaN or infinity only where
-    range analysis shows the value to be finite.
+    range analysis shows the value to be finite. With a `margin` it holds for operands up to that size.
     """
 
     level: Level
@@ -78,6 +78,7 @@ class Proof:
     assumed: tuple[str, ...] = ()
     obstacle: Obstacle | None = None
     bounds_guards: bool = False
+    margin: float | None = None
 
     @property
     def parts(self) -> tuple[Part, ...]:

@@ -17,6 +17,7 @@ from graphcert.verify import signed_zeros
 from graphcert.verify.evaluation import STORE_BYTES, Evaluator, Trial
 from graphcert.verify.hashing import constants_in
 from graphcert.verify.inputs import distributions
+from graphcert.verify.inputs.extremes import extremes
 from graphcert.verify.inputs.generate import Inputs, special_numbers
 from graphcert.verify.inputs.sizes import Sizes, calls, distinct, either_side, hints
 from graphcert.verify.judge.guard import acquits
@@ -25,6 +26,7 @@ from graphcert.verify.judge.judge import Outcome, Void, judge
 from graphcert.verify.proof.attempt import Level, Suspect
 from graphcert.verify.proof.forms import window_form
 from graphcert.verify.proof.prover import Proof
+from graphcert.verify.reliance.masks import additive_masks
 from graphcert.verify.search.costs import TrialCost, cost_of
 from graphcert.verify.search.cropping import cropped
 from graphcert.verify.search.hinted import Hinted
@@ -78,7 +80,7 @@ class Sampler:
         nodes = [*before.all_nodes(), *after.all_nodes()]
         constants = constants_in(nodes, before, after)
         specials = special_numbers(nodes, constants)
-        domain = Domain(ranges=magnitudes)
+        domain = Domain(ranges={**self._within_margin(before, proof.margin), **magnitudes})
         inputs = Inputs(before, self._analyzer, domain, self._seed, specials, either_sign=True, masks=())
         passed: list[Sizes] = []
         spent, reason = 0, "no sizes meet its requirements"
@@ -116,6 +118,8 @@ class Sampler:
                     return Evidence("unchecked", reason)
         if sum(0 not in sizes.values() for sizes in passed) < least:
             return Evidence("unchecked", f"too few trials ran: {reason}")
+        if proof.margin and not is_large and (finding := self._with_extremes(window, inputs)):
+            return finding
         if proof.level < Level.MEANING and (shortfall := self._try_hints(window, inputs, passed)):
             return shortfall
         self._layouts.add(layout)
@@ -123,11 +127,28 @@ class Sampler:
         how = f"run on generated inputs{f', and {short} more times cropped' if short else ''}{assumed}"
         return Evidence("tested", how, len(passed), tuple(distinct(passed)))
 
+    def _within_margin(self, before: Graph, margin: float | None) -> dict[str, tuple[float, float]]:
+        """The magnitudes for which alone the proof claims the meaning. A mask has no such bound."""
+        if margin is None:
+            return {}
+        flow = flow_of(before, self._analyzer)
+        masks = additive_masks(flow)
+        return {point.name: (0, margin) for point in flow.inputs if point.is_float and point.name not in masks}
+
+    def _with_extremes(self, window: Window, inputs: Inputs) -> Finding | None:
+        """On masks that hide whole rows, and on what a guard waits for."""
+        sides, bends = (window.before, window.after), extremes(flow_of(window.before, self._analyzer), inputs)
+        trials = (bend(inputs.trial(inputs.sizes.ordinary()[0], distributions.NORMAL)) for bend in bends)
+        outcomes = (judge(self._evaluator, *sides, trial, self._terms) for trial in trials)
+        return next((outcome for outcome in outcomes if isinstance(outcome, Finding)), None)
+
     def _cropped(self, window: Window, proof: Proof) -> Evidence | Finding | None:
         """What the trials of the cropped window show, if there is one that runs."""
         sides = cropped(window.before, window.after)
         try:
-            return sides and self._test(replace(window, before=sides[0], after=sides[1]), Proof(proof.level))
+            return sides and self._test(
+                replace(window, before=sides[0], after=sides[1]), Proof(proof.level, margin=proof.margin)
+            )
         except GraphcertError:
             return None
 

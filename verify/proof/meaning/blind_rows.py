@@ -17,6 +17,7 @@ from graphcert.graph.ranges import Range
 from graphcert.verify.proof import floats, integers
 from graphcert.verify.proof.integers import ONE, ZERO, choice
 from graphcert.verify.proof.matching import Premises, Reasoner
+from graphcert.verify.proof.meaning import hiding
 from graphcert.verify.proof.meaning.hiding import Extent
 from graphcert.verify.proof.reals import unrounded
 from graphcert.verify.proof.substitution import substitute
@@ -80,6 +81,22 @@ def filled(x: Term, extent: Extent) -> Filled | None:
     if floats.is_op(x, "mul", "div"):
         return _scaled(parts[0], x)
     return _clamped(parts[0], floats.value_of(x.args[1])) if floats.is_op(x, "max") else None
+
+
+def with_lowest_selected(score: Term, extent: Extent) -> Term | None:
+    """A score that selects a milder fill, with `LOWEST` in its place.
+
+    Both tie in a blind row. In any other they weigh nothing, if every visible score lies far enough above.
+    """
+    score = unrounded(score)
+    if score.kind != "choice" or has_absorbing_fill(score):
+        return None
+    parts = hiding.split(score, extent)
+    test, *options = score.args
+    fills = [(floats.value_of(option) or 0) <= hiding.FILL for option in options]
+    if parts is None or not parts.is_far_below or sum(fills) != 1 or hiding.has_fill(options[fills.index(False)]):
+        return None
+    return choice(test, *(floats.number(LOWEST) if is_fill else option for is_fill, option in zip(fills, options)))
 
 
 def _chosen(test: Term, a: Filled, b: Filled) -> Filled:

@@ -156,7 +156,7 @@ class CutElements(Elements):
             is_nan = ZERO
             if parts.ceiling > -math.inf and parts.hidden is not ZERO:
                 self.notes.add(Note.HIDDEN_KEYS)
-        elif filled := self._filled(score):
+        elif filled := self._filled(self._with_lowest_selected(score)):
             visible = self._unshifted(filled.visible, key)
             score = blind_rows.canonical(filled, visible, Reasoner(self), self.facts) or score
             is_nan = self._is_blind(filled.at_most(-math.inf), key)
@@ -165,6 +165,12 @@ class CutElements(Elements):
         if is_nan is not None:
             self._nan_flags[term] = is_nan
         return term
+
+    def _with_lowest_selected(self, score: Term) -> Term:
+        same = self._with_least_margin(lambda b: blind_rows.with_lowest_selected(score, partial(self._extent, b)))
+        if same:
+            self.notes.add(Note.HIDDEN_KEYS)
+        return same or score
 
     def _filled(self, x: Term) -> blind_rows.Filled | None:
         if not blind_rows.has_absorbing_fill(x):

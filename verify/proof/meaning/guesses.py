@@ -48,7 +48,9 @@ class GuessProver(Prover):
 
         meant = self._by(attempt, before, after, assumed)
         notes = (WITHIN_MARGIN, *[LOSES_NAN] * any(one.loses_nan for one in attempts))
-        return replace(meant, assumed=notes, bounds_guards=True) if meant.level >= Level.MEANING else same
+        return (
+            replace(meant, assumed=notes, bounds_guards=True, margin=MARGIN) if meant.level >= Level.MEANING else same
+        )
 
 
 class _SameOperations(Attempt):
