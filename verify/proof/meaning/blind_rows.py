@@ -24,8 +24,8 @@ from graphcert.verify.proof.substitution import substitute
 from graphcert.verify.proof.terms import Term, make, subterms
 
 LOWEST = float(np.finfo(np.float32).min)
-ABSORBING, _ABSORBED = -(2.0**126), 2.0**100
-"""In float32, a fill up to the first is unchanged by adding a number of less than the second in size."""
+ABSORBING, _ABSORBED = -(2.0**126), 2.0**72
+"""A fill up to the first is unchanged by adding a number of less than the second in size, even in float64."""
 
 _EMPTY = Range(math.inf, -math.inf)
 

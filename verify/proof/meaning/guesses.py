@@ -28,7 +28,7 @@ from graphcert.verify.proof.terms import Term, TooHard
 from graphcert.verify.proof.trace import Guard, TracedSide
 from graphcert.verify.reliance.masks import additive_masks
 
-MARGIN = 1e12
+MARGIN = 1e9
 """The scores of such operands are small enough for the lowest float32 to absorb them."""
 
 WITHIN_MARGIN = f"operands up to {MARGIN:.0e}"
