@@ -79,8 +79,11 @@ def plan(scope: Scope) -> Plan:
 def _form(x: Value, order: Order | None = None) -> _Form:
     if order is None and x.op != "Transpose":
         return x.name, ()
+    if order is not None and x.rank < len(order):  # It gets more axes first, so no other reader shares that Transpose.
+        name, own = _form(x)
+        return name, (*order, *own)
     source, order = untransposed(x, order or tuple(range(x.rank)))
-    return source.name, () if is_unchanged(order) and len(order) == source.rank else order
+    return source.name, () if is_unchanged(order) else order
 
 
 class _Survey:

@@ -9,7 +9,7 @@ False means only that it was not shown. All steps of one attempt count towards o
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import partial
-from itertools import combinations
+from itertools import combinations, islice, permutations
 from typing import TypeAlias
 
 import numpy as np
@@ -30,6 +30,7 @@ _MAX_WORK = 4_000
 
 _QUESTION_WORK, _FOLD_WORK = 20, 10
 _MAX_OPAQUE = 12
+_MAX_REORDERED = 4
 
 
 class Reasoner:
@@ -110,6 +111,16 @@ class Reasoner:
         new_body = substitute(b.args[0], dict(zip(b.args[1:], new_index)))
         return old_body, new_body
 
+    def reordered(self, a: Term, b: Term) -> Iterator[tuple[Term, Term]]:
+        """The bodies of two folds at one new index, for each other order in which their axes have the same sizes."""
+        if 1 < len(a.args[1:]) == len(b.args[1:]) <= _MAX_REORDERED:
+            index = self.elements.variables([variable.args[0] for variable in a.args[1:]])
+            for variables in islice(permutations(b.args[1:]), 1, None):
+                if all(x.args[0] is y.args[0] for x, y in zip(a.args[1:], variables)):
+                    self.step(_FOLD_WORK)
+                    old = substitute(a.args[0], dict(zip(a.args[1:], index)))
+                    yield old, substitute(b.args[0], dict(zip(variables, index)))
+
     def _over_all_rows(self, terms: Sequence[Term]) -> Sequence[Term]:
         """The terms with a variable wherever data or a dim picks a table's row, since any row may be meant."""
         rows: dict[tuple[Term, int], Term] = {}
@@ -184,7 +195,11 @@ class Matcher:
             return False
         if a.kind == "fold":
             bodies = self.reasoner.opened(a, b, facts)
-            return bodies is not None and self.same(*bodies, facts, signed)
+            if bodies is not None and self.same(*bodies, facts, signed):
+                return True
+            # The order of a reduction is the runtime's to choose. But of 0 and -0, an extreme takes the first.
+            in_any_order = a.tag[0] in ("add", "mul") or (a.tag[0] in ("max", "min") and not signed)
+            return in_any_order and any(self.same(*pair, facts, signed) for pair in self.reasoner.reordered(a, b))
         signs = _signs_that_matter(a, signed)
         picks_a_zero = signed and floats.is_op(a, "max", "min")  # Of 0 and -0, the first is taken.
         commutes = floats.traits(a).commutes and not picks_a_zero

@@ -130,3 +130,11 @@ def test_transposes_cancel_inside_a_branch():
         then_branch = a () => (float[N,4] p) { t = Transpose(x) s = Softmax(t) p = Transpose(s) },
         else_branch = b () => (float[N,4] q) { q = Neg(x) }> }"""
     becomes(text, "If Softmax Neg")
+
+
+@pytest.mark.parametrize("op", ["ReduceSum", "ReduceMax"])
+def test_a_reduction_whose_axes_change_places_is_proved(op):
+    text = f"""(float[N,3,3,W] x) => (float[N] y)
+        {{ t = Transpose<perm=[0, 3, 2, 1]>(x) y = {op}<axes=[1, 2, 3], keepdims=0>(t) }}"""
+    result = optimized(text, 11)
+    assert [(found.rule, found.evidence) for found in result.certificate.rewrites] == [("sink_transpose", "proved")]

@@ -37,6 +37,11 @@ CASES = {
         "(float[N] a, float[N] b) => (float[N] y) { s = Add(a, b) y = Add(s, a) }",
         "(float[N] a, float[N] b) => (float[N] y) { s = Add(b, b) y = Add(a, s) }",
     ),
+    "sum_with_one_factor_transposed": (
+        Level.MEANING,
+        "(float[3,3] a, float[3,3] b) => (float[1,1] y) { m = Mul(a, b) y = ReduceSum(m) }",
+        "(float[3,3] a, float[3,3] b) => (float[1,1] y) { t = Transpose(b) m = Mul(a, t) y = ReduceSum(m) }",
+    ),
     "regrouped_before_a_step": (
         Level.MEANING,
         "(float[N] a, float[N] b, float[N] c) => (float[N] y) { s = Add(a, b) t = Add(s, c) y = Floor(t) }",
