@@ -26,7 +26,6 @@ from graphcert.verify.judge.judge import Outcome, Void, judge
 from graphcert.verify.proof.attempt import Level, Suspect
 from graphcert.verify.proof.forms import window_form
 from graphcert.verify.proof.prover import Proof
-from graphcert.verify.reliance.masks import additive_masks
 from graphcert.verify.search.costs import TrialCost, cost_of
 from graphcert.verify.search.cropping import cropped
 from graphcert.verify.search.hinted import Hinted
@@ -80,7 +79,7 @@ class Sampler:
         nodes = [*before.all_nodes(), *after.all_nodes()]
         constants = constants_in(nodes, before, after)
         specials = special_numbers(nodes, constants)
-        domain = Domain(ranges={**self._within_margin(before, proof.margin), **magnitudes})
+        domain = Domain(ranges={**_within_margin(before, proof.margin), **magnitudes})
         inputs = Inputs(before, self._analyzer, domain, self._seed, specials, either_sign=True, masks=())
         passed: list[Sizes] = []
         spent, reason = 0, "no sizes meet its requirements"
@@ -127,19 +126,12 @@ class Sampler:
         how = f"run on generated inputs{f', and {short} more times cropped' if short else ''}{assumed}"
         return Evidence("tested", how, len(passed), tuple(distinct(passed)))
 
-    def _within_margin(self, before: Graph, margin: float | None) -> dict[str, tuple[float, float]]:
-        """The magnitudes for which alone the proof claims the meaning. A mask has no such bound."""
-        if margin is None:
-            return {}
-        flow = flow_of(before, self._analyzer)
-        masks = additive_masks(flow)
-        return {point.name: (0, margin) for point in flow.inputs if point.is_float and point.name not in masks}
-
     def _with_extremes(self, window: Window, inputs: Inputs) -> Finding | None:
-        """On masks that hide whole rows, and on what a guard waits for."""
-        sides, bends = (window.before, window.after), extremes(flow_of(window.before, self._analyzer), inputs)
+        """On masks that hide whole rows, and on what a guard waits for. No margin holds for those."""
+        unbounded = Inputs(window.before, self._analyzer, Domain(), self._seed, masks=())
+        bends = extremes(flow_of(window.before, self._analyzer), unbounded)
         trials = (bend(inputs.trial(inputs.sizes.ordinary()[0], distributions.NORMAL)) for bend in bends)
-        outcomes = (judge(self._evaluator, *sides, trial, self._terms) for trial in trials)
+        outcomes = (judge(self._evaluator, window.before, window.after, trial, self._terms) for trial in trials)
         return next((outcome for outcome in outcomes if isinstance(outcome, Finding)), None)
 
     def _cropped(self, window: Window, proof: Proof) -> Evidence | Finding | None:
@@ -173,6 +165,14 @@ class Sampler:
             if isinstance(outcome, Finding):
                 return outcome
         return Evidence("unchecked", obligations.untried) if obligations.untried else None
+
+
+def _within_margin(before: Graph, margin: float | None) -> dict[str, tuple[float, float]]:
+    """The magnitudes for which alone a proof claims the meaning."""
+    types = {port.name: tensor_type(port.type).dtype for port in before.inputs}
+    return {
+        name: (0, margin) for name, dtype in types.items() if margin and dtype is not None and dtypes.is_float(dtype)
+    }
 
 
 def is_mere_data(weight: Weight) -> bool:
