@@ -20,6 +20,7 @@ from graphcert.ops.tensor import Tensor, absolute, between, convert, equal, lite
 
 _LAST_BIT = 2.0**-52
 _LOW_BIT = 2.0**-48
+_FILL = -1e29
 _CHEAP_TO_READ = 1 << 16
 _BELOW_ONE = 1 - 2.0**-48
 _SATURATIONS: Mapping[Function, Mapping[float, float]] = {
@@ -94,8 +95,10 @@ def _marked_inexact(y: Tensor, lost: Tensor) -> Tensor:
 
 
 def _added(a: Tensor, b: Tensor) -> Tensor:
+    """A mask's fill absorbs a score alike on every runtime. Noise on it would hide all that a blind row gives."""
     y = a + b
-    return _marked_inexact(y, (equal(y, a) & ~equal(b, 0)) | (equal(y, b) & ~equal(a, 0)))
+    lost = (equal(y, a) & ~equal(b, 0)) | (equal(y, b) & ~equal(a, 0))
+    return _marked_inexact(y, lost & (y > _FILL) if y.dtype == FLOAT32 else lost)
 
 
 def _multiplied(a: Tensor, b: Tensor) -> Tensor:

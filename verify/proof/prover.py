@@ -69,6 +69,7 @@ class Proof:
     `suspects` are inputs worth running, at which the proof failed. A proof about two models says in words what it
     has `assumed`, and where it met an `obstacle`. With `bounds_guards` it drops a test for NaN or infinity only where
     range analysis shows the value to be finite. With a `margin` it holds for operands up to that size.
+    If it `loses_nan`, a row of scores that are all -inf may give a number where it gave NaN.
     """
 
     level: Level
@@ -79,6 +80,7 @@ class Proof:
     obstacle: Obstacle | None = None
     bounds_guards: bool = False
     margin: float | None = None
+    loses_nan: bool = False
 
     @property
     def parts(self) -> tuple[Part, ...]:
@@ -97,7 +99,9 @@ class Proof:
     def partly(self) -> str:
         """What to say of a proof that is not whole."""
         proved = "the interface and the meaning are" if self.level >= Level.MEANING else "the interface is"
-        conditions = ["dims of 1 or more"] * self.from_one + list(self.assumed)
+        conditions = ["dims of 1 or more"] * self.from_one
+        conditions += [f"operands up to {self.margin:.0e}"] if self.margin else []
+        conditions += ["results that were not NaN"] * self.loses_nan
         return f"{proved} proved for {' and '.join(conditions)}" if conditions else f"{proved} proved"
 
 

@@ -27,7 +27,6 @@ from graphcert.verify.judge.hearing import JudgeOptions
 from graphcert.verify.judge.judge import MovedStep
 from graphcert.verify.pairing import plain
 from graphcert.verify.proof.attempt import Level
-from graphcert.verify.proof.meaning.guesses import LOSES_NAN
 from graphcert.verify.reliance import values
 from graphcert.verify.rewrites import real_values
 from graphcert.verify.rewrites.runs import Runs
@@ -129,7 +128,7 @@ class Checker:
             return Evidence("unchecked", objection)
         if proof.level < Level.UNSIGNED and (objection := self._reliance.objection(window, proof.bounds_guards)):
             return Evidence("unchecked", objection)
-        if LOSES_NAN in proof.assumed and (objection := self._reliance.objection_to_losing_nan(window)):
+        if proof.loses_nan and (objection := self._reliance.objection_to_losing_nan(window)):
             return Evidence("unchecked", objection)
         if verdict.kind == "tested":
             self._pass.tested.append(window)

@@ -8,7 +8,7 @@ import graphcert
 from graphcert import build, rule
 from graphcert.ops.analysis import Analyzer
 from graphcert.verify.proof.attempt import Level
-from graphcert.verify.proof.meaning.guesses import LOSES_NAN, GuessProver
+from graphcert.verify.proof.meaning.guesses import GuessProver
 
 
 def multi_head(inputs, attrs="", mask="", before="", after="y = Identity(r)"):
@@ -73,7 +73,7 @@ WRONG = {
 @pytest.mark.parametrize("name", RIGHT)
 def test_right(name):
     proved = proof(*RIGHT[name])
-    assert proved.level >= Level.MEANING and LOSES_NAN not in proved.assumed
+    assert proved.level >= Level.MEANING and not proved.loses_nan
 
 
 @pytest.mark.parametrize("name", WRONG)
@@ -83,7 +83,7 @@ def test_wrong(name):
 
 def test_a_nan_that_becomes_a_number_is_said():
     unguarded = attention(FLAGS, f"{PADDING} {added('endless')}")
-    assert LOSES_NAN in proof(unguarded, standard(FLAGS, FULL)).assumed
+    assert proof(unguarded, standard(FLAGS, FULL)).loses_nan
 
 
 def test_onnxruntime_takes_the_lowest_float_for_hidden_and_verify_knows():
@@ -93,6 +93,12 @@ def test_onnxruntime_takes_the_lowest_float_for_hidden_and_verify_knows():
     assert mix[2].all() and not zeros[2].any()
     verified = graphcert.verify_rewrite(before, after)
     assert verified.verdict == "inconclusive" and "lowest float" in verified.message
+
+
+def test_noise_does_not_hide_what_a_blind_row_gives():
+    before = proto(attention(BIASED, "m = Add(s, bias)"), 23)
+    after = proto(standard(BIASED, "seen = Greater(bias, lowest) given = Where(seen, bias, endless)"), 23)
+    assert graphcert.verify_rewrite(before, after, dims={"S": (4, 9)}).verdict == "different"
 
 
 def test_a_wrong_guess_is_no_fault_and_the_next_is_tried():

@@ -31,9 +31,6 @@ from graphcert.verify.reliance.masks import additive_masks
 MARGIN = 1e9
 """The scores of such operands are small enough for the lowest float32 to absorb them."""
 
-WITHIN_MARGIN = f"operands up to {MARGIN:.0e}"
-LOSES_NAN = "results that were not NaN"
-
 
 class GuessProver(Prover):
     def _prove(self, before: Graph, after: Graph, assumed: Sequence[Dim]) -> Proof:
@@ -47,10 +44,9 @@ class GuessProver(Prover):
             return attempts[-1]
 
         meant = self._by(attempt, before, after, assumed)
-        notes = (WITHIN_MARGIN, *[LOSES_NAN] * any(one.loses_nan for one in attempts))
-        return (
-            replace(meant, assumed=notes, bounds_guards=True, margin=MARGIN) if meant.level >= Level.MEANING else same
-        )
+        if meant.level < Level.MEANING:
+            return same
+        return replace(meant, bounds_guards=True, margin=MARGIN, loses_nan=any(one.loses_nan for one in attempts))
 
 
 class _SameOperations(Attempt):

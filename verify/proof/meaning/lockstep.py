@@ -117,7 +117,7 @@ class _Lockstep(Attempt):
             if level is Level.MEANING and not all(self._likeness(*pair) for pair in pairs):
                 self.obstacle = self.obstacle or Obstacle("pair", new_port.name, old_port.name)
                 level = Level.INTERFACE
-        self._notes |= self._cut_elements.notes
+        self._notes |= self._cut_elements.notes if level is Level.MEANING else set()
         return level
 
     def _record(self, node: Node, step: TracedNode) -> Sequence[SideValue]:
