@@ -167,17 +167,16 @@ class Checker:
             self._stops += [before, after]
         else:
             self._spared_passes += 1
-            self._tested += len(self._reached(ended.tested, before))
+            self._tested += len(self._reached(_visible(ended.tested, before), before))
         return None
 
     def _agree_on_real_values(self, ended: _Pass, graph: Graph) -> bool:
-        if not (windows := ended.tested):
-            return True
-        known = {*graph.producers, *(port.name for port in graph.inputs)}
-        # A window in a subgraph has no values that can be seen from here, nor has one that builds on a new value.
-        if not all(w.origins and not w.origins.outer and known >= {p.name for p in w.before.inputs} for w in windows):
+        visible = _visible(ended.tested, graph)
+        # Where its meaning is proved, a window's own trials and the last run of the whole graph are enough.
+        if len(visible) < len(ended.tested) and not ended.is_meant:
             return False
-        windows = self._reached(windows, graph)
+        if not (windows := self._reached(visible, graph)):
+            return True
         # A later node may tell a NaN from what took its place, so any that goes is a doubt.
         options, evaluator = JudgeOptions(same_nans=True, analyzer=self._analyzer), Evaluator()
         agree = partial(real_values.all_agree, evaluator, graph, windows, options=options, is_meant=ended.is_meant)
@@ -240,6 +239,12 @@ class Checker:
     def forget(self) -> None:
         """Drop the stored results, which are large."""
         self._runs.evaluator.forget()
+
+
+def _visible(windows: Sequence[Window], graph: Graph) -> list[Window]:
+    """Those whose inputs a run of the graph shows: not one in a subgraph, nor one that builds on a new value."""
+    known = {*graph.producers, *(port.name for port in graph.inputs)} if windows else set()
+    return [w for w in windows if w.origins and not w.origins.outer and known >= {p.name for p in w.before.inputs}]
 
 
 def _needs_second_reading(graph: Graph, samples: Sequence[Trial], analyzer: Analyzer, runs: Runs) -> bool:
