@@ -51,7 +51,7 @@ class Conversion:
         """The graph at the goal.
 
         The passes remove many a node that has no way there, and make constants of the operands of others. So they run
-        first, unless the opset only rises and every node follows.
+        first, unless the opset only rises and every node follows. Those that fuse wait for the goal.
         """
         goal = self.goal
         if not self._is_asked:
@@ -61,7 +61,7 @@ class Conversion:
                 return manager.convert(graph, goal, check.window)
         lacking = (kind for kind in registry.definitions() if "." not in kind and not schema(kind, goal.opset))
         manager.unwanted = frozenset({*goal.without, *lacking})
-        return manager.convert(manager.run(graph, passes), goal, check.window)
+        return manager.convert(manager.run(graph, [own for own in passes if not own.waits]), goal, check.window)
 
     def declared(self, model: Model) -> Model:
         """The converted model with the imports that it now needs, and the oldest IR version that has them."""

@@ -110,6 +110,7 @@ def attention(
     k = split_heads(key, kv_num_heads)
     v = split_heads(value, kv_num_heads)
     if past_key is not None and past_value is not None:
+        same(k.shape[2], v.shape[2])
         k, v = concat([past_key, k], 2), concat([past_value, v], 2)
     (batch, groups, _), queries = same_shape(k.shape[:3], v.shape[:3]), q.shape[2]
     batch = same(batch, q.shape[0])

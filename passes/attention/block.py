@@ -201,3 +201,8 @@ def _ordered(x: Value, own: str, wanted: str) -> Value:
 
 def transposed(x: Value, order: list[int]) -> Value:
     return x if order == sorted(order) else build("Transpose", x, perm=order)
+
+
+def guarded(y: Value) -> Value:
+    """With 0 for NaN. On a fused op's result it does what a block's guard did on the weights."""
+    return build("Where", build("IsNaN", y), np.zeros((), y.dtype), y)

@@ -6,17 +6,22 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 
 from graphcert.graph import dims, dtypes
 from graphcert.graph.dims import Dim, Shape
-from graphcert.graph.dtypes import BOOL, Array
+from graphcert.graph.dtypes import BOOL, FLOAT32, Array
+from graphcert.graph.traversal import nearest_first
 from graphcert.passes.analysis.reshaping import reshaped
 from graphcert.passes.analysis.shape_values import shape_vector
 from graphcert.passes.attention.block import ABSORBING, Addend
 from graphcert.passes.attention.probe import Probe
 from graphcert.passes.value import Unknown, Value, build
+
+_COARSE = -1e5
+_MAX_BEHIND = 16
 
 
 @dataclass(frozen=True)
@@ -141,6 +146,8 @@ def lowest(x: Value) -> float:
 
 def total(root: Value, addends: Sequence[Addend], shape: Shape) -> Value:
     """Their sum as fused ops take it, for scores of this shape. It may still repeat along the batch and the heads."""
+    if len(addends) > 1 and any(_rounds_scores(addend.value) for addend in addends):
+        raise Unknown
     result = _with_four_axes(root, addends[0], shape)
     for addend in addends[1:]:
         if addend.selects and (switch := switch_of(addend.value)):
@@ -152,6 +159,16 @@ def total(root: Value, addends: Sequence[Addend], shape: Shape) -> Value:
         return result
     lacking = tuple(1 if own == wanted else wanted for own, wanted in zip(result.shape[2:], shape[2:]))
     return build("Expand", result, shape_vector(root, lacking))
+
+
+def _rounds_scores(addend: Value) -> bool:
+    """Whether it is made with a fill such as -1e9, which leaves a few bits of a score. Which, the order decides."""
+
+    def made_of(x: Value) -> list[Value]:
+        return [y for y in x.args if y.dtype == x.dtype] if x.op and not x.is_constant else []
+
+    fills = (x.array for x in islice(nearest_first([addend], made_of), _MAX_BEHIND) if x.is_constant)
+    return any(((fill > ABSORBING) & (fill < _COARSE)).any() for fill in fills if fill.dtype == FLOAT32)
 
 
 def _with_four_axes(root: Value, addend: Addend, shape: Shape) -> Value:

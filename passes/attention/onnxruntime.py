@@ -6,15 +6,12 @@ left. The heads that share their keys become further queries of one head instead
 
 from contextlib import suppress
 
-import numpy as np
-
 from graphcert.graph import dtypes
-from graphcert.graph.dims import Shape
 from graphcert.graph.dtypes import FLOAT32, INT32
 from graphcert.passes.analysis.reshaping import reshaped
 from graphcert.passes.analysis.shape_values import shape_vector
 from graphcert.passes.attention import masks
-from graphcert.passes.attention.block import transposed
+from graphcert.passes.attention.block import guarded, transposed
 from graphcert.passes.attention.heads import Operand, split
 from graphcert.passes.attention.masks import Pattern, Switch
 from graphcert.passes.attention.reading import Reading
@@ -52,7 +49,7 @@ def fused(reading: Reading) -> Value:
     # In fp16 the lowest float and a score may add up to -inf too.
     may_be_nan = root.dtype != FLOAT32 or ((bias or padding) and masks.hides_for_good(reading.block.scores.addends))
     if reading.block.is_guarded and may_be_nan:
-        y = build("Where", build("IsNaN", y), np.zeros((), y.dtype), y)
+        y = guarded(y)
     edge = reading.mask_edge() if pattern is None else [padding.flags] if padding else []
     return reading.result(_unstacked(root, y, reading.queries, repeats), edge)
 
@@ -85,7 +82,10 @@ def _stacked(root: Value, queries: Operand, repeats: int) -> Value:
         return queries.rows(root)
     batch, count, length, size = queries.shape
     apart = reshaped(root, queries.rows(root), (batch, length, count // repeats, repeats, size))
-    return _lengthened(root, transposed(apart, _SWAP), (batch, length, count // repeats * size), repeats)
+    x, width = transposed(apart, _SWAP), count // repeats * size
+    with suppress(Unknown):
+        return reshaped(root, x, (batch, length * repeats, width))
+    return build("Reshape", x, shape_vector(root, (batch, length, width)) * [1, repeats, 1])
 
 
 def _stacked_bias(root: Value, bias: Value, repeats: int) -> Value:
@@ -94,16 +94,11 @@ def _stacked_bias(root: Value, bias: Value, repeats: int) -> Value:
         return bias
     batch, count, length, keys = bias.shape
     if count == 1:
-        return _lengthened(root, build("Concat", *[bias] * repeats, axis=3), bias.shape, repeats)
-    apart = reshaped(root, bias, (batch, count // repeats, repeats, length, keys))
-    return _lengthened(root, transposed(apart, _SWAP), (batch, count // repeats, length, keys), repeats)
-
-
-def _lengthened(root: Value, x: Value, shape: Shape, repeats: int) -> Value:
-    """`x` in this shape, but with its last axis but one so many times as long."""
-    with suppress(Unknown):
-        return reshaped(root, x, (*shape[:-2], shape[-2] * repeats, shape[-1]))
-    return build("Reshape", x, shape_vector(root, shape) * [*[1] * (len(shape) - 2), repeats, 1])
+        x = build("Concat", *[bias] * repeats, axis=3)
+    else:
+        x = transposed(reshaped(root, bias, (batch, count // repeats, repeats, length, keys)), _SWAP)
+    stacked = build("Shape", bias) * [1, 1, repeats, 1]
+    return build("Reshape", x, stacked if count == 1 else stacked / [1, repeats, 1, 1])
 
 
 def _unstacked(root: Value, y: Value, queries: Operand, repeats: int) -> Value:

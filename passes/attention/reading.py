@@ -92,7 +92,7 @@ def reading_of(root: Value, guess: Guess) -> Reading:
     repeats = k.repeats if k.repeats == v.repeats else 1
     queries, keys, values = q.found(), k.found(repeats, as_heads=True), v.found(repeats, as_heads=True)
     old_keys, old_values = (cache_of(x, root, probe) if guess < Guess.THE_CACHE else None for x in (keys, values))
-    caches = (old_keys, old_values) if old_keys and old_values and old_keys.present != old_values.present else None
+    caches = (old_keys, old_values) if old_keys and old_values and _go_together(old_keys, old_values) else None
     if not caches:
         keys, values = k.found(repeats), v.found(repeats)
     scale = scores.scale * queries.factor * keys.factor
@@ -101,6 +101,10 @@ def reading_of(root: Value, guess: Guess) -> Reading:
     shape = (*queries.shape[:3], keys.shape[2])
     pattern = masks.pattern_of(scores.addends, shape, probe) if guess < Guess.THE_MASK or not scores.addends else None
     return Reading(root, block, queries, keys, values, caches, pattern, _rounded(scale, queries.shape[3]))
+
+
+def _go_together(keys: Cache, values: Cache) -> bool:
+    return keys.present != values.present and keys.new.shape[:3] == values.new.shape[:3]
 
 
 def _behind_norms(operands: list[Value]) -> list[Value]:

@@ -8,7 +8,7 @@ import numpy as np
 from graphcert.graph import dims
 from graphcert.graph.dims import Dim
 from graphcert.passes.attention import masks
-from graphcert.passes.attention.block import Addend
+from graphcert.passes.attention.block import Addend, guarded
 from graphcert.passes.attention.heads import split
 from graphcert.passes.attention.reading import Reading
 from graphcert.passes.value import Value, build, build_many
@@ -41,6 +41,10 @@ def fused(reading: Reading) -> Value:
     )
     for cache, present in zip(reading.caches or (), presents):
         cache.present.hand_over(present)
+    # The op gives zeros where every key is hidden, but not where a mask of any floats holds a NaN.
+    is_known = is_flag or all(masks.switch_of(x.value) or x.value.is_constant for x in reading.block.scores.addends)
+    if reading.block.is_guarded and not is_known:
+        y = guarded(y)
     return reading.result(
         split(root, y, reading.queries.count) if in_rows else y, [] if is_flag else reading.mask_edge()
     )

@@ -74,9 +74,11 @@ class Reliance:
         return self._reason(window, (_GUARD, _MASK) if covers_insides else ())
 
     def objection_to_losing_nan(self, window: Window) -> str | None:
-        """A NaN spreads through sums too, so any later guard may be waiting for it."""
+        """A NaN spreads through sums too, so any later guard may be waiting for it, and any comparison shows it."""
         flow = flow_of(self._graph, self._analyzer)
-        awaited = names(upstream(guards(flow)))
+        tests = (point.source for point in flow.points if point.name and not point.is_float)
+        comparisons = [test for test in tests if test.traits.compares and test.args[0].is_float]
+        awaited = names(upstream([*guards(flow), *comparisons]))
         return _GUARD if any(p.name in awaited or p.name not in self._known for p in window.before.outputs) else None
 
     def _reason(self, window: Window, covered: Container[str] = ()) -> str | None:

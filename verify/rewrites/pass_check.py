@@ -28,7 +28,7 @@ from graphcert.verify.judge.judge import MovedStep
 from graphcert.verify.pairing import plain
 from graphcert.verify.proof.attempt import Level
 from graphcert.verify.reliance import values
-from graphcert.verify.rewrites import real_values
+from graphcert.verify.rewrites import finite_operands, real_values
 from graphcert.verify.rewrites.runs import Runs
 from graphcert.verify.rewrites.trials import Trials
 from graphcert.verify.rewrites.whole_graph import WholeGraph
@@ -101,6 +101,7 @@ class Checker:
         self._windows = WindowChecker(analyzer, seed)
         self._guard = WindowGuard(analyzer, seed)
         self._loader = Loader(analyzer, stale=True) if keep_loadable else None
+        self._graph = original
         self._zeros = SignedZeros(original, analyzer)
         self._reliance = values.Reliance(original, analyzer)
         self._pass = _Pass()
@@ -128,6 +129,8 @@ class Checker:
             return Evidence("unchecked", objection)
         if proof.level < Level.UNSIGNED and (objection := self._reliance.objection(window, proof.bounds_guards)):
             return Evidence("unchecked", objection)
+        if proof.bounds_guards and finite_operands.may_be_handed_a_nan(window, self._graph, self._analyzer):
+            return Evidence("unchecked", finite_operands.OBJECTION)
         if proof.loses_nan and (objection := self._reliance.objection_to_losing_nan(window)):
             return Evidence("unchecked", objection)
         if verdict.kind == "tested":
@@ -150,6 +153,7 @@ class Checker:
                 return Finding(flaw.kind, flaw.message)
         if finding := self._run_around(ended, self._read(before), self._read(after)):
             return finding
+        self._graph = after
         self._zeros = SignedZeros(after, self._analyzer)
         self._reliance = values.Reliance(after, self._analyzer)
         return None

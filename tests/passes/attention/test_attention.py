@@ -11,6 +11,7 @@ from attention_graphs import (
     HEADS,
     MERGE,
     PADDING,
+    PLAIN,
     PRODUCT,
     ROWS,
     added,
@@ -95,6 +96,15 @@ def test_heads_that_take_turns_in_their_groups_keep_their_repeats():
     assert fused(DECODER.replace("{0, 0, 1, 1}", "{0, 1, 0, 1}"), STANDARD).count("Gather") == 2
 
 
+def test_values_that_are_joined_the_other_way_round_have_no_cache():
+    assert fused(DECODER.replace("(pv, vh)", "(vh, pv)"), STANDARD).count("Concat") == 2
+
+
+def test_shared_keys_under_a_mask_of_any_length():
+    masked = DECODER.replace("w = Softmax(s)", "m = Add(s, bias) w = Softmax(m)")
+    assert "MultiHeadAttention" in fused(masked.replace("] pv)", "] pv, float[B,1,S,1] bias)"), RUNTIME)
+
+
 def test_a_cache_that_an_earlier_node_reads_stays_outside():
     source = DECODER.replace("rk = ", "e = Neg(nk) rk = ").replace("] y,", "] y, float[B,2,T,4] e,")
     assert fused(source, STANDARD).count("Concat") == 2
@@ -138,6 +148,38 @@ def test_a_nan_that_a_later_guard_waits_for_is_kept():
     result = graphcert.optimize(proto(source), **STANDARD)
     assert "Softmax" in ops(result.model) and "guard" in result.certificate.declined[0].how
     assert "MultiHeadAttention" in fused(source, RUNTIME)
+
+
+@pytest.mark.parametrize(
+    ("masking", "weights"), [(f"{PADDING} m = Where(keep, s, lowest)", PLAIN), ("m = Identity(s)", GUARDED)]
+)
+def test_a_nan_that_the_block_drops_is_not_let_through(masking, weights):
+    """A key of zeros has no direction. With an epsilon it has one."""
+    unit = f"n = ReduceL2(kh, last) u = Div(kh, n) {PRODUCT.replace('(kh)', '(u)')}"
+    result = graphcert.optimize(proto(attention(FLAGS, masking, weights, product=unit)), **RUNTIME)
+    assert "Softmax" in ops(result.model) and "NaN" in result.certificate.declined[0].how
+    safe = unit.replace("u = Div(kh, n)", "e = Max(n, half) u = Div(kh, e)")
+    assert "MultiHeadAttention" in fused(attention(FLAGS, masking, weights, product=safe), RUNTIME)
+
+
+def test_a_guard_behind_a_mask_of_any_floats_stays():
+    assert fused(attention(BIASED, "m = Add(s, bias)", GUARDED), STANDARD) == "Equal Where Attention IsNaN Where"
+
+
+def test_sums_around_a_coarse_fill_keep_their_order():
+    source = attention(
+        f"{BIASED}, bool[B,S] mask", f"{PADDING} t = Add(s, bias) b = Where(keep, zero, mild) m = Add(t, b)"
+    )
+    assert "Softmax" in ops(graphcert.optimize(proto(source.replace("-10000", "-1e9")), **RUNTIME).model)
+
+
+def test_weights_that_are_cast_back_to_fp16():
+    weights = "wide = Cast<to=1>(m) full = Softmax(wide) w = Cast<to=10>(full)"
+    source = attention(weights=weights, product=PRODUCT.replace("Mul(p, half)", "Identity(p)"))
+    before = proto(source.replace("float[", "float16["))
+    after = graphcert.optimize(before, **RUNTIME).model
+    assert ops(after) == ["MultiHeadAttention"]
+    assert_agree(before, after)
 
 
 def test_empty_inputs_keep_working_unless_an_opset_is_asked_for():

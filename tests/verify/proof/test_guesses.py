@@ -63,6 +63,12 @@ WRONG = {
         attention(BIASED, "m = Add(s, bias)", GUARDED),
         multi_head(BIASED, mask=', "", bias'),
     ),
+    "a coarse fill that is taken off first": (
+        attention(FLAGS, f"{PADDING} b = Where(keep, zero, mild) t = Add(s, b) m = Sub(t, b)").replace(
+            "-10000", "-1e9"
+        ),
+        multi_head(FLAGS),
+    ),
     "a query that does not see itself": (
         attention(ROWS, f"{CAUSAL.replace('LessOrEqual', 'Less')} {added('lowest', 'earlier')}"),
         multi_head(ROWS, ", unidirectional=1"),

@@ -19,7 +19,7 @@ from typing import TypeVar
 
 from graphcert.graph import dtypes
 from graphcert.graph.domain import MaskKind
-from graphcert.graph.dtypes import FLOAT64
+from graphcert.graph.dtypes import FLOAT64, DType
 from graphcert.graph.ranges import Range
 from graphcert.graph.window import WIDE_MARGIN
 from graphcert.ops import prim
@@ -55,6 +55,7 @@ class CutElements(Elements):
     """`limits` has the ends of inputs, and `masks` those that are masks. `facts` hold wherever `before` runs.
 
     An element of one of the `additive_masks` is `-inf`, the lowest float, or no larger in size than its upper limit.
+    A Cast of a softmax to `weights_dtype` counts as a mere rounding, such as a fused op makes inside.
     """
 
     def __init__(self, is_activation: Callable[[Tensor], bool]) -> None:
@@ -63,6 +64,7 @@ class CutElements(Elements):
         self.limits: dict[Tensor, tuple[float, float]] = {}
         self.masks: Mapping[Tensor, MaskKind] = {}
         self.additive_masks: Set[Tensor] = frozenset()
+        self.weights_dtype: DType | None = None
         self.facts: Premises = ()
         self.notes: set[Note] = set()
         self._is_cut = is_activation
@@ -96,11 +98,18 @@ class CutElements(Elements):
             return self._nan_flags.get(x)
         body, *bound = x.args
         for weight, value in (body.args, body.args[::-1]) if floats.is_op(body, "mul") else ():
-            flag = self._nan_flags.get(unrounded(weight))
+            flag = self._nan_flag_of_weight(unrounded(weight))
             if flag and flag.free.isdisjoint(bound) and self._with_least_margin(partial(self._extent, term=value)):
                 terms = integers.product(variable.args[0] for variable in bound)
                 return integers.extreme("min", flag, integers.positive(terms))
         return None
+
+    def _nan_flag_of_weight(self, weight: Term) -> Term | None:
+        """A weight that is 0 wherever its softmax is NaN is never NaN itself."""
+        if weight.kind != "choice":
+            return self._nan_flags.get(weight)
+        test, chosen, otherwise = weight.args
+        return ZERO if floats.value_of(chosen) == 0 and self._nan_flags.get(unrounded(otherwise)) is test else None
 
     def _element(self, x: Tensor, index: Coordinates) -> Term:
         if self._is_cut(x):
@@ -156,21 +165,25 @@ class CutElements(Elements):
             is_nan = ZERO
             if parts.ceiling > -math.inf and parts.hidden is not ZERO:
                 self.notes.add(Note.HIDDEN_KEYS)
-        elif filled := self._filled(self._with_lowest_selected(score)):
-            visible = self._unshifted(filled.visible, key)
-            score = blind_rows.canonical(filled, visible, Reasoner(self), self.facts) or score
-            is_nan = self._is_blind(filled.at_most(-math.inf), key)
+        else:
+            score, is_nan = self._maybe_blind(score, key)
         body = make("tuple", None, (index[softmax.axis], score))
         term = make("fold", ("softmax", None), (body,) if key is ZERO else (body, key), holds=FLOAT64)
         if is_nan is not None:
             self._nan_flags[term] = is_nan
         return term
 
-    def _with_lowest_selected(self, score: Term) -> Term:
-        same = self._with_least_margin(lambda b: blind_rows.with_lowest_selected(score, partial(self._extent, b)))
-        if same:
+    def _maybe_blind(self, score: Term, key: Term) -> tuple[Term, Term | None]:
+        """The term for a score whose row may have no visible key, and if it is known, when its softmax is NaN."""
+        selected = self._with_least_margin(lambda b: blind_rows.with_lowest_selected(score, partial(self._extent, b)))
+        if selected:
             self.notes.add(Note.HIDDEN_KEYS)
-        return same or score
+        filled = self._filled(selected or score)
+        if filled is None:
+            return hiding.with_sums_sealed(score), None
+        visible = hiding.with_sums_sealed(self._unshifted(filled.visible, key))
+        canonical = blind_rows.canonical(filled, visible, Reasoner(self), self.facts)
+        return canonical or hiding.with_sums_sealed(score), self._is_blind(filled.at_most(-math.inf), key)
 
     def _filled(self, x: Term) -> blind_rows.Filled | None:
         if not blind_rows.has_absorbing_fill(x):
@@ -209,6 +222,8 @@ class CutElements(Elements):
 
     def _map(self, x: Tensor, index: Coordinates, function: Function) -> Term:
         term = super()._map(x, index, function)
+        if term.kind == "round" and x.dtype == self.weights_dtype and _is_softmax(term.args[0]):
+            return floats.rounded(term.args[0], x.dtype)
         if term.kind == "compare" and function == "lt" and _is_past_any_count(*term.args):
             return ZERO
         if term.kind != "compare":
@@ -304,6 +319,11 @@ class CutElements(Elements):
             yield
         finally:
             self._is_cut, self._terms, self._depth = earlier
+
+
+def _is_softmax(x: Term) -> bool:
+    x = unrounded(x)
+    return x.kind == "fold" and x.tag[0] == "softmax"
 
 
 def _is_past_any_count(smaller: Term, greater: Term) -> bool:

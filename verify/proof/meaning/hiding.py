@@ -21,13 +21,15 @@ from graphcert.verify.proof.integers import ONE, ZERO, choice
 from graphcert.verify.proof.matching import Premises, Reasoner
 from graphcert.verify.proof.reals import unrounded
 from graphcert.verify.proof.substitution import substitute
-from graphcert.verify.proof.terms import Term, subterms
+from graphcert.verify.proof.terms import Term, make, subterms
 
 Extent: TypeAlias = Callable[[Term], Range | None]
 """The ends of a term that is known to be finite, and None for any other."""
 
 FILL = -1000.0
 """A constant up to this may hide a score. Whether it does is decided by the bounds."""
+
+_COARSE_FILL = -1e5
 
 _VANISHING = 760
 """The exponential of minus this is 0 in float64, with room for the rounding of the bounds."""
@@ -55,10 +57,10 @@ class Score:
         return max(self.within.high, self.ceiling)
 
 
-def has_fill(x: Term) -> bool:
+def has_fill(x: Term, at_most: float = FILL) -> bool:
     """Whether a constant that may hide enters the term, other than through a sum along an axis or an integer."""
     parts = subterms([x], lambda part: part.is_float and part.kind != "fold")
-    return any((floats.value_of(part) or 0) <= FILL for part in parts)
+    return any((floats.value_of(part) or 0) <= at_most for part in parts)
 
 
 def split(x: Term, extent: Extent) -> Score | None:
@@ -123,6 +125,19 @@ def _clamped(score: Score, floor: Score) -> Score | None:
     if floor.hidden is not ONE or floor.ceiling > score.within.low:
         return None
     return replace(score, ceiling=max(score.ceiling, floor.ceiling))
+
+
+def with_sums_sealed(score: Term) -> Term:
+    """Each sum that has a coarse fill in it as a term of its own, so that it is not regrouped.
+
+    Such a fill rounds away what it is added to, and so the order of the additions is part of the meaning.
+    """
+    x = unrounded(score)
+    if x.kind not in ("op", "choice") or not has_fill(x, _COARSE_FILL):
+        return score
+    args = tuple(with_sums_sealed(arg) if arg.is_float else arg for arg in x.args)
+    inner = make(x.kind, x.tag, args, holds=x.holds)
+    return make("fold", ("sealed", None), (inner,), holds=x.holds) if floats.is_op(x, "add") else inner
 
 
 def sees_a_key(hidden: Term, key: Term, reasoner: Reasoner, facts: Premises) -> bool:
