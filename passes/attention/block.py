@@ -71,7 +71,7 @@ def block_ending_in(root: Value) -> Block:
             softmax, is_guarded = _softmax(root.args[slot])
             scores = _scores(softmax.args[0], _MAX_STEPS)
             values, order = _mixed(root, slot)
-            if scores.queries.dtype == root.dtype and values.rank >= 2:
+            if values.rank >= 2:
                 return Block(scores, values, order, is_guarded)
     raise Unknown
 
@@ -82,7 +82,7 @@ def _softmax(weights: Value) -> tuple[Value, bool]:
     while weights.op != "Softmax":
         if weights.op == "Where" and weights.args[0].op == "IsNaN" and weights.args[1].is_all(0):
             weights, is_guarded = weights.args[2], True
-        elif weights.op == "Cast" or _regroups(weights):
+        elif _regroups(weights):
             weights = weights.args[0]
         else:
             raise Unknown
@@ -102,8 +102,6 @@ def _scores(y: Value, steps: int) -> Scores:
         return Scores(*_multiplied(y), (y.shape,))
     if product := scalar_factor(y):
         return _scaled(product[0], product[1], steps - 1)
-    if y.op == "Cast":
-        return _scores(y.args[0], steps - 1)
     if _regroups(y):
         inner = _scores(y.args[0], steps - 1)
         return replace(inner, frames=(*inner.frames, y.shape))

@@ -173,9 +173,8 @@ def test_sums_around_a_coarse_fill_keep_their_order():
     assert "Softmax" in ops(graphcert.optimize(proto(source.replace("-10000", "-1e9")), **RUNTIME).model)
 
 
-def test_weights_that_are_cast_back_to_fp16():
-    weights = "wide = Cast<to=1>(m) full = Softmax(wide) w = Cast<to=10>(full)"
-    source = attention(weights=weights, product=PRODUCT.replace("Mul(p, half)", "Identity(p)"))
+def test_fp16():
+    source = attention(product=PRODUCT.replace("Mul(p, half)", "Identity(p)"))
     before = proto(source.replace("float[", "float16["))
     after = graphcert.optimize(before, **RUNTIME).model
     assert ops(after) == ["MultiHeadAttention"]

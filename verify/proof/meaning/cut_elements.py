@@ -19,7 +19,7 @@ from typing import TypeVar
 
 from graphcert.graph import dtypes
 from graphcert.graph.domain import MaskKind
-from graphcert.graph.dtypes import FLOAT64, DType
+from graphcert.graph.dtypes import FLOAT64
 from graphcert.graph.ranges import Range
 from graphcert.graph.window import WIDE_MARGIN
 from graphcert.ops import prim
@@ -55,7 +55,6 @@ class CutElements(Elements):
     """`limits` has the ends of inputs, and `masks` those that are masks. `facts` hold wherever `before` runs.
 
     An element of one of the `additive_masks` is `-inf`, the lowest float, or no larger in size than its upper limit.
-    A Cast of a softmax to `weights_dtype` counts as a mere rounding, such as a fused op makes inside.
     """
 
     def __init__(self, is_activation: Callable[[Tensor], bool]) -> None:
@@ -64,7 +63,6 @@ class CutElements(Elements):
         self.limits: dict[Tensor, tuple[float, float]] = {}
         self.masks: Mapping[Tensor, MaskKind] = {}
         self.additive_masks: Set[Tensor] = frozenset()
-        self.weights_dtype: DType | None = None
         self.facts: Premises = ()
         self.notes: set[Note] = set()
         self._is_cut = is_activation
@@ -222,8 +220,6 @@ class CutElements(Elements):
 
     def _map(self, x: Tensor, index: Coordinates, function: Function) -> Term:
         term = super()._map(x, index, function)
-        if term.kind == "round" and x.dtype == self.weights_dtype and _is_softmax(term.args[0]):
-            return floats.rounded(term.args[0], x.dtype)
         if term.kind == "compare" and function == "lt" and _is_past_any_count(*term.args):
             return ZERO
         if term.kind != "compare":
@@ -319,11 +315,6 @@ class CutElements(Elements):
             yield
         finally:
             self._is_cut, self._terms, self._depth = earlier
-
-
-def _is_softmax(x: Term) -> bool:
-    x = unrounded(x)
-    return x.kind == "fold" and x.tag[0] == "softmax"
 
 
 def _is_past_any_count(smaller: Term, greater: Term) -> bool:

@@ -84,7 +84,6 @@ class _SameMeaning(Attempt):
         def is_same(facts: Premises) -> bool:
             return ProportionMatcher(Reasoner(self._elements), x.dtype).same(a, b, facts)
 
-        self._cut_elements.weights_dtype = x.dtype
         try:
             a, b, facts = self._terms(x, y, facts)
             if is_same(facts):
