@@ -17,9 +17,8 @@ from graphcert.ops.analysis import Analyzer
 from graphcert.ops.declared import with_declared_types
 from graphcert.passes.attention.census import count_blocks
 from graphcert.passes.attention.standard import FIRST_OPSET
-from graphcert.passes.manager import PassManager, Record
+from graphcert.passes.manager import PassManager
 from graphcert.passes.rule import Pass
-from graphcert.passes.rules.attention import attention_unless_empty
 from graphcert.results.wording import counted
 
 
@@ -55,14 +54,8 @@ def hints(result: Model, domain: Domain, passes: Sequence[Pass], analyzer: Analy
         yield f"{cause}; --trust-declared believes the file's types for its results"
 
 
-def attention_notes(
-    result: Model, record: Record, target: str | None, opset: int | None, analyzer: Analyzer
-) -> Iterator[str]:
-    """A line if attention is written out and no flag that fuses it was given, or on what fusing has cost."""
-    if any(rule == attention_unless_empty.name for _, rule in record.applied):
-        cost = "onnxruntime does not run the standard's Attention on an empty batch or sequence"
-        yield f"{cost}; --skip {attention_unless_empty.name} keeps those working"
-    is_asked = target is not None or (opset or 0) >= FIRST_OPSET
-    if not is_asked and (count := count_blocks(result.graph, result.opset, agreed(analyzer))):
+def attention_hint(result: Model, analyzer: Analyzer) -> Iterator[str]:
+    """A line if attention is written out."""
+    if count := count_blocks(result.graph, result.opset, agreed(analyzer)):
         flags = f"--target onnxruntime, or --opset {max(result.opset, FIRST_OPSET)} for the standard's op"
         yield f"attention is written out in {counted(count, 'place')}; to fuse it, give {flags}"

@@ -17,7 +17,7 @@ from graphcert.arguments import (
     checked_seed,
     stated_domain,
 )
-from graphcert.commands.blockers import attention_notes, hints
+from graphcert.commands.blockers import attention_hint, hints
 from graphcert.commands.dynamic import Dynamic
 from graphcert.commands.edits import Edited, Edits
 from graphcert.commands.opsets import Conversion
@@ -35,8 +35,10 @@ from graphcert.ops.agreement import agreed
 from graphcert.ops.declared import trusted, with_declared_types
 from graphcert.pages.optimize import page
 from graphcert.passes import catalog
+from graphcert.passes.attention.standard import FIRST_OPSET
 from graphcert.passes.history import Story, of_graphs
 from graphcert.passes.rule import Pass
+from graphcert.passes.rules.attention import attention_unless_empty
 from graphcert.results import certificate, fingerprints
 from graphcert.results.certificate import Certificate, Options, SetValue
 from graphcert.results.invocation import Invocation
@@ -125,7 +127,8 @@ def optimize(
     job = Job(stated, edited.feeds, chosen, conversion, specialize, effort, seed, progress)
     result, run = job.result(source)
     _add_edits(edited, run)
-    domain, record, warnings = run.domain, run.manager.record, tuple(_warnings(edited, run, job, target))
+    domain, record, warnings = run.domain, run.manager.record, tuple(_warnings(edited, run))
+    flags_that_help = tuple(_hints(run, job, target))
     progress("writing the model")
     written = None if output is None else write_model(result, Path(output))
     made = Certificate(
@@ -164,6 +167,7 @@ def optimize(
         not_run=run.checker.not_run,
         output_shapes=certificate.output_shapes(run.graph, agreed(run.analyzer).analyze(run.graph).types),
         warnings=warnings,
+        hints=flags_that_help,
         pass_runs=run.checker.pass_runs,
     )
     return Optimized(made, result, run.manager.story, written)
@@ -181,13 +185,20 @@ def _add_edits(edited: Edited, run: Rewriting) -> None:
         )
 
 
-def _warnings(edited: Edited, run: Rewriting, job: Job, target: str | None) -> Iterator[str]:
+def _warnings(edited: Edited, run: Rewriting) -> Iterator[str]:
     yield from dict.fromkeys((*edited.warnings, *run.checker.warnings))
     yield from own.reliance(run.original)
     yield from (f"assumed: {assumption}" for assumption in trusted(run.original))
-    result = replace(edited.model, graph=run.graph, opset=job.conversion.goal.opset)
+    if any(rule == attention_unless_empty.name for _, rule in run.manager.record.applied):
+        cost = "onnxruntime does not run the standard's Attention on an empty batch or sequence"
+        yield f"{cost}; --skip {attention_unless_empty.name} keeps those working"
+
+
+def _hints(run: Rewriting, job: Job, target: str | None) -> Iterator[str]:
+    result = replace(run.source, graph=run.graph, opset=job.conversion.goal.opset)
     yield from hints(result, run.domain, job.passes, run.analyzer)
-    yield from attention_notes(result, run.manager.record, target, job.conversion.opset, run.analyzer)
+    if target is None and (job.conversion.opset or 0) < FIRST_OPSET:
+        yield from attention_hint(result, run.analyzer)
 
 
 def list_passes() -> tuple[Pass, ...]:

@@ -100,7 +100,8 @@ class Certificate:
     """What `optimize` did to one model, and the evidence for it.
 
     `rewrites` were made, `rejected` ones failed their check and were rolled back, and `declined` ones were not made
-    because they could not be checked. `not_run` says of each node that no check could run, why not.
+    because they could not be checked. `not_run` says of each node that no check could run, why not. `hints`
+    name the flags that would allow more rewrites.
     """
 
     made_by: Maker
@@ -122,6 +123,7 @@ class Certificate:
     not_run: Mapping[str, str]
     output_shapes: Mapping[str, tuple[Axis, ...] | None]
     warnings: tuple[str, ...]
+    hints: tuple[str, ...]
     pass_runs: PassRuns
 
     def to_json(self) -> dict[str, Any]:
@@ -194,6 +196,7 @@ def summary(certificate: Certificate) -> Iterator[str]:
     yield from columns([(r.pass_name, r.rule, f"{r.count:5}", r.evidence + evidence_detail(r)) for r in rewrites])
     yield from whole_graph(certificate)
     yield from caveats(certificate, LISTED_IN_SUMMARY)
+    yield from (f"hint: {hint}" for hint in certificate.hints)
 
 
 def evidence_detail(rewrites: Rewrites) -> str:

@@ -137,8 +137,8 @@ def test_fp16_judges_what_follows_a_declared_type():
     ],
 )
 def test_a_flag_is_named_only_where_it_helps(text, flags):
-    warnings = " ".join(graphcert.optimize(proto(text)).certificate.warnings)
-    assert re.findall(r"--freeze|--trust-declared", warnings) == flags
+    hints = " ".join(graphcert.optimize(proto(text)).certificate.hints)
+    assert re.findall(r"--freeze|--trust-declared", hints) == flags
 
 
 @pytest.mark.parametrize(

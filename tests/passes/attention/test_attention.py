@@ -185,7 +185,7 @@ def test_empty_inputs_keep_working_unless_an_opset_is_asked_for():
     source = attention()
     by_default = optimized(source, 23)
     assert "Softmax" in ops(by_default.model)
-    assert by_default.certificate.warnings == (
+    assert by_default.certificate.hints == (
         "attention is written out in 1 place; to fuse it, give --target onnxruntime, "
         "or --opset 23 for the standard's op",
     )
