@@ -1,7 +1,8 @@
 """The proof that a graph treats each row of its batch on its own, and alike at every size of the batch.
 
 It goes through the primitives of each node's trace, and gives each tensor one of the states of `row_states.py`. What
-it concludes of dims is derived again by the prover's audit.
+it concludes of dims is derived again by the prover's audit. Past a node at which the proof ends, it goes on to look for
+one that mixes rows, since trials may miss that.
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -26,7 +27,7 @@ from graphcert.verify.proof.audit import audit
 
 @dataclass(frozen=True)
 class Obstacle:
-    """The node at which the proof ends. If it `mixes`, it combines several rows, or computes with their numbers."""
+    """A node that the proof cannot pass. If it `mixes`, it combines or picks rows, or computes with their numbers."""
 
     node: Node | None
     mixes: bool = False
@@ -39,6 +40,8 @@ def independence(graph: Graph, axes: Collection[InputAxis], batch: Dim) -> dict[
             walk = _Walk(graph, batch)
             walk.states |= {name: (Rows(1),) for name, _ in axes}
             walk.through(graph)
+            if walk.unproved:
+                return Obstacle(walk.unproved[0])
             inners = {port.name: walk.inner_of_output(port.name) for port in graph.outputs}
     except Unproved as stop:
         return Obstacle(stop.node, isinstance(stop, Mixed))
@@ -50,10 +53,14 @@ def _members(value: Traced | None) -> tuple[Tensor, ...]:
 
 
 class _Walk:
-    """`states` has those of a value, or of the members of a sequence. A value that is not there is shared."""
+    """`states` has those of a value, or of the members of a sequence. A value that is not there is shared.
+
+    Behind a node that is `unproved`, the states are only guesses.
+    """
 
     def __init__(self, graph: Graph, batch: Dim) -> None:
         self.states: dict[str, tuple[State, ...]] = {}
+        self.unproved: list[Node] = []
         self._types: Mapping[str, Type] = all_types(graph, agreed(Analyzer()))
         self._graph = graph
         self._batch = Batch(batch, input_symbols(graph))
@@ -63,9 +70,12 @@ class _Walk:
         for node in graph.nodes:
             try:
                 results = self._node(node)
-            except Unproved as stop:
+            except Mixed as stop:
                 stop.node = stop.node or node
                 raise
+            except Unproved:
+                self.unproved.append(node)
+                results = self._guessed(node)
             self.states |= {name: own for name, own in zip(node.outputs, results) if name and set(own) - {Shared()}}
 
     def inner_of_output(self, name: str) -> Dim | None:
@@ -95,6 +105,20 @@ class _Walk:
         if key not in self._done:
             self._done[key] = self._traced(node)
         return self._done[key]
+
+    def _guessed(self, node: Node) -> Sequence[tuple[State, ...]]:
+        """If rows go into the node, they are in each result that grows with the batch, and were mixed into any other.
+
+        Control flow may also hand on what is shared. The nodes of its subgraphs have answered for themselves.
+        """
+        if not any(isinstance(state, Rows) for name in node.reads for state in self.states.get(name, ())):
+            return ()
+        results = [_members(as_traced(self._types[name])) if name else () for name in node.outputs]
+        if not node.subgraphs and any(x.known is None and self._batch.is_absent(x.shape) for y in results for x in y):
+            stop = Mixed()
+            stop.node = node
+            raise stop
+        return [tuple(Rows(None) if self._batch.varies(*x.shape) else Shared() for x in y) for y in results]
 
     def _branches(self, node: Node) -> Sequence[tuple[State, ...]]:
         for body in node.subgraphs:
@@ -133,6 +157,8 @@ class _Walk:
             value, (state, *_) = as_traced(self._types[name]), self.states[name]
             if not isinstance(value, Tensor) or not isinstance(state, Rows):
                 raise Unproved
+            if self._batch.is_absent(value.shape):
+                raise Mixed
             self._batch.axis_and_fold(value.shape)
 
     def _traced(self, node: Node) -> list[tuple[State, ...]]:

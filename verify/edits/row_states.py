@@ -55,7 +55,7 @@ class Unproved(Exception):
 
 
 class Mixed(Unproved):
-    """A primitive combines several rows, or computes with their numbers."""
+    """A primitive combines several rows, picks among them, or computes with their numbers."""
 
 
 class Batch:
@@ -68,6 +68,10 @@ class Batch:
 
     def varies(self, *sizes: Dim) -> bool:
         return self._symbol in dims.symbols(*sizes)
+
+    def is_absent(self, shape: Shape) -> bool:
+        """Whether no axis can be the batch's. One might if analysis has lost sight of its size."""
+        return not self.varies(*shape) and self._input_dims.issuperset(dims.symbols(*shape))
 
     def binds(self, condition: Dim) -> bool:
         """Whether it depends on the batch. That is 1 or more, so `batch * x == 0` says no more than `x == 0`."""
@@ -99,7 +103,7 @@ class Batch:
                 _quotient(fold, state.inner)
             return Rows(1) if state == Rows(None) and fold == 1 else state
         if any(isinstance(arg, Rows) for arg in args):  # The rows went in, and no axis is left for them.
-            raise Mixed if isinstance(x.prim, prim.Reduce | prim.MatMul) else Unproved
+            raise Mixed if isinstance(x.prim, prim.Reduce | prim.MatMul) or self.is_absent(x.shape) else Unproved
         elements = [] if x.known is None else [n for n in x.known.flat if isinstance(n, dims.Expr)]
         if x.known is not None and self._input_dims.issuperset(dims.symbols(*elements)):
             return Sizes() if self.varies(*elements) else Shared()
@@ -145,16 +149,16 @@ class Batch:
                 raise Mixed
             case prim.Strided(axis, start, step) if axis == along:  # Whole groups of all the rows may be taken,
                 if step != 1 or dims.divide_exactly(start, self._batch * inner) is None:
-                    raise Unproved
+                    raise Mixed
                 return Rows(inner)
             case prim.Concat(axis) if axis == along:  # and joined.
                 if set(args) != {Rows(inner)}:
                     raise Unproved
                 return Rows(inner)
             case prim.Pad(before) if before[along] != 0:
-                raise Unproved
+                raise Mixed
             case prim.Gather() | prim.Scatter() if any(self.varies(size) for _, size in x.indices):
-                raise Unproved
+                raise Mixed
             case prim.Transpose() | prim.Broadcast() | prim.Strided() | prim.Windows() | prim.Concat() | prim.Pad():
                 pass
             case prim.Gather() | prim.Scatter() | prim.Map() | prim.Reduce() | prim.Scan() | prim.MatMul():
@@ -207,10 +211,12 @@ class Batch:
                 (other,) = (arg for arg in x.args if arg is not counted[0])
                 if other.known is not None and set(other.known.flat) == {int(function == "mul")}:
                     return Positions()
-            case prim.Gather() | prim.Scatter(), Rows():
+            case prim.Gather() | prim.Scatter(), source:
                 own = [index for index, size in x.indices if self.varies(size)]
-                is_plain = all(isinstance(state, Shared | Rows | Positions) for state in args)
-                if is_plain and own == counted and len(own) == 1 and folds == {self.axis_and_fold(first.shape)[1]}:
+                if own != counted:  # Rows are picked by something else than their numbers, or something else by those.
+                    raise Mixed
+                is_plain = isinstance(source, Rows) and all(isinstance(s, Shared | Rows | Positions) for s in args)
+                if is_plain and len(own) == 1 and folds == {self.axis_and_fold(first.shape)[1]}:
                     return self._aligned(x, [(arg, s) for arg, s in zip(x.args, args) if isinstance(s, Rows)])
         raise Mixed if isinstance(x.prim, prim.Map) else Unproved
 

@@ -81,6 +81,8 @@ def follow(node: Node, operands: Sequence[Held | None], batch: Dim, *, by_number
             places[x] = _place(x, places, batch, by_number)
         elif any(arg in counting for arg in x.args) or (isinstance(x.prim, prim.Iota) and varies(x.size, batch)):
             counting.add(x)
+        elif isinstance(x.prim, prim.Opaque) and places and not varies(x.size, batch):
+            raise Stuck(MIXES)  # It does not say what it is made of, so rows may have gone in.
     for x in (x for x in ends if x not in places and isinstance(x.prim, prim.Broadcast) and varies(x.size, batch)):
         if not varies(x.args[0].size, batch):  # The same for each row, as the zeros for an output that no one uses.
             axis, fold = _axis_and_fold(x, batch)

@@ -12,12 +12,12 @@ from graphcert.verify.edits.batch import check_freed
 from graphcert.verify.edits.restriction import check_restricted
 from graphcert.verify.models.outcome import SearchOptions
 
-CONSTANTS = "<int64[1] back = {-1}, int64[1] far = {-9999}, int64[1] first = {0}, int64[2] s = {1, 4}, int64 n = {2}>"
-ORIGINAL = graph("(float[1,4] x) => (float[1,4] y) { y = Neg(x) }")
+CONSTANTS = "<int64[1] back = {-1}, int64[1] far = {-9999}, int64[1] first = {0}, int64[2] s = {1, 4}, float k = {-4}>"
+ORIGINAL = graph("(float[1,4] x) => (float[1,4] y) { y = Neg(x) }", opset=26)
 
 
 def checked(body):
-    freed = graph(f"(float[N,4] x) => (float[N,4] y) {CONSTANTS} {{ {body} }}")
+    freed = graph(f"(float[N,4] x) => (float[N,4] y) {CONSTANTS} {{ {body} }}", opset=26)
     return check_freed(ORIGINAL, freed, [("x", 0)], "N", SearchOptions(effort=0))
 
 
@@ -25,7 +25,8 @@ def checked(body):
     ("body", "problem"),
     [
         ("y = Abs(x)", "Abs 'y': the rows are not all treated alike"),
-        ("r = Slice(x, back, far, first, back) y = Neg(r)", "Slice 'r': a row is not what the original gives"),
+        ("r = Slice(x, back, far, first, back) y = Neg(r)", "Slice 'r': it mixes the rows"),
+        ("n = Size(x) c = Cast<to=1>(n) d = Div(x, c) y = Mul(d, k)", "a row is not what the original gives"),
         ("r = Reshape(x, s) y = Neg(r)", "Reshape 'r'"),
         ("m = ReduceMax(x, first) r = Max(x, m) y = Neg(r)", "ReduceMax 'm': it mixes the rows"),
     ],
@@ -36,7 +37,7 @@ def test_a_wrong_freeing_is_refused(body, problem):
 
 
 def test_without_a_proof_the_rows_are_only_tested():
-    rows = checked("r = Slice(x, back, far, first, back) t = Slice(r, back, far, first, back) y = Neg(t)").rows
+    rows = checked("r = BitCast<to=6>(x) t = BitCast<to=1>(r) y = Neg(t)").rows
     assert (rows.kind, rows.proved) == ("tested", ())
     assert {sizes["N"] for sizes in rows.sizes} == {1, 2, 3, 5}
 

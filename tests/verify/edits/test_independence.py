@@ -9,7 +9,7 @@ from graphcert.verify.edits.independence import Obstacle, independence
 
 CONSTANTS = """<int64 zero = {0}, int64 one = {1}, int64[1] first = {0}, int64[1] two = {2}, int64[1] back = {-1},
     int64[1] far = {-9999}, int64[2] pairs = {-1, 2}, int64[2] halves = {2, -1}, int64[2] fours = {-1, 4},
-    int64[4] shift = {1, 0, -1, 0}, int64[2] twice = {2, 1}>"""
+    int64[4] shift = {1, 0, -1, 0}, int64[2] twice = {2, 1}, int64[2] inner = {1, 2}>"""
 
 
 def proof(body):
@@ -58,3 +58,21 @@ def test_it_says_where_the_rows_lie(body, inner):
 )
 def test_nothing_is_proved_where_a_row_depends_on_the_others(body):
     assert isinstance(proof(body), Obstacle)
+
+
+@pytest.mark.parametrize("ahead", ["a = Identity(x)", "n = RandomNormal<shape=[4]>() a = Add(x, n)"])
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = Gather(a, first)",
+        "y = Slice(a, back, far, first, back)",
+        "i = ArgMax<axis=1, keepdims=0>(x) y = Gather(a, i)",
+        "i = ArgMax<axis=1>(x) y = GatherElements<axis=0>(a, i)",
+        "i = ArgMax<axis=1>(x) y = GatherND(a, i)",
+        "u = Unsqueeze(a, inner) r = Constant<value=float[1,4] {0,0,3,0}>() y = RoiAlign(u, r, first)",
+        "u = Unsqueeze(a, inner) r = Constant<value=float[1,5] {0,0,0,3,0}>() y = MaxRoiPool<pooled_shape=[1,1]>(u, r)",
+    ],
+)
+def test_to_pick_rows_is_to_mix_them_even_behind_the_end_of_the_proof(ahead, body):
+    obstacle = proof(f"{ahead} {body}")
+    assert obstacle.mixes and obstacle.node.outputs == ("y",)

@@ -57,6 +57,8 @@ MIXING = {
         { y, m, v = BatchNormalization<training_mode=1>(x, s, s, s, s) }""",
     "DynamicQuantizeLinear 'y'": "(float[B,4] x) => (uint8[B,4] y) { y, s, z = DynamicQuantizeLinear(x) }",
     "MatMul 'y'": "(float[B,4] x) => (float[4,4] y) { t = Transpose(x) y = MatMul(t, x) }",
+    "RoiAlign 'u'": """(float[B,1,4,4] x) => (bool[1,1,1,1] y) <float[1,4] r = {0,0,3,3}, int64[1] k = {0},
+        float t = {200}> { u = RoiAlign(x, r, k) y = Greater(u, t) }""",
     "Trilu 'y'": "(float[B,4] x) => (float[B,4] y) <int64 k = {-100}> { y = Trilu(x, k) }",
     "RandomNormal 'n'": "(float[B,4] x) => (float[B,4] y) { n = RandomNormal<shape=[B,4]>() y = Add(x, n) }",
     "custom.Plugin 'y'": "(float[B,4] x) => (float[B,4] y) { y = custom.Plugin(x) }",
