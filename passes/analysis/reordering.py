@@ -120,13 +120,20 @@ def moved(y: Value, slot: int, order: Order) -> Move:
 
 
 def _runs_alike(old: Value, new: Value) -> bool:
-    """Whether the new node asks no more of the dims, and no more of onnxruntime."""
+    """Whether the new node asks no more of the dims, and no more of onnxruntime.
+
+    Which Resize that runs depends on the order of the axes, so a doubt about the old one excuses none about the new.
+    """
     types, infer = old.scope.types, old.scope.workshop.analyzer.infer
 
-    def demands(y: Value) -> set[object]:
-        use = Use(y.node, [tensor_type(types[name]) if name else None for name in y.node.inputs])
-        return {*(need.holds for need in infer(y.node, types).requirements), *unsupported_forms(use)}
+    def forms(y: Value) -> set[str]:
+        return set(unsupported_forms(Use(y.node, [tensor_type(types[n]) if n else None for n in y.node.inputs])))
 
+    def demands(y: Value) -> set[object]:
+        return {*(need.holds for need in infer(y.node, types).requirements), *forms(y)}
+
+    if new.op == "Resize" and forms(new):
+        return False
     return demands(new) <= demands(old) and not disputes(new.node, types)
 
 
@@ -180,6 +187,10 @@ def _renumbered(y: Value, order: Order) -> Move:
     worked = worked_axes(y.node, types, [operands[slot].name for slot in slots])
     if worked is None or not worked.issubset(named):
         raise Unknown
+    if y.op == "ReduceProd" and not is_unchanged(
+        [axis for axis in order if axis in named and y.args[0].shape[axis] != 1]
+    ):
+        raise Unknown  # In another order, a product of ordinary numbers may overflow on its way.
     arranged = {slot: _arranged(operands[slot], order) for slot in slots}
     results = y.with_operands(arranged, **_renamed_axes(y, named, order))
     worked = worked_axes(results[0].node, types, [x.name for x in arranged.values()])

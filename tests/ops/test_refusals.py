@@ -189,3 +189,14 @@ def test_heads_are_not_counted_where_onnxruntime_runs_the_body():
     graph = read_model(typed).graph
     types = {port.name: port.type for port in graph.inputs}
     assert not list(refusals.unmet_requirements(Use(graph.nodes[0], [types[name] for name in "xxxc"])))
+
+
+@pytest.mark.parametrize(("shape", "batch"), [("N,H,W,3", 1), ("N,H,W,C", 2)])
+def test_a_doubt_excuses_nothing_if_the_original_runs_only_where_its_dims_differ(shape, batch):
+    ports = f"(float[{shape}] x) => (float[?,?,?,?] y)"
+    first = proto(f"""{ports} <int64[4] s = {{{batch},3,4,4}}> {{
+        t = Transpose<perm=[0,3,1,2]>(x) r = Resize<mode="cubic">(t, , , s) y = Transpose<perm=[0,2,3,1]>(r) }}""")
+    last = proto(f'{ports} <int64[4] s = {{{batch},4,4,3}}> {{ y = Resize<mode="cubic">(x, , , s) }}')
+    assert "onnxruntime does not run" in graphcert.verify_rewrite(first, last, effort=0).message
+    result = graphcert.optimize(first, passes=["layout"], effort=0)
+    assert len(result.model.graph.node) == 3 and not result.certificate.declined

@@ -2,13 +2,15 @@
 
 Some forms depend on sizes, as a Pad that reflects more than its axis has. With symbolic dims such a node is only in
 doubt, and a doubt in the original excuses nothing. So the two graphs are compared at a ladder of fixed sizes, where
-doubts become facts. Only if no rung can be analyzed do the doubts themselves decide.
+doubts become facts. The dims climb it together, and then apart, since the original may run only where they differ.
+Only if no rung can be analyzed do the doubts themselves decide.
 """
 
 import math
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 
 from graphcert.graph import dims, dtypes
+from graphcert.graph.dims import Symbol
 from graphcert.graph.domain import input_symbols, with_sizes
 from graphcert.graph.errors import ModelError
 from graphcert.graph.ir import Flaw, Graph, Node
@@ -19,6 +21,7 @@ from graphcert.ops.disputes import Use
 from graphcert.ops.insides import all_types
 
 _LADDER = sorted({*range(1, 9), *(size << shift for size in (4, 5, 6, 7) for shift in range(1, 11))})
+_SHORT_LADDER = (2, 8, 64, 512, 4096)
 _SMALL_INPUT = 2
 """What an input holds if it is small enough to be a scale or a size."""
 
@@ -37,7 +40,8 @@ def unsupported_flaw(before: Graph, after: Graph, analyzer: Analyzer) -> Flaw | 
         return _first(changed, old)
     old_part, new_part = map(_up_to_refusals, (before, after))
     doubts = changed
-    for sized, given in _rungs(before):
+    doubted = [use for forms in (old, changed) for form in sorted(refusals.OF_SIZES) for use in forms.get(form, ())]
+    for sized, given in _rungs(before, doubted):
         if (now := _forms(new_part, analyzer, given)) is None:
             continue
         doubts = {form: uses for form, uses in changed.items() if form not in refusals.OF_SIZES}
@@ -84,13 +88,32 @@ def _up_to_refusals(graph: Graph) -> Graph:
     return graph.computing([name for node in graph.nodes if concerns(node) for name in node.outputs if name])
 
 
-def _rungs(graph: Graph) -> Iterator[tuple[Graph, dict[str, Type]]]:
-    """The graph with all dims as near to one size as they may be, and the types of its inputs there."""
+def _rungs(graph: Graph, doubted: Sequence[Use]) -> Iterator[tuple[Graph, dict[str, Type]]]:
+    """The graph at fixed sizes, each as near to the wanted one as its dim may be, and the types of its inputs there."""
     symbols = input_symbols(graph)
-    rungs = (tuple(min(max(size, symbol.low), symbol.high) for symbol in symbols) for size in _LADDER)
+    wanted = [*([size] * len(symbols) for size in _LADDER), *_apart(symbols, doubted)]
+    rungs = (tuple(min(max(size, s.low), s.high) for s, size in zip(symbols, sizes)) for sizes in wanted)
     for sizes in dict.fromkeys(rungs):
         sized = with_sizes(graph, {symbol.name: (size, size) for symbol, size in zip(symbols, sizes)})
         yield sized, {port.name: _filled(port.type) for port in sized.inputs}
+
+
+def _apart(symbols: Sequence[Symbol], doubted: Sequence[Use]) -> Iterator[list[int]]:
+    """Each dim that the nodes see climbs while all others rest, and rests while they climb.
+
+    A dim rests at the size that a Resize gives its axis, which is then left alone, and otherwise at 1.
+    """
+    seen = {symbol.name for use in doubted for symbol in dims.symbols(*use.type(0).shape or ())}
+    rests: dict[str, int] = {}
+    for use in (use for use in doubted if use.node.op == "Resize"):
+        sizes = use.type(3).elements or ()
+        for axis, size in zip(use.node.attr("axes") or range(len(sizes)), sizes):
+            if isinstance(size, int):
+                rests.setdefault(str(use.size(0, axis)), size)
+    for chosen in (symbol for symbol in symbols if symbol.name in seen):
+        for size in _SHORT_LADDER:
+            yield [size if symbol == chosen else rests.get(symbol.name, 1) for symbol in symbols]
+            yield [rests.get(symbol.name, 1) if symbol == chosen else size for symbol in symbols]
 
 
 def _filled(type_: Type) -> Type:

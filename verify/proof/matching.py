@@ -197,8 +197,9 @@ class Matcher:
             bodies = self.reasoner.opened(a, b, facts)
             if bodies is not None and self.same(*bodies, facts, signed):
                 return True
-            # The order of a reduction is the runtime's to choose. But of 0 and -0, an extreme takes the first.
-            in_any_order = a.tag[0] in ("add", "mul") or (a.tag[0] in ("max", "min") and not signed)
+            # The order of a sum is the runtime's to choose. But a product of ordinary numbers may overflow in one
+            # order and not in another, and of 0 and -0 an extreme takes the first.
+            in_any_order = a.tag[0] == "add" or (a.tag[0] in ("max", "min") and not signed)
             return in_any_order and any(self.same(*pair, facts, signed) for pair in self.reasoner.reordered(a, b))
         signs = _signs_that_matter(a, signed)
         picks_a_zero = signed and floats.is_op(a, "max", "min")  # Of 0 and -0, the first is taken.

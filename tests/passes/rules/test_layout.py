@@ -1,6 +1,8 @@
 import pytest
-from graphs import optimized
+from graphs import ops, optimized, proto
 from outcomes import becomes, stays
+
+import graphcert
 
 CONSTANTS = """<float[3] bias = {1, -2, 3}, float[3,3,1,1] w = {1, 2, 3, 4, 5, 6, 7, 8, -9}, float tenth = {0.1},
     int64[1] zero = {0}, int64[1] one = {1}, int64[1] two = {2}, int64[1] last = {-1}, int64[2] spatial = {1, 2},
@@ -138,3 +140,10 @@ def test_a_reduction_whose_axes_change_places_is_proved(op):
         {{ t = Transpose<perm=[0, 3, 2, 1]>(x) y = {op}<axes=[1, 2, 3], keepdims=0>(t) }}"""
     result = optimized(text, 11)
     assert [(found.rule, found.evidence) for found in result.certificate.rewrites] == [("sink_transpose", "proved")]
+
+
+def test_a_product_keeps_the_order_of_its_factors():
+    before = proto("(float[40,2] x) => (float[1,1] y) { t = Transpose(x) y = ReduceProd(t) }")
+    after = proto("(float[40,2] x) => (float[1,1] y) { y = ReduceProd(x) }")
+    assert ops(graphcert.optimize(before).model) == ["Transpose", "ReduceProd"]
+    assert graphcert.verify_rewrite(before, after, effort=0).evidence != "proved"
