@@ -106,8 +106,11 @@ def with_constants(model: Model, values: Mapping[str, Array], *, freeze: bool) -
 
 
 def _filled(port: Port, element: Array, rest: Graph, names: Names, opset: int) -> Graph:
-    """The nodes that give an input of symbolic shape, full of one element. They read its sizes off the `rest`."""
-    axes = {symbol.name: axis for axis, symbol in reversed(symbolic_axes(rest).items())}
+    """The nodes that give an input of symbolic shape, full of one element. They read its sizes off the `rest`.
+
+    An input that has a default tells nothing, since the default keeps its size whatever the others have.
+    """
+    axes = {s.name: axis for axis, s in reversed(symbolic_axes(rest).items()) if axis[0] not in rest.defaults}
     constants, nodes = dict[str, Weight](), list[Node]()
 
     def constant(array: Array) -> str:

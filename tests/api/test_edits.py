@@ -164,3 +164,9 @@ def test_a_bad_edit_writes_nothing(folder, capsys, flags, message):
     (folder / "broken.py").write_text("\n1 / 0")
     code, _, error = command(capsys, "optimize", "switch.onnx", "out.onnx", *flags.split())
     assert (code, message in error, (folder / "out.onnx").exists()) == (2, True, False)
+
+
+def test_a_size_is_not_read_off_an_input_that_has_a_default():
+    text = "(float[N] w, float[N] x, float[N] v) => (float[?] y) <float[1] w = {7}> { y = Concat<axis=0>(w, x, v) }"
+    result = graphcert.optimize(proto(text), set={"v": 1})
+    assert run_onnxruntime(result.model, {"x": np.float32([2, 3])})[0].tolist() == [7, 2, 3, 1, 1]
