@@ -74,7 +74,9 @@ def _body(call: bytes, opset: int, beside: int, types: tuple[bytes, ...]) -> Gra
     """The body, made a model's local function, so that reading the model inlines it with the node's attributes."""
     node = onnx.NodeProto.FromString(call)
     rules: Any = schema(node.op_type, opset, node.domain)
-    versions = _body_opsets(rules) or list(rules.function_opset_versions)
+    versions = rules and (_body_opsets(rules) or list(rules.function_opset_versions))
+    if not versions:
+        raise UnsupportedError(f"the standard gives {node.op_type} no body at opset {opset}")
     version = max((v for v in versions if v <= opset), default=versions[0])
     try:
         if rules.has_context_dependent_function:

@@ -97,7 +97,7 @@ def optimize(
             specialize=flags.cases(specialize),
             target=target,
             opset=opset,
-            lower=flags.names(lower),
+            lower=[name for option in lower or () for name in flags.names([option]) or [option]],
             effort=effort,
             seed=seed,
             progress=progress,

@@ -44,8 +44,15 @@ def _quotient(x: Tensor, scale: Tensor, precision: DType) -> Tensor:
     return convert(x, wide) / convert(scale, wide)
 
 
-@op("QuantizeLinear", since=10)
-def quantize(
+@op("QuantizeLinear", since=10, attributes=("axis", "block_size", "output_dtype", "saturate"))
+def quantize(x: Tensor, scale: Tensor, zero_point: Tensor | None = None, **attrs: int) -> Tensor:
+    """Before opset 23 the standard names no precision, and onnxruntime divides 16-bit floats in float32."""
+    precision = dtypes.to_onnx(FLOAT32) if scale.dtype in (FLOAT16, BFLOAT16) else 0
+    return quantize_in_precision(x, scale, zero_point, precision=precision, **attrs)
+
+
+@op("QuantizeLinear", since=23)
+def quantize_in_precision(
     x: Tensor,
     scale: Tensor,
     zero_point: Tensor | None = None,

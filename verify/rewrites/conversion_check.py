@@ -1,6 +1,6 @@
 """The check of a window of `--opset` or `--lower`. Unlike a rule's, it cannot be left out if it is hard to check.
 
-Most are checked as any other window is. Four kinds need more:
+Most are checked as any other window is. Five kinds need more:
 
 - Most new versions of an op allow more types or attributes, and change nothing else. Such versions share one
   definition, so a node that is valid at both is the same call of the same function. That holds of control flow and of
@@ -9,6 +9,8 @@ Most are checked as any other window is. Four kinds need more:
   prover cannot follow that, a test will do even if the graph relies on the bits.
 - An op may have a step inside, as GridSample has a floor. Its operands stay as they are, so a test will do there too,
   if it gives floats on whose bits no two runtimes agree, or if nothing in the window rounds.
+- A disputed form may be lowered to the very operations of its second reading. That keeps every bit that onnxruntime
+  gives, so a test will do for the first.
 - Behind an op that has no definition, the type or rank of an operand may be unknown. The window is then checked for
   each of several.
 """
@@ -24,7 +26,8 @@ from graphcert.graph.ir import Graph, Node, Port, schema
 from graphcert.graph.types import TensorType
 from graphcert.graph.window import PARTS, Evidence, Finding, Window
 from graphcert.ops import kinds, registry
-from graphcert.ops.analysis import Analyzer
+from graphcert.ops.agreement import second_reading
+from graphcert.ops.analysis import Analyzer, entry_types
 from graphcert.ops.disputes import disputes
 from graphcert.ops.flow import flow_of
 from graphcert.verify.files.unsupported import unsupported_flaw
@@ -58,7 +61,8 @@ class ConversionCheck:
             return verdict
         if any(map(_is_vague, window.before.inputs)):
             return self._for_each_type(window) or verdict
-        if _keeps_arithmetic(window) or (verdict.how == values.STEP and self._has_no_bits_to_keep(window)):
+        has_no_bits = verdict.how == values.STEP and self._has_no_bits_to_keep(window)
+        if _keeps_arithmetic(window) or has_no_bits or self._spells_second_reading(window):
             return self._on_its_own(window) or verdict
         return verdict
 
@@ -67,6 +71,11 @@ class ConversionCheck:
         verdict = self._alone.check(window)
         is_open = isinstance(verdict, MovedStep) or (isinstance(verdict, Evidence) and verdict.kind == "unchecked")
         return None if is_open else verdict
+
+    def _spells_second_reading(self, window: Window) -> bool:
+        old, new = (second_reading(side, self._analyzer) for side in (window.before, window.after))
+        reread = replace(window, before=old.graph, after=new.graph)
+        return bool(old.forms) and self._alone.proof(reread).level is Level.IDENTICAL
 
     def _has_no_bits_to_keep(self, window: Window) -> bool:
         old, new = (flow_of(side, self._analyzer) for side in (window.before, window.after))
@@ -153,7 +162,7 @@ def _only_moves(window: Window, analyzer: Analyzer) -> bool:
     (old, new), before, after = pair, window.before, window.after
     if not _is_same_call(old, new) or _wiring(before, old) != _wiring(after, new) or node_problem(new):
         return False
-    types = analyzer.analyze(before).types
+    types = {**entry_types(after), **analyzer.analyze(before).types}  # A constant may have a new name.
     try:
         analyzer.infer(new, types)  # It raises if this version does not take the operands' types.
     except ModelError:

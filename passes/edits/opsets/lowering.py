@@ -104,6 +104,18 @@ def greater_of_both_signs(d: Draft) -> Results:
     return [d.op("Max", d.input(0), d.op("Neg", d.input(0)))]
 
 
+@_lowers("Clip")
+def clamped_at_both_ends(d: Draft) -> Results | None:
+    """A bound that is left out is the greatest finite value, so that no infinity gets through."""
+    y, dtype = d.input(0), d.dtype(d.input(0))
+    if d.node.opset < 11 or (d.input(1) and d.input(2)) or not dtypes.is_float(dtype):
+        return None
+    most = dtypes.float_format(dtype)[2]
+    for op, bound, end in (("Max", d.input(1), -most), ("Min", d.input(2), most)):
+        y = d.op(op, y, Sizes(d).reshaped(bound, ()) if bound else d.scalar(end, dtype))
+    return [y]
+
+
 @_lowers("Pow")
 def repeated_product(d: Draft) -> Results | None:
     x, exponent = d.node.inputs

@@ -11,7 +11,7 @@ from typing import Any, Literal
 import numpy as np
 
 from graphcert.graph import dims, dtypes
-from graphcert.graph.dtypes import FLOAT32, FLOAT64, INT32, INT64
+from graphcert.graph.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INT32, INT64
 from graphcert.graph.ir import Node, schema
 from graphcert.ops.availability import shortfall, takes_negative_axes
 from graphcert.ops.registry import is_implemented, schema_type
@@ -102,7 +102,13 @@ def wider_type(d: Draft) -> Results | None:
     wider = (t for t in (INT32, INT64, FLOAT32, FLOAT64) if dtypes.holds_all(t, narrow))
     if (wide := next((t for t in wider if schema_type(t) in data.types), None)) is None:
         return None
-    operands = (x and d.cast(x, wide) if f == formals[slot] else x for x, f in zip(node.inputs, formals))
+
+    def widened(name: str) -> str:
+        """A scalar stays a constant, since it may have to become an attribute."""
+        known = d.known(name) if d.type(name).shape == () else None
+        return d.cast(name, wide) if known is None else d.constant(known.astype(wide))
+
+    operands = (x and widened(x) if f == formals[slot] else x for x, f in zip(node.inputs, formals))
     return [new and d.cast(new, d.dtype(old)) for old, new in zip(node.outputs, d.again(node.opset, *operands))]
 
 
@@ -477,6 +483,22 @@ def no_dilations(d: Draft) -> Results | None:
     if set(d.node.attr("dilations") or ()) != {1}:
         return None
     return d.again(d.goal.opset, *d.node.inputs, dilations=None)
+
+
+@_change("QuantizeLinear", "up", 23)
+def divided_in_float32(d: Draft) -> Results | None:
+    """From opset 23 the division is in the scale's type."""
+    if d.dtype(d.input(1)) not in (FLOAT16, BFLOAT16):
+        return None
+    return d.again(d.goal.opset, *(d.cast(x, FLOAT32) for x in d.node.inputs[:2]), d.input(2))
+
+
+@_change("QuantizeLinear", "down", 23)
+def no_narrow_division(d: Draft) -> Results | None:
+    precision = d.node.attr("precision")
+    if (dtypes.from_onnx(precision) if precision else d.dtype(d.input(1))) in (FLOAT16, BFLOAT16):
+        raise Obstacle("before opset 23 it does not divide in 16 bits")
+    return None
 
 
 @_change("DequantizeLinear QuantizeLinear", "down", 23)

@@ -1,7 +1,9 @@
 """`--lower`: ops by their definitions and bodies, and loops unrolled."""
 
 import numpy as np
+import onnx
 import pytest
+from command import command
 from graphs import ops, proto, run_onnxruntime
 from opset_edits import converted, edits
 
@@ -101,3 +103,22 @@ def test_a_scan_is_unrolled_in_its_directions():
 def test_what_cannot_be_lowered_is_an_error(text, op, why):
     with pytest.raises(graphcert.GraphcertError, match=why):
         graphcert.optimize(proto(text), lower=[op])
+
+
+def test_an_op_is_lowered_at_an_opset_that_gives_it_no_body():
+    assert "LogSoftmax" not in ops(converted(f"{ROWS} {{ y = LogSoftmax(x) }}", 11, lower=["LogSoftmax"]).model)
+
+
+@pytest.mark.parametrize("bounds", ["k", ", k"])
+@pytest.mark.parametrize("user", ["Neg(c)", "Div(c, c)"])
+def test_a_lowered_clip_lets_no_infinity_through(bounds, user):
+    model = proto(f"(float[N] x) => (float[N] y) <float k = {{2}}> {{ c = Clip(x, {bounds}) y = {user} }}")
+    feeds = {"x": np.float32([np.inf, -np.inf, 1])}
+    lowered = graphcert.optimize(model, lower=["Clip"]).model
+    np.testing.assert_array_equal(run_onnxruntime(lowered, feeds), run_onnxruntime(model, feeds))
+
+
+def test_an_empty_name_is_no_op_to_lower(tmp_path, capsys):
+    onnx.save(proto(f"{ROWS} {{ y = Abs(x) }}"), tmp_path / "in.onnx")
+    code, _, error = command(capsys, "optimize", tmp_path / "in.onnx", tmp_path / "out.onnx", "--lower", "")
+    assert code == 2 and "there is no op '' to lower" in error

@@ -1,9 +1,10 @@
 """`--opset`: each form of a node against onnxruntime, before and after."""
 
+import numpy as np
 import onnx
 import pytest
 from command import command
-from graphs import ops, proto
+from graphs import ops, proto, run_onnxruntime
 from opset_edits import converted, edits
 
 import graphcert
@@ -37,6 +38,7 @@ FORMS = [
     (19, 11, f"{IMAGE} {{ y = AveragePool<kernel_shape=[2,2], dilations=[1,1]>(x) }}", "AveragePool"),
     (21, 11, f"{IMAGE} <float s = {{0.25}}> {{ {QUANTIZED} }}", "QuantizeLinear DequantizeLinear"),
     (21, 13, f"{IMAGE} <float[3] s = {{1,0.5,0.25}}> {{ {QUANTIZED} }}", "QuantizeLinear DequantizeLinear"),
+    (14, 9, "(int32[N] x) => (int32[?] y) <int64[2] p = {1,2}, int32 v = {-5}> { y = Pad(x, p, v) }", "Cast Pad Cast"),
     (14, 13, "(int32[N] x) => (int32[N] y) { y = Relu(x) }", "Cast Relu Cast"),
     (13, 11, "(int64[N] x, int64[N] z) => (int64[N] y) { y = Max(x, z) }", "Greater Where"),
     (13, 11, "(float[N] x, float[N] z) => (bool[N] y) { y = LessOrEqual(x, z) }", "Less Equal Or"),
@@ -62,6 +64,16 @@ def test_a_node_that_stays_as_it_is_needs_no_trial_even_if_it_depends_on_data():
 def test_a_scale_for_each_channel_does_not_pass_into_an_opset_that_has_only_one():
     text = f"{IMAGE} <float[2] s = {{1,0.5}}> {{ q = QuantizeLinear(x, s) y = DequantizeLinear(q, s) }}"
     assert {"QuantizeLinear", "DequantizeLinear"}.isdisjoint(ops(converted(text, 13, opset=12).model))
+
+
+@pytest.mark.parametrize("old", [21, 23])
+@pytest.mark.parametrize("goal", [{"opset": 13}, {"opset": 22}, {"opset": 24}, {"lower": ["QuantizeLinear"]}])
+def test_a_quantized_half_keeps_its_integers(old, goal):
+    model = proto("(float16[N] x) => (int8[N] y) <int8 z = {0}> { y = QuantizeLinear(x, s, z) }", old)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.array(0.1, np.float16), "s"))
+    feeds = {"x": np.linspace(-10, 10, 4001).astype(np.float16)}
+    result = graphcert.optimize(model, **goal, passes=["cleanup"], effort=0)
+    np.testing.assert_array_equal(run_onnxruntime(result.model, feeds), run_onnxruntime(model, feeds))
 
 
 def test_a_zero_in_a_target_stays_a_zero_without_allowzero():
