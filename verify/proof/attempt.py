@@ -190,10 +190,12 @@ class Attempt:
 
     def _in_range(self, terms: Sequence[Term], guards: Sequence[Guard]) -> Iterator[Term]:
         """That each element of an input which the terms read is a valid index, if `before` uses the input as one."""
+        # A fact about a variable that a fold binds would say that the fold is not empty.
+        free = frozenset[Term]().union(*(term.free for term in terms))
         for guard in guards:
             if isinstance(given := guard.tensor.prim, prim.Given) and isinstance(guard.size, int) and guard.size > 0:
                 size = integers.whole(guard.size)
-                loads = (x for x in subterms(terms) if x.kind == "load" and x.tag == given.name)
+                loads = (x for x in subterms(terms) if x.kind == "load" and x.tag == given.name and x.free <= free)
                 yield from (self._where_served(guard, _is_index(x, size)) for x in loads)
 
     def _where_served(self, guard: Guard, fact: Term) -> Term:
