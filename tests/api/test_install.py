@@ -1,9 +1,12 @@
 """The folders at the top of the repo must come out as one package, wherever it is installed."""
 
+import os
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+
+from graphcert.interp.compiled import native
 
 ROOT = Path(__file__).parents[2]
 
@@ -19,4 +22,5 @@ assert graphcert.__file__.startswith({str(tmp_path)!r})
 result = graphcert.optimize({str(ROOT / "examples" / "transformer.onnxtxt")!r})
 assert result.certificate.nodes_after < result.certificate.nodes_before
 assert "<svg" in result.to_html()"""
-    subprocess.run([sys.executable, "-c", script], cwd=tmp_path / "site", check=True)
+    compiled = {"NUMBA_CACHE_DIR": str(Path(native.__file__).with_name("__pycache__"))}  # Other tests compile afresh.
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path / "site", env={**compiled, **os.environ}, check=True)

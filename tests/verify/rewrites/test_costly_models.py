@@ -140,12 +140,22 @@ def test_each_of_many_tested_rewrites_gets_its_own_values(believe, monkeypatch):
     assert rejected(text.format("Sub"), abs_dropped) == ("", "value")
 
 
-def test_a_tested_rewrite_in_a_branch_has_the_whole_graph_judged(costly):
+def test_a_rewrite_in_a_branch_has_the_whole_graph_judged_unless_its_meaning_is_proved(believe):
     text = """(float[N] x, float[N] z, bool c) => (float[N] y) { y = If(c) <
         then_branch = a () => (float[N] p) { r = Reciprocal(z) p = Mul(x, r) },
         else_branch = b () => (float[N] q) { q = Neg(x) }> }"""
     result = graphcert.optimize(proto(text))
-    assert (fired(result), result.certificate.pass_runs.whole) == ({"divide_directly"}, 1)
+    assert (fired(result), result.certificate.pass_runs.whole) == ({"divide_directly"}, 0)
+    believe(TESTED)
+    assert graphcert.optimize(proto(text)).certificate.pass_runs.whole == 1
+
+
+def test_the_last_run_finds_a_wrong_rewrite_in_a_branch_whose_meaning_was_believed(believe):
+    believe(Evidence("tested", "blindly", proved=PARTS[:2]))
+    text = """(float[N] x, bool c) => (float[N] y) { y = If(c) <
+        then_branch = a () => (float[N] p) { s = Abs(x) p = Exp(s) },
+        else_branch = b () => (float[N] q) { t = Abs(x) q = Neg(t) }> }"""
+    assert rejected(text, abs_dropped) == ("", "value")
 
 
 def test_what_flows_into_an_op_that_cannot_be_run_is_compared_under_its_new_name(believe):
