@@ -2,6 +2,7 @@ PYTHON ?= python3
 MINUTES ?= 30
 SEED ?= 0
 BIN := .venv/bin
+PYTEST := OPENBLAS_NUM_THREADS=1 PYTHONHASHSEED=0 $(BIN)/pytest -q -n auto --dist worksteal
 SOURCES := $(shell find api graph ops interp passes verify kernels fuzz -name '*.py' -o -name '*.h' -o -name '*.cpp' -o -name '*.json' \
 	-o -name '*.html' -o -name '*.css' | sort)
 # The editable install links each file, so it is made again whenever the list of files changes.
@@ -9,7 +10,7 @@ INSTALLED := .venv/installed-$(firstword $(shell echo $(SOURCES) | cksum))
 
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: install demo test test-gpu lint guard-ops guard-optimize guard-opsets
+.PHONY: install demo test test-fuzz test-gpu lint compiled guard-ops guard-optimize guard-opsets
 
 install: $(INSTALLED)
 
@@ -30,10 +31,17 @@ lint: install
 	$(BIN)/mypy -p graphcert
 	$(BIN)/lint-imports
 
-test: lint
+# Once, ahead of the tests' workers.
+compiled: install
 	$(BIN)/python -c 'from graphcert.interp.compiled.native import machine; machine()'
 	$(BIN)/python -c 'from graphcert.verify.elementwise import compiled_sweep; compiled_sweep()'
-	OPENBLAS_NUM_THREADS=1 PYTHONHASHSEED=0 $(BIN)/pytest -q -n auto --dist worksteal --ignore tests/toolchain
+
+test: lint compiled
+	$(PYTEST) --ignore tests/toolchain --ignore tests/fuzz
+
+# The fuzzer's own tests, and its seeded campaigns on our passes and our prover.
+test-fuzz: compiled
+	$(PYTEST) tests/fuzz
 
 # Long campaigns against onnxruntime. `make test` runs the first cases of the first two.
 guard-ops: install

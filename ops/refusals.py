@@ -312,6 +312,14 @@ UNSUPPORTED = (
 _KINDS = frozenset(kind for row in (*REQUIREMENTS, *UNSUPPORTED) for kind in row.kinds.split())
 
 
+def target_sizes(use: Use) -> Iterator[tuple[Dim | None, int]]:
+    """Each size of its operand that a Resize replaces by a constant, with that constant."""
+    sizes = (use.type(3).elements or ()) if use.node.op == "Resize" else ()
+    for axis, size in zip(use.node.attr("axes") or range(len(sizes)), sizes):
+        if isinstance(size, int):
+            yield use.size(0, axis), size
+
+
 def concerns(node: Node) -> bool:
     """Whether some row may apply. If not, the types of its operands need not be worked out."""
     if node.kind in ("Cast", "CastLike"):  # They are everywhere, and nearly always plain.

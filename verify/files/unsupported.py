@@ -104,12 +104,7 @@ def _apart(symbols: Sequence[Symbol], doubted: Sequence[Use]) -> Iterator[list[i
     A dim rests at the size that a Resize gives its axis, which is then left alone, and otherwise at 1.
     """
     seen = {symbol.name for use in doubted for symbol in dims.symbols(*use.type(0).shape or ())}
-    rests: dict[str, int] = {}
-    for use in (use for use in doubted if use.node.op == "Resize"):
-        sizes = use.type(3).elements or ()
-        for axis, size in zip(use.node.attr("axes") or range(len(sizes)), sizes):
-            if isinstance(size, int):
-                rests.setdefault(str(use.size(0, axis)), size)
+    rests = {str(dim): size for use in reversed(doubted) for dim, size in refusals.target_sizes(use)}
     for chosen in (symbol for symbol in symbols if symbol.name in seen):
         for size in _SHORT_LADDER:
             yield [size if symbol == chosen else rests.get(symbol.name, 1) for symbol in symbols]
