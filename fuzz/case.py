@@ -3,7 +3,9 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
+from typing import Literal
 
+from graphcert.fuzz.support import Support
 from graphcert.graph.dtypes import Array
 
 OWN = "graphcert"
@@ -82,6 +84,8 @@ class Coverage:
 class Subject:
     """A target by name. `only` narrows our own passes, and `folder` is where a user's module is looked for.
 
+    `role` is the flag that named it: it is an optimizer, a runtime, or a program that optimizes. `allowed` are the
+    changes that it makes on purpose.
     One changed graph in every `thorough` gets the full check. The target may take `patience` seconds for a graph.
     """
 
@@ -91,6 +95,9 @@ class Subject:
     thorough: int = 40
     patience: float = 10
     reduces: bool = True
+    role: Literal["target", "runtime", "command"] = "target"
+    allowed: frozenset[str] = frozenset()
+    support: Support = field(default_factory=Support)
 
 
 @dataclass(frozen=True)

@@ -8,22 +8,24 @@ from pathlib import Path
 from graphcert.fuzz.case import OWN, Subject
 from graphcert.fuzz.report import Target
 from graphcert.fuzz.targets import peers
-from graphcert.fuzz.targets.devices import DEVICES, Kernels
 from graphcert.fuzz.targets.foreign import ForeignPass
 from graphcert.fuzz.targets.own import OwnPasses
 from graphcert.fuzz.targets.proving import PROVER, Proofs
+from graphcert.fuzz.targets.runtimes import DEVICES, runtime_target
 from graphcert.graph.errors import InputError
 from graphcert.passes import catalog
 from graphcert.passes.rule import Pass, Rule
 
 
 def target(subject: Subject) -> Target:
+    if subject.role == "runtime":
+        return runtime_target(subject)
     if subject.target == OWN:
         return OwnPasses(_own_passes(subject.only), specializes=subject.only is None)
     if subject.target == PROVER:
         return Proofs(_own_passes(None))
     if subject.target in DEVICES:
-        return Kernels(subject.target)
+        return runtime_target(subject)
     if subject.target in peers.NAMES:
         return ForeignPass(subject.target, peers.peer(subject.target))
     imported = _imported(subject.target, subject.folder)

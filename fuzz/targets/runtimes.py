@@ -8,12 +8,12 @@ from functools import cached_property
 
 import numpy as np
 
-from graphcert.fuzz.case import Case
+from graphcert.fuzz.case import Case, Subject
 from graphcert.fuzz.generate.planting import built_in_examples
 from graphcert.fuzz.report import Report, Target, failure, model_of
 from graphcert.fuzz.targets.probe import Bench, Probe
 from graphcert.graph import dtypes
-from graphcert.graph.errors import GraphcertError
+from graphcert.graph.errors import GraphcertError, InputError
 from graphcert.graph.ir import Graph
 from graphcert.graph.window import Finding
 from graphcert.interp.values import Held, from_arrays, hold
@@ -74,3 +74,9 @@ def _unflushed(x: Held, strict: Held) -> Held:
     if x.shape != strict.shape or not dtypes.is_float(x.dtype):
         return x
     return hold(np.where(distance(x, strict) < np.finfo(np.float32).tiny, strict.declared(), x.declared()))
+
+
+def runtime_target(subject: Subject) -> Target:
+    if subject.target not in DEVICES:
+        raise InputError(f"there is no runtime {subject.target!r}; give {' or '.join(DEVICES)}")
+    return Kernels(subject.target)
