@@ -14,8 +14,8 @@ from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
 
-from graphcert.fuzz import store
-from graphcert.fuzz.case import Batch, Case, Coverage, Failure, Harvest, Subject
+from graphcert.fuzz.case import Batch, Case, Coverage, Harvest, Subject
+from graphcert.fuzz.ledger import Ledger
 from graphcert.fuzz.runner import run_batch, stop_runners
 from graphcert.graph.errors import InputError
 
@@ -34,25 +34,12 @@ class Pool:
 
 
 @dataclass
-class Group:
-    """Failures with one signature: the smallest, and how many there were."""
+class CampaignResult(Ledger):
+    """The failures of a campaign, and what it covered."""
 
-    failure: Failure
-    folder: Path
-    count: int = 0
-
-
-@dataclass
-class CampaignResult:
     coverage: Coverage = field(default_factory=Coverage)
-    groups: dict[str, Group] = field(default_factory=dict)
     seconds: float = 0
     interrupted: bool = False
-
-    @property
-    def blames_target(self) -> bool:
-        """Whether a failure is the target's, and not the death of graphcert's own checker."""
-        return any(group.failure.kind != "checker" for group in self.groups.values())
 
 
 @contextmanager
@@ -106,7 +93,7 @@ def run(
         wanted = graphs - outcome.coverage.counts["graphs"] - sum(batch.graphs for batch, _ in pending.values())
         if outcome.interrupted or (until_failure and outcome.groups) or not (waiting or (left > 0 and wanted > 0)):
             return None
-        known = {signature: group.failure.nodes for signature, group in outcome.groups.items()}
+        known = outcome.least_sizes()
         if waiting:
             return Batch(name, subject, 0, 0, 0, waiting.pop(0))
         return Batch(name, subject, next(seeds), int(min(_BATCH, wanted)), left, (), known)
@@ -121,7 +108,8 @@ def run(
                 batch, failures = pending.pop(future)
                 error = future.exception()
                 if error is None:
-                    _gather(outcome, future.result(), subject.target, out)
+                    outcome.coverage.add(future.result().coverage)
+                    outcome.enter(future.result(), subject, out)
                 elif type(error).__name__ == "KilledWorker" and failures < _RETRIES:
                     pending[workers.executor.submit(run_batch, batch)] = batch, failures + 1
                 else:
@@ -129,16 +117,6 @@ def run(
             outcome.seconds = time.monotonic() - start
             progress(outcome)
     return outcome
-
-
-def _gather(outcome: CampaignResult, harvest: Harvest, target: str, out: Path | None) -> None:
-    outcome.coverage.add(harvest.coverage)
-    for failure in harvest.failures:
-        group = outcome.groups.get(failure.signature)
-        if group is None or failure.nodes < group.failure.nodes:
-            folder = store.save(failure, target, out) if out else Path()
-            group = outcome.groups[failure.signature] = Group(failure, folder, group.count if group else 0)
-        group.count += 1
 
 
 @contextmanager

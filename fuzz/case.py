@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Literal
 
+from graphcert.fuzz.causes import key_of
 from graphcert.fuzz.support import Support
 from graphcert.graph.dtypes import Array
 
@@ -17,19 +18,22 @@ class Case:
     """A serialized model to try a target on. `inputs` are tried first, and `seed` decides the others.
 
     For our own passes, `order` names the passes to run once each; without it, all run until nothing changes.
+    What becomes of a case with a `label` is reported under that.
     """
 
     model: bytes
     seed: int = 0
     order: tuple[str, ...] = ()
     inputs: Mapping[str, Array] | None = None
+    label: str = ""
 
 
 @dataclass(frozen=True)
 class Failure:
     """Failures with one `signature` are taken to be one bug. Its first word is a family of kinds.
 
-    `after` is what the target made, if anything, and `rules` are those that fired.
+    `after` is what the target made, if anything, and `rules` are those that fired. A runtime's results are `actual`.
+    With `fp16`, it is an overflow or a loss of accuracy in float16 or bfloat16. `allow` is what `--allow` would need.
     """
 
     case: Case
@@ -39,6 +43,14 @@ class Failure:
     nodes: int
     after: bytes | None = None
     rules: tuple[str, ...] = ()
+    actual: Sequence[Array] | None = None
+    fp16: bool = False
+    allow: tuple[str, ...] = ()
+
+    @property
+    def key(self) -> str:
+        """What users know it by, from one version of the target to the next."""
+        return key_of(self.signature)
 
 
 @dataclass
@@ -85,7 +97,7 @@ class Subject:
     """A target by name. `only` narrows our own passes, and `folder` is where a user's module is looked for.
 
     `role` is the flag that named it: it is an optimizer, a runtime, or a program that optimizes. `allowed` are the
-    changes that it makes on purpose.
+    changes that it makes on purpose, and `known` the keys of the failures that do not count against it.
     One changed graph in every `thorough` gets the full check. The target may take `patience` seconds for a graph.
     """
 
@@ -97,6 +109,7 @@ class Subject:
     reduces: bool = True
     role: Literal["target", "runtime", "command"] = "target"
     allowed: frozenset[str] = frozenset()
+    known: frozenset[str] = frozenset()
     support: Support = field(default_factory=Support)
 
 
@@ -115,5 +128,8 @@ class Batch:
 
 @dataclass
 class Harvest:
+    """`replays` has the failure of each labelled case, or None if it passes. One that was not judged is left out."""
+
     coverage: Coverage = field(default_factory=Coverage)
     failures: list[Failure] = field(default_factory=list)
+    replays: dict[str, Failure | None] = field(default_factory=dict)

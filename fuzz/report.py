@@ -8,11 +8,12 @@ from typing import Protocol
 import onnx
 
 from graphcert.fuzz.case import Case, Failure, Tally
-from graphcert.graph.dtypes import FLOAT16
+from graphcert.graph.dtypes import BFLOAT16, FLOAT16
 from graphcert.graph.ir import Graph, Model, Node
 from graphcert.graph.read import read_model
 from graphcert.graph.types import Type
 from graphcert.ops import kinds
+from graphcert.ops.analysis import Analyzer
 
 _FAMILIES = {"failure": "wrong", "shape": "wrong", "value": "wrong", "accuracy": "inaccurate"}
 
@@ -57,7 +58,13 @@ def failure(
 ) -> Failure:
     """Without a `cause`, it is known by the ops of its graph."""
     signature = f"{_FAMILIES.get(kind, kind)} {cause or listed(list(graph.all_nodes()))}"
-    return Failure(case, kind, message, signature, graph.node_count, after, tuple(rules))
+    fp16 = kind in ("overflow", "accuracy") and _has_halves(graph)
+    return Failure(case, kind, message, signature, graph.node_count, after, tuple(rules), fp16=fp16)
+
+
+def _has_halves(graph: Graph) -> bool:
+    types = Analyzer().analyze(graph).types.values()
+    return any(getattr(type_, "dtype", 0) in (FLOAT16, BFLOAT16) for type_ in types)
 
 
 def listed(nodes: Sequence[Node]) -> str:

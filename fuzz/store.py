@@ -11,7 +11,7 @@ from pathlib import Path
 import onnx
 import onnx.printer
 
-from graphcert.fuzz.case import Case, Failure
+from graphcert.fuzz.case import Case, Failure, Subject
 from graphcert.graph.arrays import read_arrays, write_arrays
 from graphcert.graph.errors import InputError
 from graphcert.graph.read import read_model
@@ -21,19 +21,21 @@ FORMAT = 1
 _INDEX = "case.json"
 
 
-def replay_line(target: str, folder: Path) -> str:
-    return shlex.join(["graphcert", "fuzz", f"--target={target}", f"--replay={folder}"])
+def replay_line(subject: Subject, folder: Path) -> str:
+    allow = [f"--allow={','.join(sorted(subject.allowed))}"] if subject.allowed else []
+    return shlex.join(["graphcert", "fuzz", f"--{subject.role}={subject.target}", *allow, f"--replay={folder}"])
 
 
-def save(failure: Failure, target: str, out: Path) -> Path:
+def save(failure: Failure, subject: Subject, out: Path) -> Path:
     """Into the folder of its signature, which appears whole or not at all. It replaces only a larger case."""
-    digest = hashlib.sha256(f"{target} {failure.signature}".encode()).hexdigest()[:8]
+    digest = hashlib.sha256(f"{subject.target} {failure.signature}".encode()).hexdigest()[:8]
     folder = out / "-".join([*re.findall(r"[A-Za-z0-9_]+", failure.signature[:60]), digest])
     if (folder / _INDEX).is_file() and _index(folder)["nodes"] <= failure.nodes:
         return folder
     case, partial = failure.case, out / f".{secrets.token_hex(6)}.partial"
-    index = {"format": FORMAT, "target": target, "kind": failure.kind, "message": failure.message}
-    index |= {"nodes": failure.nodes, "seed": case.seed, "order": case.order, "replay": replay_line(target, folder)}
+    index = {"format": FORMAT, "target": subject.target, "role": subject.role, "allow": sorted(subject.allowed)}
+    index |= {"key": failure.key, "kind": failure.kind, "message": failure.message, "nodes": failure.nodes}
+    index |= {"seed": case.seed, "order": case.order, "replay": replay_line(subject, folder)}
     try:
         partial.mkdir(parents=True)
         for name, model in (("before", case.model), ("after", failure.after)):

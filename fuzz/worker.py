@@ -3,32 +3,23 @@
 import random
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 
 import hypothesis
-import onnx
 
 from graphcert.fuzz.case import Batch, Case, Coverage, Failure, Harvest, Subject, Tally
 from graphcert.fuzz.generate.strategies import Recipe, Steering, build, recipes
 from graphcert.fuzz.learned_patterns import LearnedPatterns
-from graphcert.fuzz.reducer import reduced
-from graphcert.fuzz.report import Report, failure, model_of
-from graphcert.fuzz.sandbox import Died, Sandbox
 from graphcert.fuzz.targets.by_name import target
 from graphcert.fuzz.targets.foreign import ForeignPass
-from graphcert.fuzz.targets.properties import validity_problem
+from graphcert.fuzz.triage import Triage
 from graphcert.graph.ir import Graph
 from graphcert.graph.write import to_proto
 from graphcert.ops import kinds
 
-_KNOWN_AT_ONCE = ("crash", "interface")
-_DECIDED = ("judged", "unchanged")
 _SHRINKING_CALLS = 40
 _SHRINKING_SECONDS = 3
 _DUPLICATES = 5
-_SMALL = 4
 _SAVED_CREDIT = 8
 
 
@@ -46,23 +37,18 @@ class Hunter:
     def __init__(self, subject: Subject) -> None:
         self._subject = subject
         self._target = target(subject)
-        self._sandbox = Sandbox[tuple[Case, bool], Report](lambda asked, excuse: self._target.examine(*asked, excuse))
+        self._triage = Triage(subject, self._target)
         self._reached: Counter[str | tuple[str, str]] = Counter()
         self._memory = LearnedPatterns()
         self._credit = float(_SAVED_CREDIT)
 
     def close(self) -> None:
-        self._sandbox.close()
+        self._triage.close()
 
     def run(self, batch: Batch) -> Harvest:
         harvest = Harvest(Coverage(rules={name: Tally() for name in self._target.rules}))
         for case in batch.cases:
-            report = self._examine(case, thorough=True)
-            fault = report.failure
-            harvest.coverage.counts.update(replayed=1, passing=int(not fault and report.outcome in _DECIDED))
-            if fault:
-                harvest.coverage.add(Coverage(rules=dict(report.rules)))
-                harvest.failures.append(self._polished(fault) if self._subject.reduces else fault)
+            self._triage.replay(case, harvest)
         if batch.graphs:
             with suppress(_Done):
                 self._search(batch, harvest)
@@ -99,9 +85,9 @@ class Hunter:
             case = Case(to_proto(model).SerializeToString(), recipe.seed, order)
             if shrinking:
                 calls += 1
-                fault = self._like(shrinking[0])(case)
+                fault = self._triage.like(shrinking[0])(case)
             elif fault := self._try(case, model.graph, harvest.coverage):
-                small = self._grouped(fault, known)
+                small = self._triage.grouped(fault, known)
                 harvest.failures.append(small)
                 if small.nodes >= known.get(small.signature, small.nodes + 1):
                     return
@@ -115,15 +101,7 @@ class Hunter:
                 holds()
         finally:
             if shrinking:
-                harvest.failures += self._shrunk(harvest.failures.pop(), shrinking)
-
-    def _shrunk(self, first: Failure, shrinking: Sequence[Failure]) -> list[Failure]:
-        """The reducer's result or Hypothesis's, whichever is smaller; both if Hypothesis slipped to another bug."""
-        least = min(shrinking, key=lambda x: x.nodes)
-        second = first if least is shrinking[0] else self._grouped(least, {})
-        best = {x.signature: x for x in sorted([second, first], key=lambda x: -x.nodes)}
-        kept = [x for x in best.values() if x.signature == first.signature or x.nodes < first.nodes]
-        return [replace(self._polished(x), signature=x.signature) for x in kept]
+                harvest.failures += self._triage.shrunk(harvest.failures.pop(), shrinking)
 
     def _steering(self) -> Steering:
         examples, reached = self._target.examples, Counter(self._reached)
@@ -137,7 +115,7 @@ class Hunter:
     def _try(self, case: Case, graph: Graph, coverage: Coverage) -> Failure | None:
         self._credit = min(self._credit + 1 / self._subject.thorough, _SAVED_CREDIT)
         thorough = self._credit >= 1
-        report = self._examine(case, thorough=thorough)
+        report = self._triage.examine(case, thorough=thorough)
         thorough &= report.outcome not in ("unchanged", "declined")
         self._credit -= thorough
         counts = {"graphs": 1, "nodes": graph.node_count, report.outcome: 1, "thorough": int(thorough)}
@@ -149,52 +127,4 @@ class Hunter:
         for counted in (ops, pairs, list(report.rules)):
             self._reached.update(counted)
         self._memory.note(graph, report)
-        # A near miss may break a rule of ONNX's that only its own inference knows, and then a target owes it nothing.
-        excused = report.failure and validity_problem(onnx.load_model_from_string(case.model))
-        return None if excused else report.failure
-
-    def _examine(self, case: Case, *, thorough: bool, patience: float | None = None) -> Report:
-        patience = patience or self._subject.patience * (1 if isinstance(self._target, ForeignPass) else 6)
-        try:
-            return self._sandbox.call((case, thorough), patience)
-        except Died as death:
-            who, limit = ("the checker", "") if death.excused else ("it", f" in {patience:g} s")
-            message = f"{who} died ({death.how})" if death.how else f"{who} did not finish{limit}"
-            if death.last_words:
-                message += f": {death.last_words}"
-            fate = "abort" if death.how else "hang"
-            kind = "checker" if death.excused else fate
-            rules = self._target.rules if len(self._target.rules) == 1 else ()
-            fault = failure(case, model_of(case).graph, kind, message, rules=rules)
-            return Report("undecided" if death.excused else "judged", fault)
-
-    def _like(self, first: Failure) -> Callable[[Case], Failure | None]:
-        """Tells whether a case fails as `first` does. Each try at a hang costs its whole patience, so that is cut."""
-        family = first.signature.split()[0]
-        patience = self._subject.patience / 20 if first.kind == "hang" else None
-        thorough = first.kind in ("rollback", "invalid", "range", "roundtrip", "checker") or (
-            first.kind in ("hang", "abort") and not isinstance(self._target, ForeignPass)
-        )
-
-        def fails(case: Case) -> Failure | None:
-            fault = self._examine(case, thorough=thorough, patience=patience).failure
-            if fault is None or fault.signature == first.signature:
-                return fault
-            return fault if fault.signature.split()[0] == family and family not in _KNOWN_AT_ONCE else None
-
-        return fails
-
-    def _grouped(self, fault: Failure, known: Mapping[str, int]) -> Failure:
-        """Reduced just far enough to tell whether it is new."""
-        if fault.signature in known and (fault.kind in _KNOWN_AT_ONCE or known[fault.signature] <= _SMALL):
-            return fault
-        small = reduced(fault, self._like(fault), polish=False)
-        if small.kind == "hang":  # It was reduced with less patience, so it may only be slow.
-            return self._examine(small.case, thorough=True).failure or fault
-        return small
-
-    def _polished(self, fault: Failure) -> Failure:
-        """As small as it gets, and confirmed by the full check, which also makes its inputs small."""
-        small = reduced(fault, self._like(fault))
-        confirmed = self._examine(small.case, thorough=True).failure
-        return confirmed or (fault if small.kind == "hang" else small)
+        return self._triage.blamed(report)

@@ -63,13 +63,39 @@ Counterexample = Annotated[
     Path | None, typer.Option(metavar="FILE.npz", help="Where the inputs that show it go; else to a temporary file.")
 ]
 TargetFlag = Annotated[
-    str,
+    str | None,
     typer.Option(
         metavar="T",
-        help="graphcert, prover, onnxsim, onnxslim, onnxscript, onnxoptimizer, onnxruntime, gpu, sim, "
+        help="graphcert (the default), prover, onnxsim, onnxslim, onnxscript, onnxoptimizer, onnxruntime, gpu, sim, "
         "or module:function.",
     ),
 ]
+RuntimeFlag = Annotated[
+    str | None,
+    typer.Option(metavar="R", help="Judge a runtime: onnxruntime[:PROVIDER], openvino, gpu, sim, or module:function."),
+]
+CommandFlag = Annotated[
+    str | None,
+    typer.Option(metavar="'TOOL {in} {out}'", help="The target is this program. It is run without a shell."),
+]
+Corpus = Annotated[
+    list[Path] | None, typer.Option(metavar="PATH", help="A model, or a folder of them, to take seeds from.")
+]
+Known = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="Findings that do not fail the run: an earlier JSON report, or a list of keys."),
+]
+Allow = Annotated[
+    RepeatedFlag,
+    typer.Option(
+        metavar="A,B",
+        help="What the target changes on purpose: unused-inputs, defaults, rename, reorder, dims, "
+        "interface (those five), precision.",
+    ),
+]
+Ops = Annotated[RepeatedFlag, typer.Option(metavar="OP,OP", help="The ops that the target supports; by default all.")]
+Dtypes = Annotated[RepeatedFlag, typer.Option(metavar="T,T", help="The types that it supports, such as float32.")]
+Opsets = Annotated[RepeatedFlag, typer.Option(metavar="N,LO:HI", help="The opsets that it supports.")]
 Seconds = Annotated[float | None, typer.Option(metavar="S", help="How long to search; by default 60.")]
 Graphs = Annotated[int | None, typer.Option(min=0, metavar="N", help="Stop after so many graphs.")]
 Jobs = Annotated[int | None, typer.Option(min=1, metavar="N", help="Graphs tried at once; by default one a core.")]

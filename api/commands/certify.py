@@ -31,6 +31,8 @@ def certify(names: Sequence[str], seconds: float | None, graphs: int | None, set
 
 def _subjects(names: Sequence[str], setup: Setup) -> list[Subject]:
     """What each campaign is to try. A name may hold several, joined by commas."""
+    if setup.role == "command":
+        return list(map(setup.subject, names))
     parts = (part.strip() for name in names for part in name.split(","))
     listed = list(dict.fromkeys(filter(None, parts)))
     foreign = [name for name in listed if ":" in name or name in peers.NAMES]

@@ -3,14 +3,15 @@
 import math
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from graphcert.arguments import checked_seed
 from graphcert.fuzz import campaign, store
 from graphcert.fuzz.campaign import CampaignResult
 from graphcert.fuzz.case import Case, Subject
+from graphcert.fuzz.support import Support
 from graphcert.graph.arrays import flattened
 from graphcert.graph.domain import Domain
 from graphcert.graph.errors import InputError
@@ -28,6 +29,8 @@ class Setup:
     """What all campaigns of one command share. Making one raises `InputError` if no campaign could run with it.
 
     Failures are saved under `out`. A target that takes more than `patience` seconds on one graph has hung.
+    `role` is the flag that named the target, and `allowed` are the changes that it makes on purpose. Seeds are cut out
+    of the `corpus`. `known` is a file of findings that do not fail the run.
     """
 
     jobs: int | None
@@ -36,6 +39,11 @@ class Setup:
     patience: float
     seed: int
     progress: Callable[[str], None]
+    role: Literal["target", "runtime", "command"] = "target"
+    allowed: frozenset[str] = frozenset()
+    support: Support = field(default_factory=Support)
+    corpus: Sequence[Path] = ()
+    known: Path | None = None
 
     def __post_init__(self) -> None:
         checked_seed(self.seed)
@@ -49,7 +57,14 @@ class Setup:
 
     def subject(self, target: str) -> Subject:
         """The named target, as the workers are to load it."""
-        return Subject(target.strip(), folder=os.getcwd(), patience=self.patience)
+        return Subject(
+            target.strip(),
+            folder=os.getcwd(),
+            patience=self.patience,
+            role=self.role,
+            allowed=self.allowed,
+            support=self.support,
+        )
 
     def run(self, subject: Subject, *, save: bool = True, **limits: Any) -> CampaignResult:
         """Run one campaign, within the `limits` that `campaign.run` takes."""
@@ -75,7 +90,7 @@ def fuzz(target: str, seconds: float | None, graphs: int | None, setup: Setup) -
     """Try a target on random graphs, after the cases that are saved under `setup.out`."""
     subject = setup.subject(target)
     cases = list(map(store.load, store.saved(setup.out)))
-    return Findings(subject.target, setup.seed, setup.run(subject, cases=cases, **limits(seconds, graphs)))
+    return Findings(subject, setup.seed, setup.run(subject, cases=cases, **limits(seconds, graphs)))
 
 
 def replay(target: str, folders: Sequence[Path], setup: Setup) -> Findings:
@@ -85,7 +100,7 @@ def replay(target: str, folders: Sequence[Path], setup: Setup) -> Findings:
     outcome = setup.run(subject, save=False, cases=list(cases.values()), graphs=0)
     homes = {case.model: folder for folder, case in cases.items()}
     groups = {name: replace(group, folder=homes[group.failure.case.model]) for name, group in outcome.groups.items()}
-    return Findings(subject.target, setup.seed, replace(outcome, groups=groups))
+    return Findings(subject, setup.seed, replace(outcome, groups=groups))
 
 
 def reduce(target: str, model: Path, inputs: Path | None, setup: Setup) -> Findings:
@@ -94,4 +109,4 @@ def reduce(target: str, model: Path, inputs: Path | None, setup: Setup) -> Findi
     source = read_model(model)
     given = flattened(fitted(source.graph, inputs, Domain())[0]) if inputs else None
     case = Case(to_proto(source).SerializeToString(), setup.seed, (), given)
-    return Findings(subject.target, setup.seed, setup.run(subject, cases=[case], graphs=0))
+    return Findings(subject, setup.seed, setup.run(subject, cases=[case], graphs=0))

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 import onnx
 
-from graphcert.fuzz import store
-from graphcert.fuzz.campaign import Group
+from graphcert.fuzz.ledger import Group
 from graphcert.graph.errors import GraphcertError
 from graphcert.graph.excerpt import Change
 from graphcert.graph.ir import Graph
@@ -15,7 +14,7 @@ from graphcert.graph.read import read_model
 from graphcert.pages.arrays import array_rows
 from graphcert.pages.frame import render, tone_of
 from graphcert.results.certification import Campaigns, Certification, standings
-from graphcert.results.findings import Findings, failure_line
+from graphcert.results.findings import Findings, failure_line, worst_first
 from graphcert.results.invocation import Invocation
 from graphcert.verify.models.excerpts import difference
 
@@ -45,7 +44,7 @@ def page(result: Findings | Certification, invocation: Invocation) -> str:
         outcomes=outcomes,
         counts=sum((outcome.coverage.counts for _, outcome in outcomes), Counter[str]()),
         standings=sorted(standings(outcomes), key=lambda s: ("failed", "unchecked", "tested").index(s.evidence)),
-        exhibits=[_exhibit(group, target) for target, outcome in outcomes for group in outcome.groups.values()],
+        exhibits=list(map(_exhibit, worst_first(outcome for _, outcome in outcomes))),
     )
 
 
@@ -62,14 +61,14 @@ def _caveats(outcomes: Campaigns) -> Iterator[str]:
             yield f"{target}: {caveat}"
 
 
-def _exhibit(group: Group, target: str) -> Exhibit:
+def _exhibit(group: Group) -> Exhibit:
     failure = group.failure
     before, _ = _graph(failure.case.model)
     after, missing = _graph(failure.after)
     return Exhibit(
         line=failure_line(group),
         rules=failure.rules,
-        replay=store.replay_line(target, group.folder),
+        replay=group.replay,
         change=difference(before, after),
         missing=missing,
         inputs=list(array_rows(failure.case.inputs)),

@@ -4,16 +4,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from graphcert.fuzz.campaign import CampaignResult, Group
+from graphcert.fuzz.campaign import CampaignResult
 from graphcert.fuzz.case import Tally
-from graphcert.results.findings import FORMAT, INTERRUPTED, failure_json, failure_lines
+from graphcert.fuzz.ledger import Group
+from graphcert.results.findings import FORMAT, INTERRUPTED, failure_json, findings_json, findings_lines
 from graphcert.results.wording import columns, counted
 
 Campaigns: TypeAlias = Sequence[tuple[str, CampaignResult]]
 """Each target, with the outcome of its campaign."""
 
 _MIN_TRIALS = 3
-_SAFETY_FAILURES = ("overflow", "accuracy")
 
 
 @dataclass(frozen=True)
@@ -34,12 +34,12 @@ class Standing:
 
     @property
     def meaning(self) -> str:
-        wrong = any(group.failure.kind not in _SAFETY_FAILURES for group in self.failures)
+        wrong = any(not group.failure.fp16 for group in self.failures)
         return self._evidence(wrong, self.tally.trials)
 
     @property
     def fp16(self) -> str:
-        unsafe = any(group.failure.kind in _SAFETY_FAILURES for group in self.failures)
+        unsafe = any(group.failure.fp16 for group in self.failures)
         return self._evidence(unsafe, self.tally.fp16_trials)
 
     def to_json(self) -> dict[str, Any]:
@@ -131,16 +131,14 @@ class Certification:
             "interrupted": self.interrupted,
             "certified": not self.exit_code,
             "rules": {standing.rule: standing.to_json() for standing in self.standings},
-            "failures": [failure_json(group) for _, outcome in self.outcomes for group in outcome.groups.values()],
+            **findings_json([outcome for _, outcome in self.outcomes]),
         }
 
     def summary(self) -> Iterator[str]:
         """The lines for a terminal."""
         rows = [standing.row() for standing in self.standings]
         yield from columns([("rule", "fired", "meaning", "fp16 safety"), *rows])
-        for target, outcome in self.outcomes:
-            for group in outcome.groups.values():
-                yield from failure_lines(group, target)
+        yield from findings_lines([outcome for _, outcome in self.outcomes])
         missing = self._uncertified
         yield f"{self.verdict}; not {', '.join(missing)}" if missing else self.verdict
 

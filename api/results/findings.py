@@ -1,11 +1,12 @@
 """What `fuzz` and `reduce` say of a campaign. docs/fuzz.md describes its JSON."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from graphcert.fuzz import store
-from graphcert.fuzz.campaign import CampaignResult, Group
+from graphcert.fuzz.campaign import CampaignResult
+from graphcert.fuzz.case import Subject
+from graphcert.fuzz.ledger import Group, Ledger
 from graphcert.fuzz.targets.proving import PROVER
 from graphcert.results.wording import columns, counted
 
@@ -18,11 +19,15 @@ _LISTED_RULES = 12
 
 @dataclass(frozen=True)
 class Findings:
-    """The `outcome` of one campaign against a `target`."""
+    """The `outcome` of one campaign against a `subject`."""
 
-    target: str
+    subject: Subject
     seed: int
     outcome: CampaignResult
+
+    @property
+    def target(self) -> str:
+        return self.subject.target
 
     @property
     def exit_code(self) -> int:
@@ -55,6 +60,8 @@ class Findings:
         return {
             "format": FORMAT,
             "target": self.target,
+            "role": self.subject.role,
+            "allow": sorted(self.subject.allowed),
             "seed": self.seed,
             "seconds": round(self.outcome.seconds, 2),
             "interrupted": self.outcome.interrupted,
@@ -62,7 +69,7 @@ class Findings:
             "rules": {name: tally.fired for name, tally in coverage.rules.items()},
             "ops": dict(sorted(coverage.ops.items())),
             "op_pairs": {" ".join(pair): count for pair, count in sorted(coverage.pairs.items())},
-            "failures": [failure_json(group) for group in self.outcome.groups.values()],
+            **findings_json([self.outcome]),
         }
 
     def summary(self) -> Iterator[str]:
@@ -75,8 +82,7 @@ class Findings:
             pace = f"in {outcome.seconds:.0f} s ({graphs / outcome.seconds:.0f} a second)"
             yield f"{self.target}: {graphs:,} graphs of {counts['nodes'] / graphs:.1f} nodes {pace}"
             yield from columns(list(self._coverage_rows()))
-        for group in outcome.groups.values():
-            yield from failure_lines(group, self.target)
+        yield from findings_lines([outcome])
         if not outcome.blames_target:
             yield self.verdict
 
@@ -98,10 +104,29 @@ class Findings:
             yield "rules", text
 
 
+def worst_first(ledgers: Iterable[Ledger]) -> list[Group]:
+    """The new findings, and then the known ones."""
+    groups = [group for ledger in ledgers for group in (ledger.groups | ledger.known).values()]
+    return sorted(groups, key=lambda group: group.is_known)
+
+
+def findings_json(ledgers: Sequence[Ledger]) -> dict[str, Any]:
+    """The part of a JSON report that lists the findings of its campaigns."""
+    return {"failures": list(map(failure_json, worst_first(ledgers)))}
+
+
+def findings_lines(ledgers: Sequence[Ledger]) -> Iterator[str]:
+    """The same for a terminal."""
+    for group in worst_first(ledgers):
+        yield failure_line(group)
+        yield f"  replay: {group.replay}"
+
+
 def failure_json(group: Group) -> dict[str, Any]:
     """A group of failures in a JSON report."""
     failure = group.failure
     return {
+        "key": failure.key,
         "dir": str(group.folder),
         "nodes": failure.nodes,
         "kind": failure.kind,
@@ -115,9 +140,3 @@ def failure_line(group: Group) -> str:
     failure = group.failure
     times = f", {group.count} times" if group.count > 1 else ""
     return f"{failure.kind} ({counted(failure.nodes, 'node')}{times}): {failure.message}"
-
-
-def failure_lines(group: Group, target: str) -> Iterator[str]:
-    """That line, and the command that replays it."""
-    yield failure_line(group)
-    yield f"  replay: {store.replay_line(target, group.folder)}"
