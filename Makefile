@@ -4,7 +4,7 @@ SEED ?= 0
 BIN := .venv/bin
 PYTEST := OPENBLAS_NUM_THREADS=1 PYTHONHASHSEED=0 $(BIN)/pytest -q -n auto --dist worksteal
 SOURCES := $(shell find api graph ops interp passes verify kernels fuzz -name '*.py' -o -name '*.h' -o -name '*.cpp' -o -name '*.json' \
-	-o -name '*.html' -o -name '*.css' | sort)
+	-o -name '*.html' -o -name '*.css' -o -name '*.onnxtxt' | sort)
 # The editable install links each file, so it is made again whenever the list of files changes.
 INSTALLED := .venv/installed-$(firstword $(shell echo $(SOURCES) | cksum))
 
