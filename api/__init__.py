@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from graphcert.commands.fp16 import Fixed, Fp16Report, check_fp16, fix_fp16
     from graphcert.commands.optimize import Optimized, list_passes, optimize
     from graphcert.commands.verify import Verification, verify_rewrite
-    from graphcert.graph.errors import GraphcertError
+    from graphcert.graph.errors import GraphcertError, Unsupported
     from graphcert.ops.own import apply, op
     from graphcert.ops.tensor import Tensor
     from graphcert.passes.rule import rule
@@ -27,6 +27,7 @@ __all__ = [
     "Optimized",
     "Session",
     "Tensor",
+    "Unsupported",
     "Value",
     "Verification",
     "apply",
@@ -54,6 +55,7 @@ _HOMES = {
     "check_fp16": "commands.fp16",
     "fix_fp16": "commands.fp16",
     "GraphcertError": "graph.errors",
+    "Unsupported": "graph.errors",
     "Optimized": "commands.optimize",
     "Session": "session",
     "Value": "passes.value",

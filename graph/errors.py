@@ -34,5 +34,9 @@ class DeviceError(GraphcertError):
     """A device, or something that it needs, is missing or does not work."""
 
 
+class Unsupported(Exception):
+    """Raised by a runtime, to decline a model with an op or a type that it does not claim to handle."""
+
+
 class UnsupportedError(GraphcertError):
     """An op, an attribute or a type is not implemented."""

@@ -1,10 +1,8 @@
 """Targets by name."""
 
-import pkgutil
-import sys
 from collections.abc import Sequence
-from pathlib import Path
 
+from graphcert.fuzz import importing
 from graphcert.fuzz.case import OWN, Subject
 from graphcert.fuzz.report import Target
 from graphcert.fuzz.targets import peers
@@ -49,10 +47,4 @@ def _imported(name: str, folder: str) -> object:
         raise InputError(
             f"there is no target {name!r}; give {', '.join((OWN, PROVER, *peers.NAMES, *DEVICES))} or module:function"
         )
-    if module.endswith(".py"):
-        folder, module = str(Path(folder, module).parent), Path(module).stem
-    sys.path.insert(0, folder)
-    try:
-        return pkgutil.resolve_name(f"{module}:{attribute}")
-    except (Exception, SystemExit) as error:
-        raise InputError(f"cannot import {name}: {type(error).__name__}: {error}") from None
+    return importing.imported(name, folder)

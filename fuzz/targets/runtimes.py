@@ -1,82 +1,64 @@
-"""Trying the GPU's kernels on one case, on a card or in the simulator, against the interpreter."""
+"""Trying a runtime on one case, against the interpreter."""
 
-import random
-import traceback
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
-
-import numpy as np
 
 from graphcert.fuzz.case import Case, Subject
 from graphcert.fuzz.generate.planting import built_in_examples
 from graphcert.fuzz.report import Report, Target, failure, model_of
+from graphcert.fuzz.runtimes import by_name
+from graphcert.fuzz.runtimes.devices import DEVICES
+from graphcert.fuzz.runtimes.runtime import Declined, Raised, Runtime, answer, held
 from graphcert.fuzz.targets.probe import Bench, Probe
-from graphcert.graph import dtypes
-from graphcert.graph.errors import GraphcertError, InputError
 from graphcert.graph.ir import Graph
 from graphcert.graph.window import Finding
-from graphcert.interp.values import Held, from_arrays, hold
-from graphcert.kernels.device import Device
-from graphcert.kernels.engine import Engine
-from graphcert.kernels.gpu import Gpu
-from graphcert.kernels.recasting import DIRECT_WORK
-from graphcert.kernels.simulator import Simulator
-from graphcert.verify.differences import flat, where
-from graphcert.verify.elementwise import distance
-from graphcert.verify.judge.judge import Void, judge_run
+from graphcert.verify.differences import where
+from graphcert.verify.judge.open_results import why_open
+from graphcert.verify.judge.runs import RunTerms, judge_run
 
-DEVICES = ("gpu", "sim")
+__all__ = ["DEVICES", "RuntimeTarget", "runtime_target"]
+
+_EXTRA_TRIALS = 2
 
 
-class Kernels(Target):
-    """The simulator runs with its checks on, at either wave size."""
+class RuntimeTarget(Target):
+    """A graph is `judged` if a trial counted, and `declined` if the runtime declined it before that."""
 
-    def __init__(self, device: str) -> None:
+    def __init__(self, runtime: Runtime) -> None:
         self.rules: Sequence[str] = ()
         self.examples: Mapping[str, Graph] = built_in_examples()
-        self._simulators = [Simulator(wave, checked=True, cache=False) for wave in (32, 64) if device == "sim"]
+        self.runtime = runtime
         self._bench = Bench()
-
-    @cached_property
-    def _gpu(self) -> Device:
-        """Opened on first use, since a driver does not survive a fork."""
-        return Gpu()
+        self._terms = RunTerms(runtime.own, runtime.integer_bits, analyzer=self._bench.analyzer)
 
     def examine(self, case: Case, thorough: bool, excuse: Callable[[], None]) -> Report:
-        graph, counted = model_of(case).graph, 0
-        rng = random.Random(case.seed)
-        device = rng.choice(self._simulators) if self._simulators else self._gpu
-        # These graphs are so small that their batched products would otherwise never reach BLAS.
-        engine = Engine(device, fuses=rng.random() < 0.9, direct_work=rng.choice([0, DIRECT_WORK]))
-        for trial, strict in Probe(self._bench, graph, case, empty=True, extra=2).running(graph):
-            witness = replace(case, inputs=trial.saved)
-            try:
-                values = engine.run(graph, {name: from_arrays(x) for name, x in trial.values.items()}, trial.run())
-                outputs = [hold(x.declared()) for x in flat(values)]
-            except GraphcertError as error:
-                return Report("judged", failure(witness, graph, "failure", f"{error}{where(trial.sizes)}"))
-            except Exception as error:
-                frame = traceback.extract_tb(error.__traceback__)[-1]
-                message = f"it raised {error!r} in {frame.name}"
-                return Report("judged", failure(witness, graph, "crash", message, frame.name))
-            if not self._simulators:
-                outputs = list(map(_unflushed, outputs, flat(strict.outputs)))
-            outcome = judge_run(self._bench.evaluator, graph, trial, outputs)
+        graph, evaluator = model_of(case).graph, self._bench.evaluator
+        names = [port.name for port in graph.outputs]
+        answers, declined = [], False
+        probe = Probe(self._bench, graph, case, empty=self.runtime.own, extra=_EXTRA_TRIALS)
+        for trial, _ in probe.running(graph):
+            # Other runtimes may take what the standard leaves open for an error, or die of it.
+            if not self.runtime.own and why_open(evaluator, graph, trial, self._terms):
+                continue
+            given, witness = answer(self.runtime, case.model, trial.values, trial.seed, names), trial.saved
+            if isinstance(given, Raised):
+                message = given.message + where(trial.sizes)
+                return Report("judged", failure(replace(case, inputs=witness), graph, "crash", message, given.cause))
+            if isinstance(given, Declined):
+                declined = True
+            else:
+                answers.append((trial, given))
+        excuse()
+        counted = 0
+        for trial, outputs in answers:
+            outcome = judge_run(evaluator, graph, trial, list(map(held, outputs)), self._terms)
             if isinstance(outcome, Finding):
-                return Report("judged", failure(witness, graph, outcome.kind, outcome.message))
-            counted += not isinstance(outcome, Void)
-        return Report("judged" if counted else "undecided")
+                return Report(
+                    "judged", failure(replace(case, inputs=trial.saved), graph, outcome.kind, outcome.message)
+                )
+            counted += outcome is None
+        return Report("judged" if counted else "declined" if declined and not answers else "undecided")
 
 
-def _unflushed(x: Held, strict: Held) -> Held:
-    """CuPy has the GPU flush float32's denormals to 0."""
-    if x.shape != strict.shape or not dtypes.is_float(x.dtype):
-        return x
-    return hold(np.where(distance(x, strict) < np.finfo(np.float32).tiny, strict.declared(), x.declared()))
-
-
-def runtime_target(subject: Subject) -> Target:
-    if subject.target not in DEVICES:
-        raise InputError(f"there is no runtime {subject.target!r}; give {' or '.join(DEVICES)}")
-    return Kernels(subject.target)
+def runtime_target(subject: Subject) -> RuntimeTarget:
+    return RuntimeTarget(by_name.runtime(subject.target, subject.folder, varied=True))

@@ -6,7 +6,7 @@ import onnx.parser
 from graphcert.graph.read import read_model
 from graphcert.interp.values import hold
 from graphcert.verify.evaluation import Evaluator, Trial
-from graphcert.verify.judge.judge import judge_run
+from graphcert.verify.judge.runs import RunTerms, judge_run
 
 LAST = "int64[1] last = {-1}"
 ONE_KERNEL = {
@@ -73,4 +73,4 @@ def problem(engine, graph, arrays):
     """How the engine's outputs fall short of the interpreter's, if they do."""
     trial = Trial(arrays, sample=True)
     outputs = engine.run(graph, {name: hold(array) for name, array in arrays.items()}, trial.run())
-    return judge_run(Evaluator(), graph, trial, [hold(x.declared()) for x in outputs])
+    return judge_run(Evaluator(), graph, trial, [hold(x.declared()) for x in outputs], RunTerms(own=True))

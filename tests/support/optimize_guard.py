@@ -34,7 +34,7 @@ from graphcert.ops.analysis import Analyzer
 from graphcert.verify.evaluation import Evaluator, Trial
 from graphcert.verify.inputs import distributions
 from graphcert.verify.inputs.generate import Inputs
-from graphcert.verify.judge.judge import judge_run
+from graphcert.verify.judge.runs import RunTerms, judge_run
 from graphcert.verify.reliance.steps import steps_of
 from graphcert.verify.undefined import why_void
 
@@ -125,7 +125,9 @@ def is_rounding(graph, feeds, old, new):
             return True
         has_sure_steps = steps_of(graph, Analyzer()).settled(loose=())
         may_round = dtypes.is_float(old.dtype) or (old.dtype.kind in "iub" and not has_sure_steps)
-        return may_round and not isinstance(judge_run(evaluator, graph, trial, [hold(new)]), Finding)
+        return may_round and not isinstance(
+            judge_run(evaluator, graph, trial, [hold(new)], RunTerms(own=True)), Finding
+        )
     except GraphcertError:
         return False
 

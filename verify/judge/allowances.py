@@ -72,7 +72,7 @@ def rounded_results(hearing: Hearing) -> Iterator[Widths]:
     def sample(by: int) -> list[Held] | None:
         return hearing.shaker.outputs(hearing.before, Mode.JITTER, by, region=hearing.options.region)
 
-    return _sampled(hearing, hearing.spread("results"), hearing.truth, sample)
+    return sampled(hearing, hearing.spread("results"), hearing.truth, sample)
 
 
 def new_constants(hearing: Hearing) -> Iterator[Widths]:
@@ -93,7 +93,7 @@ def new_constants(hearing: Hearing) -> Iterator[Widths]:
     def sample(by: int) -> list[Held] | None:
         return hearing.shaker.outputs(hearing.after, Mode.JITTER, by, constants, by, attributes)
 
-    yield from _sampled(hearing, Spread(hearing.claim), hearing.claim, sample)
+    yield from sampled(hearing, Spread(hearing.claim), hearing.claim, sample)
 
 
 def old_constants(hearing: Hearing) -> Iterator[Widths]:
@@ -110,7 +110,7 @@ def old_constants(hearing: Hearing) -> Iterator[Widths]:
         return hearing.shaker.outputs(hearing.before, Mode.JITTER, 0, constants, by)
 
     if constants and new_floats(hearing.after, hearing.before):
-        yield from _sampled(hearing, Spread(hearing.truth), hearing.truth, sample)
+        yield from sampled(hearing, Spread(hearing.truth), hearing.truth, sample)
 
 
 def shared_cast(hearing: Hearing) -> Iterator[Widths]:
@@ -129,8 +129,8 @@ def shared_cast(hearing: Hearing) -> Iterator[Widths]:
         return hearing.shaker.outputs(hearing.after, Mode.JITTER, by)
 
     if narrowed:
-        of_casts = _sampled(hearing, Spread(hearing.truth), hearing.truth, old)
-        of_after = _sampled(hearing, Spread(hearing.claim), hearing.claim, new)
+        of_casts = sampled(hearing, Spread(hearing.truth), hearing.truth, old)
+        of_after = sampled(hearing, Spread(hearing.claim), hearing.claim, new)
         yield from (list(map(np.minimum, *both)) for both in zip(of_casts, of_after))
 
 
@@ -153,7 +153,7 @@ def neighbouring_inputs(hearing: Hearing) -> Iterator[Widths]:
         return hearing.shaker.outputs(hearing.before, mode, by, hearing.free_inputs, by)
 
     spread = hearing.spread("inputs")
-    return _sampled(hearing, spread, hearing.truth, sample)
+    return sampled(hearing, spread, hearing.truth, sample)
 
 
 def noise_beside_steps(hearing: Hearing) -> Iterator[Widths]:
@@ -165,7 +165,7 @@ def noise_beside_steps(hearing: Hearing) -> Iterator[Widths]:
         return hearing.settled_shaker.outputs(hearing.before, Mode.JITTER, by, moving, by)
 
     yield [np.zeros(x.shape) if name in hearing.settled else ulps(x) for name, x in zip(hearing.labels, hearing.old)]
-    yield from _sampled(hearing, Spread(hearing.old), hearing.old, sample)
+    yield from sampled(hearing, Spread(hearing.old), hearing.old, sample)
 
 
 def _only_compared(constant: Point) -> bool:
@@ -174,7 +174,7 @@ def _only_compared(constant: Point) -> bool:
     return bool(uses) and all(user.traits.compares for user in uses)
 
 
-def _sampled(
+def sampled(
     hearing: Hearing, spread: Spread, center: Sequence[Held], sample: Callable[[int], list[Held] | None]
 ) -> Iterator[Widths]:
     """Later samples move further, to reach every threshold within the allowance; they then earn less for it."""

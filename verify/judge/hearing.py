@@ -6,7 +6,7 @@ and `truth` and `claim` their exact ones. Each is a flat list of tensors, in whi
 Asking for a run that fails raises its `RunError`. A hearing exists only where strict `before` runs.
 """
 
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 
@@ -118,12 +118,17 @@ class Hearing:
         given = {port.name: self.trial.held.get(port.name, ()) for port in self.before.inputs}
         generated = () if self.trial.sample else self.free_inputs.intersection(given)
         loose = [name for name in generated if not _is_whole(given[name], _LARGEST_COUNT)]
-        whole = [name for name in given if _is_whole(given[name], _LARGEST_TERM)]
         steps = steps_of(self.before, self.options.analyzer)
-        settled = steps.settled(loose, self.options.unrun, whole, self.is_unchanged)
+        settled = steps.settled(loose, self.options.unrun, self.whole_inputs, self.is_unchanged)
         # No wider type can state how a shift in float64 rounds. But noise that small all but never moves it.
         wide = (s for s in shifts(flow_of(self.before, self.options.analyzer)) if s.start.tensor.dtype == FLOAT64)
         return settled | {name: False for shift in wide for name in shift.span}
+
+    @cached_property
+    def whole_inputs(self) -> list[str]:
+        """Those whose sums are exact."""
+        names = (port.name for port in self.before.inputs)
+        return [name for name in names if _is_whole(self.trial.held.get(name, ()), _LARGEST_TERM)]
 
     def is_unchanged(self, name: str) -> bool:
         """Whether the real run of `after` has this value of `before`'s somewhere, bit for bit."""
@@ -135,7 +140,10 @@ class Hearing:
 
     @cached_property
     def settled_shaker(self) -> Shaker:
-        return Shaker(self._evaluator, self.trial, self.settled)
+        return self.shaker_holding(self.settled)
+
+    def shaker_holding(self, settled: Mapping[str, bool]) -> Shaker:
+        return Shaker(self._evaluator, self.trial, settled)
 
     def spread(self, kind: str) -> Spread:
         """One of `before`'s about the truth, with the samples that earlier hearings drew."""

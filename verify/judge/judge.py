@@ -95,18 +95,6 @@ def judge(
             return Void(str(error), error if isinstance(error, UnsupportedError) else None)
 
 
-def judge_run(evaluator: Evaluator, graph: Graph, trial: Trial, outputs: Sequence[Held]) -> Outcome:
-    """Whether another runtime's outputs are about as accurate as those of strict mode. The graph runs on the trial."""
-    with np.errstate(all="ignore"):
-        try:
-            hearing = Hearing(evaluator, graph, replace(graph, nodes=(), outputs=()), trial, JudgeOptions())
-            outcome = _decide_run(hearing, outputs)
-            undefined = outcome and why_void(evaluator, graph, hearing.after, trial, differs=True)
-            return Void(undefined) if undefined else outcome
-        except RunError as error:
-            return Void(str(error))
-
-
 def _decide(hearing: Hearing) -> Outcome:
     is_all_nan = any(x.array.size for x in hearing.old) and all(is_nan(x).all() for x in hearing.old)
     if is_all_nan and not hearing.options.same_nans:
@@ -139,18 +127,6 @@ def _decide(hearing: Hearing) -> Outcome:
     return _steps(hearing) or outcome
 
 
-def _decide_run(hearing: Hearing, new: Sequence[Held]) -> Outcome:
-    if [(x.dtype, x.shape) for x in hearing.old] != [(y.dtype, y.shape) for y in new]:
-        types = ", ".join(f"{y.dtype}{list(y.shape)}" for y in new)
-        return _unless_shapes_are_noise(hearing, hearing.shaker, "shape", f"the outputs are {types}")
-    if not any(distance(x, y).any() for x, y in zip(hearing.old, new)):
-        return None
-    if _shapes(hearing.old) != _shapes(hearing.truth):
-        return _NOISY_SHAPES
-    unsafe = _accuracy(hearing, new)
-    return PastMargin(unsafe) if unsafe and _is_past_margin(hearing, WIDE_MARGIN) else unsafe
-
-
 def _unless_shapes_are_noise(hearing: Hearing, shaker: Shaker, kind: Kind, what: str) -> Outcome:
     for _ in range(_SHAPE_SAMPLES if kind == "shape" else 0):
         sample = shaker.outputs(hearing.before, Mode.JITTER, WIDTHS_FOR_ONE, region=hearing.options.region)
@@ -170,7 +146,7 @@ def _meaning(hearing: Hearing) -> Outcome:
         for gap, excused in zip(gaps, excuse(hearing)):
             np.copyto(gap, 0, where=excused)
     finding = _unexplained(hearing, "value", hearing.truth, hearing.claim, gaps, allowances.FOR_MEANING)
-    return finding or (_DROWNED if any(map(_drowns, gaps, hearing.truth)) else None)
+    return finding or (_DROWNED if any(map(drowns, gaps, hearing.truth)) else None)
 
 
 def _safety(hearing: Hearing) -> Outcome:
@@ -182,7 +158,7 @@ def _safety(hearing: Hearing) -> Outcome:
 def _overflow_of_a_steady_result(hearing: Hearing) -> Outcome:
     """If the noise that drowned the meaning is all of `after`, it excuses no infinity or NaN there."""
     noises = (WIDTHS_FOR_ONE * width for width in hearing.spread("results").widths)
-    is_steady = _shapes(hearing.old) == _shapes(hearing.truth) and not any(map(_drowns, noises, hearing.truth))
+    is_steady = _shapes(hearing.old) == _shapes(hearing.truth) and not any(map(drowns, noises, hearing.truth))
     unsafe = _within_margin(hearing, _overflow(hearing)) if is_steady else None
     return unsafe if isinstance(unsafe, Finding) else _DROWNED
 
@@ -190,7 +166,7 @@ def _overflow_of_a_steady_result(hearing: Hearing) -> Outcome:
 def _within_margin(hearing: Hearing, unsafe: Finding | None) -> Outcome:
     if unsafe is None or hearing.trial.sample or hearing.trial.extreme:  # Such inputs have no margin.
         return unsafe
-    return PastMargin(unsafe) if _is_past_margin(hearing, FP16_MARGIN) else unsafe
+    return PastMargin(unsafe) if is_past_margin(hearing, FP16_MARGIN) else unsafe
 
 
 def _overflow(hearing: Hearing) -> Finding | None:
@@ -235,7 +211,19 @@ def _unexplained(
     gaps: Sequence[Array],
     allowed: Sequence[Allowance],
 ) -> Finding | None:
-    """Hear the allowances in turn until they explain every gap. If they never do, describe the one that stands out."""
+    found = unexplained(hearing, kind, center, new, gaps, allowed)
+    return found[1] if found else None
+
+
+def unexplained(
+    hearing: Hearing,
+    kind: Kind,
+    center: Sequence[Held],
+    new: Sequence[Held],
+    gaps: Sequence[Array],
+    allowed: Sequence[Allowance],
+) -> tuple[int, Finding] | None:
+    """Hear the allowances in turn until they explain every gap. If they never do, say which tensor stands out."""
     if hearing.trial.extreme:  # Such values are tried only for what `before` makes finite of them.
         kept = (np.isfinite(x.array) if x.shape == gap.shape else False for x, gap in zip(hearing.old, gaps))
         gaps = [np.where(finite, gap, 0) for finite, gap in zip(kept, gaps)]
@@ -256,7 +244,7 @@ def _unexplained(
         )
         if wider is None or gross:
             i = (gross or doubted)[0]
-            return _worst(hearing, kind, hearing.labels[i], center[i], new[i], gaps[i], widths[i])
+            return i, _worst(hearing, kind, hearing.labels[i], center[i], new[i], gaps[i], widths[i])
         for i in doubted:
             np.fmax(widths[i], wider[i], out=widths[i])
     return None
@@ -285,7 +273,7 @@ def _shapes(outputs: Sequence[Held]) -> list[tuple[int, ...]]:
     return [x.shape for x in outputs]
 
 
-def _drowns(gap: Array, truth: Held) -> bool:
+def drowns(gap: Array, truth: Held) -> bool:
     """Whether most elements were excused a gap of their own size."""
     return bool(2 * np.count_nonzero(gap > mean_size(truth) / 4) > gap.size)
 
@@ -314,7 +302,7 @@ def _float64_runs_out(hearing: Hearing, evaluator: Evaluator) -> bool:
     return any(x.shape == y.shape and (x & np.isfinite(y.array)).any() for x, y in zip(exact, kept_finite))
 
 
-def _is_past_margin(hearing: Hearing, fp16_margin: float) -> bool:
+def is_past_margin(hearing: Hearing, fp16_margin: float) -> bool:
     """Whether `before`'s own values around the rewrite are huge. Those that a huge constant causes do not count."""
     before, values = hearing.before, hearing.exact_before
     changed = set(nodes_only_in(hearing.after, before))

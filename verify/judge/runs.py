@@ -1,0 +1,214 @@
+"""The judge of runtimes: on one trial, are these the outputs of the graph? docs/compare.md describes it for users.
+
+It is the judge of `judge.py`, with given outputs in the place of a second graph. Their gaps to the exact run must be
+explained by the allowances below. Those are wider than a rewrite's, since a runtime chooses how each op is computed.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import repeat
+
+import numpy as np
+
+from graphcert.graph import dtypes
+from graphcert.graph.dtypes import Array
+from graphcert.graph.errors import GraphcertError, RunError
+from graphcert.graph.ir import Graph
+from graphcert.graph.window import WIDE_MARGIN, Finding, Kind
+from graphcert.interp.compiled.sweep_codes import Sweep
+from graphcert.interp.values import ABSENT, Held, Mode, RunValue, tensors
+from graphcert.verify.differences import flat, is_nan, where
+from graphcert.verify.elementwise import distance
+from graphcert.verify.evaluation import Evaluator, Trial
+from graphcert.verify.judge import allowances
+from graphcert.verify.judge.allowances import Allowance, Widths, sampled
+from graphcert.verify.judge.hearing import Hearing, JudgeOptions
+from graphcert.verify.judge.judge import Outcome, PastMargin, Void, drowns, is_past_margin, unexplained
+from graphcert.verify.judge.noise import Shaker, Spread
+from graphcert.verify.judge.open_results import RunTerms, open_values, other_reading
+from graphcert.verify.judge.variants import APPROXIMATE, FLUSHING, TINY
+from graphcert.verify.reliance.steps import steps_of
+
+__all__ = ["RunTerms", "WrongOutput", "judge_run"]
+
+_SHAPE_SAMPLES = 4
+_WAITING_TURNS = 2
+_GROSS = 16
+
+
+@dataclass(frozen=True, eq=False)
+class WrongOutput(Finding):
+    """A finding about the first `output` that is wrong."""
+
+    output: str
+
+
+class RunHearing(Hearing):
+    def __init__(self, evaluator: Evaluator, graph: Graph, trial: Trial, terms: RunTerms) -> None:
+        options = JudgeOptions(samples=terms.samples, analyzer=terms.analyzer, smooth=terms.smooth)
+        super().__init__(evaluator, graph, replace(graph, nodes=(), outputs=()), trial, options)
+        self.evaluator = evaluator
+        self.terms = terms
+
+    def places(self, output: int) -> range:
+        """Where an output's tensors lie in the flat lists."""
+        counts = [len(tensors(value)) for value in self.strict_before.outputs[: output + 1]]
+        return range(sum(counts[:-1]), sum(counts))
+
+
+def judge_run(
+    evaluator: Evaluator, graph: Graph, trial: Trial, outputs: Sequence[RunValue], terms: RunTerms | None = None
+) -> Outcome:
+    """None if the outputs are right, by either reading of a disputed form. The graph runs on the trial.
+
+    An output that the standard leaves open is passed over. If that is the only one, or all are, the trial is void.
+    """
+    terms = terms or RunTerms()
+    if len(outputs) != len(graph.outputs):
+        return Finding("interface", f"it gives {len(outputs)} outputs, not {len(graph.outputs)}")
+    with np.errstate(all="ignore"):
+        try:
+            hearing = RunHearing(evaluator, graph, trial, terms)
+            outcome = _decide(hearing, dict(enumerate(outputs)))
+            return _doubted(hearing, outputs, outcome) if isinstance(outcome, WrongOutput) else outcome
+        except RunError as error:
+            return Void(str(error))
+
+
+def _doubted(hearing: RunHearing, outputs: Sequence[RunValue], wrong: WrongOutput) -> Outcome:
+    """What is left of a finding without the outputs that are open or disputed."""
+    graph, trial, terms = hearing.before, hearing.trial, hearing.terms
+    reasons = open_values(hearing.evaluator, graph, trial, terms)
+    if not terms.own and (reading := other_reading(graph, terms.analyzer)):
+        disagreement = f"runtimes disagree on {reading.forms[0]}"
+        try:
+            second = RunHearing(hearing.evaluator, reading.graph, trial, terms)
+        except GraphcertError:
+            return Void(disagreement)
+        if second.strict_before.output_digests != hearing.strict_before.output_digests:
+            if not isinstance(by_second := _decide(second, dict(enumerate(outputs))), Finding):
+                return by_second
+            runs = zip(graph.outputs, hearing.strict_before.outputs, second.strict_before.outputs, outputs)
+            reasons |= {port.name: disagreement for port, *values in runs if _is_disputed(*values)}
+    outcome: Outcome = wrong
+    if wrong.output in reasons:
+        left = {i: x for i, x in enumerate(outputs) if graph.outputs[i].name not in reasons}
+        outcome = _decide(hearing, left) if left else Void(reasons[wrong.output])
+    if isinstance(outcome, Finding) and outcome.kind in ("value", "overflow") and not trial.sample:
+        return PastMargin(outcome) if is_past_margin(hearing, WIDE_MARGIN) else outcome
+    return outcome
+
+
+def _is_disputed(first: RunValue, second: RunValue, given: RunValue) -> bool:
+    """Whether two readings differ, by enough that a third might give this."""
+    a, b, c = (flat([value]) for value in (first, second, given))
+    if _shapes(a) != _shapes(b):
+        return True
+    if _shapes(a) != _shapes(c):
+        return False
+    apart, off = (max((distance(x, y).max(initial=0) for x, y in zip(a, side)), default=0) for side in (b, c))
+    return bool(apart > 0 and off <= _GROSS * apart)
+
+
+def _decide(hearing: RunHearing, given: dict[int, RunValue]) -> Outcome:
+    """Of the outputs at these positions."""
+    graph, strict = hearing.before, hearing.strict_before.outputs
+
+    # 1. The types and the shapes.
+    for i, value in given.items():
+        if problem := _mismatch(strict[i], value):
+            if problem[0] == "shape" and _shapes_are_noise(hearing):
+                return Void("rounding decides the shapes of the outputs", noisy=True)
+            name = graph.outputs[i].name
+            return WrongOutput(problem[0], f"output {name!r} {problem[1]}{where(hearing.trial.sizes)}", name)
+    new = {place: x for i, value in given.items() for place, x in zip(hearing.places(i), flat([value]))}
+    if any(x.size for x in new.values()) and all(is_nan(hearing.old[place]).all() for place in new):
+        return Void("the outputs are all NaN")
+
+    # 2. The elements.
+    if not any(distance(hearing.old[place], x).any() for place, x in new.items()):
+        return None
+    if _shapes(hearing.old) != _shapes(hearing.truth):
+        return Void("rounding decides the shapes of the outputs", noisy=True)
+    results = [new.get(place, x) for place, x in enumerate(hearing.truth)]
+    gaps = list(map(_gaps, hearing.truth, hearing.old, results))
+    allowed = FOR_OWN_KERNELS if hearing.terms.own else FOR_RUNTIMES
+    if found := unexplained(hearing, "value", hearing.truth, results, gaps, allowed):
+        place, finding = found
+        is_lost = np.isfinite(hearing.old[place].array) & ~np.isfinite(results[place].array)
+        message = finding.message.replace("where the original gives", "instead of")
+        return WrongOutput("overflow" if is_lost.any() else "value", message, hearing.labels[place])
+    if any(drowns(gaps[place], hearing.truth[place]) for place in new):
+        return Void("rounding noise is as large as the outputs", noisy=True)
+    return None
+
+
+def _gaps(truth: Held, strict: Held, given: Held) -> Array:
+    """Nothing is asked where either run gives NaN, or of a denormal."""
+    gaps = distance(truth, given, task=Sweep.GAPS_OF_NUMBERS)
+    if truth.dtype != dtypes.FLOAT64:
+        np.copyto(gaps, 0, where=gaps < TINY)
+    return gaps
+
+
+def _mismatch(expected: RunValue, given: RunValue) -> tuple[Kind, str] | None:
+    if (expected is ABSENT) != (given is ABSENT):
+        return "shape", f"is {'' if given is ABSENT else 'not '}an empty optional"
+    if isinstance(expected, tuple) != isinstance(given, tuple) or len(tensors(expected)) != len(tensors(given)):
+        return "shape", "holds another number of tensors"
+    for x, y in zip(tensors(expected), tensors(given)):
+        if x.dtype != y.dtype:
+            return "interface", f"is {y.dtype} instead of {x.dtype}"
+        if x.shape != y.shape:
+            return "shape", f"has the shape {list(y.shape)} instead of {list(x.shape)}"
+    return None
+
+
+def _shapes(outputs: Sequence[Held]) -> list[tuple[int, ...]]:
+    return [x.shape for x in outputs]
+
+
+def _shapes_are_noise(hearing: RunHearing) -> bool:
+    graph = hearing.before if hearing.terms.own else APPROXIMATE.of(hearing.before)
+    shaker = Shaker(hearing.evaluator, hearing.trial)
+    samples = (shaker.outputs(graph, Mode.JITTER, allowances.WIDTHS_FOR_ONE) for _ in range(_SHAPE_SAMPLES))
+    return any(x is not None and _shapes(x) != _shapes(hearing.old) for x in (hearing.truth, *samples))
+
+
+def approximate_functions(hearing: Hearing) -> Iterator[Widths]:
+    """Results are rounded, sums are taken in any order, and exp or tanh is a short polynomial.
+
+    A value of 16 bits may stay in float32 from one node to the next, also through a Cast.
+    """
+    graph, shaker = APPROXIMATE.of(hearing.before), hearing.shaker_holding({})
+    return sampled(hearing, Spread(hearing.truth), hearing.truth, lambda by: shaker.outputs(graph, Mode.JITTER, by))
+
+
+def regrouped_terms(hearing: Hearing) -> Iterator[Widths]:
+    """What is exact as the graph spells it, such as (x - m) * s at x = m, is not so as x * s - m * s.
+
+    The inputs move by an ulp, while each step that every runtime takes alike stays, such as a Round of a half.
+    """
+    yield from repeat((), _WAITING_TURNS)
+    settled = steps_of(hearing.before, hearing.options.analyzer).settled(whole=hearing.whole_inputs)
+    shaker = hearing.shaker_holding(settled)
+
+    def sample(by: int) -> list[Held] | None:
+        # Jitter does not overflow or underflow as real runs do.
+        mode = Mode.STRICT if spread.samples % 4 == 3 else Mode.JITTER
+        return shaker.outputs(hearing.before, mode, by, hearing.free_inputs, by)
+
+    spread = Spread(hearing.truth)
+    yield from sampled(hearing, spread, hearing.truth, sample)
+
+
+def flushed_denormals(hearing: Hearing) -> Iterator[Widths]:
+    """Most GPUs, and some kernels for the CPU, take a denormal of float32 for 0."""
+    yield from repeat((), _WAITING_TURNS)
+    spread = Spread(hearing.truth)
+    spread.add(hearing.shaker_holding({}).outputs(FLUSHING.of(hearing.before), Mode.STRICT, 0), hearing.truth, 1)
+    yield spread.widths
+
+
+FOR_RUNTIMES: list[Allowance] = [allowances.own_error, approximate_functions, regrouped_terms, flushed_denormals]
+FOR_OWN_KERNELS: list[Allowance] = [allowances.own_error, allowances.neighbouring_inputs, flushed_denormals]

@@ -1,0 +1,137 @@
+"""Variants of a graph that compute as other runtimes may. Each rewrites the primitives of every node.
+
+A variant is a *reading*, as the second one of a disputed form is, so the interpreter runs it like any other graph.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from graphcert.graph import dtypes
+from graphcert.graph.dtypes import FLOAT32, FLOAT64
+from graphcert.graph.ir import Graph, Node
+from graphcert.ops import kinds, prim, registry
+from graphcert.ops.prim import Function
+from graphcert.ops.tensor import Tensor, absolute, between, convert, equal, log, maximum, minimum, where
+
+TINY = float(np.finfo(np.float32).tiny)
+_INEXACT = 1 + 2.0**-40
+"""Jitter moves only what its type cannot hold. No float32 times this is one."""
+
+
+@dataclass(frozen=True, repr=False)
+class Variant:
+    """`changed` gives what takes the place of one primitive, whose operands have been changed already.
+
+    If it `narrows`, an op on narrower floats whose definition works in float64, as DFT's does, works in float32.
+    """
+
+    name: str
+    changed: Callable[[Tensor], Tensor]
+    narrows: bool = False
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __call__(self, standard: Callable[..., Any], *operands: Any, **attrs: Any) -> Any:
+        results = standard(*operands, **attrs)
+        listed = results if isinstance(results, list) else [results]
+        given = [x for value in operands for x in (value if isinstance(value, tuple) else (value,))]
+        new = {x: x for x in given if isinstance(x, Tensor)}
+        made = [y for y in listed if isinstance(y, Tensor)]
+        narrows = self.narrows and any(dtypes.is_float(y.dtype) for y in made)
+        narrows = narrows and all(x.dtype != FLOAT64 for x in (*new, *made))
+        for x in between(list(new), made):
+            is_same = all(new[arg] is arg for arg in x.args)
+            y = x if is_same else x.with_args(new[arg] for arg in x.args)
+            if narrows and y.dtype == FLOAT64:
+                y = Tensor(y.prim, y.args, FLOAT32, y.shape) if y.args else convert(y, FLOAT32)
+            new[x] = self.changed(y) if x.args and (x.known is None or dtypes.is_float(x.dtype)) else y
+            new[x].known = x.known  # What decides a shape stays.
+        return [new[y] if isinstance(y, Tensor) else y for y in listed]
+
+    def of(self, graph: Graph) -> Graph:
+        """Kept for as long as the graph lives."""
+        made = _MADE.setdefault(graph, {})
+        return made.get(self) or made.setdefault(self, replace(graph, nodes=tuple(map(self._read, graph.nodes))))
+
+    def _read(self, node: Node) -> Node:
+        if node.kind in registry.CONTROL_FLOW:
+            return node.map_subgraphs(self.of)
+        if kinds.is_constant(node) or kinds.only_rearranges(node) or registry.definition(node).direct:
+            return node
+        return replace(node, attrs={**node.attrs, registry.READINGS: (*node.attrs.get(registry.READINGS, ()), self)})
+
+
+_MADE: WeakKeyDictionary[Graph, dict[Variant, Graph]] = WeakKeyDictionary()
+
+_Size: TypeAlias = Callable[[Tensor, Tensor], Tensor | float]
+_ERROR_SIZES: Mapping[Function, _Size] = {
+    # By 2^(x log2 e), whose exponent is rounded.
+    "exp": lambda x, y: y * minimum(absolute(x), 128),
+    "sinh": lambda x, y: maximum(absolute(y * x), 1),
+    "cosh": lambda x, y: absolute(y * x),
+    "pow": lambda x, y: absolute(y * log(maximum(absolute(y), TINY))),
+    # By a formula in which a term is 1, such as exp(x) - 1 or log(x + sqrt(x^2 + 1)).
+    **dict.fromkeys(("expm1", "log1p", "log", "tanh", "erf", "acosh", "atanh", "asinh", "acos"), lambda x, y: 1.0),
+    # By taking multiples of a rounded pi off the angle.
+    **dict.fromkeys(("sin", "cos"), lambda x, y: maximum(absolute(x), 1)),
+    "tan": lambda x, y: absolute(x) * (1 + y * y),
+}
+"""For a function's operand and result, the magnitude of which its usual implementations lose an ulp."""
+
+
+def _approximated(y: Tensor) -> Tensor:
+    if not dtypes.is_float(y.dtype) or y.function is None:
+        return y
+    if y.function == "cast" and dtypes.is_float(y.args[0].dtype) and y.dtype.itemsize == 2:
+        return convert(y.args[0], y.dtype)
+    if y.function in _ERROR_SIZES:
+        return _off_by_an_ulp_of(_ERROR_SIZES[y.function](y.args[0], y), y, y.args[0])
+    return _off_by_an_ulp_of(1.0, y, y.args[1]) if _is_logistic(y) else y
+
+
+def _is_logistic(y: Tensor) -> bool:
+    """Whether it is 1 / (1 + exp(x)), which is often computed as (1 + tanh) / 2."""
+    if y.function != "div" or y.args[0].prim != prim.Number(1) or y.args[1].function != "add":
+        return False
+    terms = y.args[1].args
+    return any(x.prim == prim.Number(1) for x in terms) and any(x.function in ("exp", "where") for x in terms)
+
+
+def _off_by_an_ulp_of(size: Tensor | float, y: Tensor, operand: Tensor) -> Tensor:
+    """In jitter mode. The draw depends on the operand alone, and the result may vanish but keeps its sign."""
+    near_one = (1 + 1 / (3 + absolute(operand))) * _INEXACT
+    precision = FLOAT64 if y.dtype == FLOAT64 else FLOAT32
+    error = (Tensor(prim.Jitter(precision), (near_one,), near_one.dtype, near_one.shape) - near_one) * size
+    moved = maximum(absolute(y) + error, 0)
+    return where(absolute(error) < np.inf, where(y < 0, -moved, moved), y)
+
+
+def _flushed(y: Tensor) -> Tensor:
+    if y.dtype == FLOAT64 or not dtypes.is_float(y.dtype) or y.moved_args:
+        return y
+    operands = (where(absolute(x) < TINY, x * 0, x) if x.dtype == y.dtype else x for x in y.args)
+    y = y.with_args(operands) if y.function else y
+    return where(absolute(y) < TINY, y * 0, y)
+
+
+def _marked_if_wrapped(y: Tensor) -> Tensor:
+    adds = y.combiner in ("add", "mul") and not isinstance(y.prim, prim.Scatter)
+    may_wrap = adds or isinstance(y.prim, prim.MatMul) or y.function in ("add", "sub", "mul", "div", "neg", "abs")
+    if not may_wrap or not dtypes.is_integer(y.dtype):
+        return y
+    wide = Tensor(y.prim, tuple(convert(x, FLOAT64) for x in y.args), FLOAT64, y.shape)
+    low, high = dtypes.integer_range(y.dtype)
+    return where((wide < float(low)) | (wide > float(high)), convert(equal(y, 0), y.dtype), y)
+
+
+APPROXIMATE = Variant("approximate", _approximated, narrows=True)
+"""For jitter mode: library functions lose what they usually do, and a Cast to 16 bits need not round."""
+FLUSHING = Variant("flushing", _flushed)
+"""For strict mode: float32's denormals are 0, going in and coming out."""
+WRAPS_MARKED = Variant("wraps marked", _marked_if_wrapped)
+"""Integer arithmetic that overflows gives another number, so that comparing two runs finds it."""
