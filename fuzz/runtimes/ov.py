@@ -3,12 +3,13 @@
 import os
 import re
 import sys
+from collections.abc import Set
 from importlib import import_module
 from typing import Any
 
 import numpy as np
 
-from graphcert.fuzz.runtimes.runtime import Feeds, Runtime, Stored
+from graphcert.fuzz.runtimes.runtime import Feeds, Runtime, Stored, loaded
 from graphcert.graph.dtypes import BFLOAT16
 from graphcert.graph.errors import InputError, Unsupported
 
@@ -47,6 +48,7 @@ def openvino(name: str) -> Runtime:
         try:
             model = core.read_model(stored)
             _decline_types(module, model, feeds)
+            _decline_overrides(stored, feeds.keys() - {name for port in model.inputs for name in port.names})
             compiled = core.compile_model(model, "CPU", settings)
             taken = {name for port in compiled.inputs for name in port.names}  # It drops those that nothing reads.
             results = compiled({name: x for name, x in feeds.items() if name in taken})
@@ -66,6 +68,11 @@ def _decline_types(module: Any, model: Any, feeds: Feeds) -> None:
         raise Unsupported("OpenVINO gives no arrays of bfloat16")
     if any(port.get_element_type() == module.Type.f64 for node in model.get_ops() for port in node.outputs()):
         raise Unsupported("OpenVINO computes float64 in float32")
+
+
+def _decline_overrides(stored: Stored, untaken: Set[str]) -> None:
+    if untaken and any(tensor.name in untaken for tensor in loaded(stored).graph.initializer):
+        raise Unsupported("OpenVINO takes an input that has a default for a constant")
 
 
 def _quietly_imported() -> Any:
