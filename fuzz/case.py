@@ -34,6 +34,7 @@ class Failure:
 
     `after` is what the target made, if anything, and `rules` are those that fired. A runtime's results are `actual`.
     With `fp16`, it is an overflow or a loss of accuracy in float16 or bfloat16. `allow` is what `--allow` would need.
+    `script` is the source of its `repro.py`.
     """
 
     case: Case
@@ -46,6 +47,7 @@ class Failure:
     actual: Sequence[Array] | None = None
     fp16: bool = False
     allow: tuple[str, ...] = ()
+    script: str = ""
 
     @property
     def key(self) -> str:

@@ -27,11 +27,17 @@ class Group:
 
 @dataclass
 class Ledger:
-    """`groups` are the new findings and `known` those that `--known` lists, both by signature."""
+    """`groups` are the new findings and `known` those that `--known` lists, both by signature.
+
+    Of the listed findings that were not met, the `fixed` have a case that now passes, and the others are `unseen`.
+    """
 
     groups: dict[str, Group] = field(default_factory=dict)
     known: dict[str, Group] = field(default_factory=dict)
     replays: dict[str, Failure | None] = field(default_factory=dict)
+    target: str = ""
+    fixed: list[str] = field(default_factory=list)
+    unseen: list[str] = field(default_factory=list)
 
     @property
     def blames_target(self) -> bool:

@@ -1,42 +1,62 @@
 """The graph reducer: cutting a failing graph down for as long as it goes on failing."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
+from itertools import chain
+from typing import TypeAlias
 
 import numpy as np
 import onnx
 
 from graphcert.fuzz.case import Case, Failure
+from graphcert.fuzz.causes import BAR
 from graphcert.fuzz.generate import subgraphs
+from graphcert.fuzz.support import Support
 from graphcert.fuzz.targets.probe import Bench, Probe
 from graphcert.fuzz.targets.properties import validity_problem
 from graphcert.graph import dtypes
 from graphcert.graph.domain import input_symbols
 from graphcert.graph.dtypes import Array
 from graphcert.graph.errors import GraphcertError
-from graphcert.graph.ir import Graph
+from graphcert.graph.ir import Graph, Node
 from graphcert.graph.read import read_model
-from graphcert.graph.types import Type
+from graphcert.graph.types import Type, specialized
 from graphcert.graph.write import to_proto
 from graphcert.interp.values import Held
 from graphcert.ops.annotation import declared
 from graphcert.verify.evaluation import Evaluation
 
+Fails: TypeAlias = Callable[[Case], Failure | None]
 
-def reduced(failure: Failure, fails: Callable[[Case], Failure | None], *, polish: bool = True) -> Failure:
-    """`fails` answers None for a case that passes or fails in another way. `polish` also drops needless attributes."""
-    state, size = _Failing(failure), failure.nodes
-    while True:
-        size = max(1, min(size, len(state.graph.nodes)) // 2)
-        while smaller := state.first_failing(subgraphs.chunks(state.graph, state.types, state.values, size), fails):
-            state = _Failing(smaller)
-            size = min(size, max(1, len(state.graph.nodes) // 2))
-        if size == 1:
-            smaller = state.first_failing(subgraphs.simpler(state.graph), fails)
-            smaller = smaller or state.first_failing(subgraphs.plainer(state.graph) if polish else (), fails)
-            if smaller is None:
-                return state.failure
-            state = _Failing(smaller)
+_PLAIN = ("Identity", "Neg", "Abs", "Sign", "Not")
+_RELATED = (
+    ("Add", "Sub", "Mul", "Div", "Max", "Min", "Pow", "Sum", "Mean"),
+    ("Less", "Greater", "Equal", "LessOrEqual", "GreaterOrEqual"),
+    tuple(f"Reduce{name}" for name in "Max Min Mean Prod Sum L1 L2 SumSquare LogSum LogSumExp".split()),
+    ("MaxPool", "AveragePool", "LpPool"),
+    ("GlobalMaxPool", "GlobalAveragePool", "GlobalLpPool"),
+    ("Softmax", "LogSoftmax", "Hardmax"),
+)
+"""Ops that take the same operands, the one to stand for them all first."""
+
+
+def reduced(failure: Failure, fails: Fails, support: Support, known: Collection[str] = ()) -> Failure:
+    """`fails` answers None for a case that passes or fails in another way. It stops at a `known` signature."""
+    state, size = _Failing(failure, support), failure.nodes
+    while state.failure.signature not in known:
+        size = max(1, min(size, len(state.graph.nodes) // 2))
+        smaller = state.first_failing(subgraphs.chunks(state.graph, state.types, state.values, size), fails)
+        if smaller is None and size > 1:
+            size //= 2
+            continue
+        smaller = smaller or state.first_failing(subgraphs.simpler(state.graph), fails)
+        smaller = smaller or state.first_failing(chain(subgraphs.plainer(state.graph), state.settled()), fails)
+        smaller = smaller or state.with_stand_in(fails)
+        if smaller is None:
+            break
+        state = _Failing(smaller, support)
+    return state.failure
 
 
 class _Values(Mapping[str, Array]):
@@ -61,19 +81,49 @@ class _Values(Mapping[str, Array]):
 class _Failing:
     """A failure, and what its graph computes on the inputs that show it."""
 
-    def __init__(self, failure: Failure) -> None:
+    def __init__(self, failure: Failure, support: Support) -> None:
         self.failure = failure
+        self._support = support
         proto = onnx.load_model_from_string(failure.case.model)
         self._model, self._bench = read_model(proto), Bench()
         self._was_valid = not validity_problem(proto)
         self.graph = self._model.graph
         probe = Probe(self._bench, self.graph, failure.case)
         self.types: Mapping[str, Type] = probe.inputs.facts.types
+        self._sizes = probe.first[0].sizes if probe.first else {}
         self._ran = probe.first is not None
         self.values = _Values(probe.first[1] if probe.first else None)
 
-    def first_failing(self, graphs: Iterable[Graph], fails: Callable[[Case], Failure | None]) -> Failure | None:
+    def first_failing(self, graphs: Iterable[Graph], fails: Fails) -> Failure | None:
         return next(filter(None, map(fails, filter(None, map(self._case, graphs)))), None)
+
+    def settled(self) -> Iterator[Graph]:
+        """With its dims at the sizes that show the fault, or with an input that has lost its default."""
+        graph = self.graph
+        if input_symbols(graph) and all(s.name in self._sizes for s in input_symbols(graph)):
+            ports = [declared(port.name, specialized(port.type, self._sizes), set()) for port in graph.inputs]
+            if all(ports):
+                yield replace(graph, inputs=tuple(filter(None, ports)), annotations=())
+        for name in graph.defaults:
+            yield replace(graph, defaults={other: w for other, w in graph.defaults.items() if other != name})
+
+    def with_stand_in(self, fails: Fails) -> Failure | None:
+        """The failure with a plainer op in the place of one that only happens to be there.
+
+        So a cause has one signature in any context. It takes two other ops to show that an op does not matter, since
+        one may have a bug of its own.
+        """
+        place = re.split(r"[ .]", self.failure.signature.partition(BAR)[2])
+        for op in dict.fromkeys(node.op for node in self.graph.all_nodes() if node.op in place):
+            for family in (_PLAIN, *(family for family in _RELATED if op in family)):
+                rank, failing = family.index(op) if op in family else len(family), list[Failure]()
+                for i, other in enumerate(family):
+                    if other != op and self._support.has_op(other) and (failing or i < rank) and len(failing) < 2:
+                        graph = _with_op(self.graph, op, other, self._model.opset)
+                        failing += filter(None, [self.first_failing([graph], fails)])
+                if len(failing) == 2:
+                    return failing[0]
+        return None
 
     def _case(self, graph: Graph) -> Case | None:
         """None unless the graph is valid and runs. What was cut off comes in as it was on the failing inputs."""
@@ -97,3 +147,14 @@ class _Failing:
             self.failure.case, model=proto.SerializeToString(), inputs=known if len(known) == len(inputs) else None
         )
         return case if not self._ran or Probe(self._bench, graph, case).first else None
+
+
+def _with_op(graph: Graph, old: str, new: str, opset: int) -> Graph:
+    """With the op `new` wherever it had the `old`. Many of these are not valid."""
+
+    def changed(node: Node) -> Node:
+        if node.op != old or not node.reads:
+            return node.map_subgraphs(lambda body: _with_op(body, old, new, opset))
+        return Node(new, node.reads[:1], node.outputs[:1], opset) if new in _PLAIN else replace(node, op=new)
+
+    return replace(graph, nodes=tuple(map(changed, graph.nodes)), annotations=())

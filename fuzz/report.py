@@ -8,6 +8,7 @@ from typing import Protocol
 import onnx
 
 from graphcert.fuzz.case import Case, Failure, Tally
+from graphcert.fuzz.causes import BAR
 from graphcert.graph.dtypes import BFLOAT16, FLOAT16
 from graphcert.graph.ir import Graph, Model, Node
 from graphcert.graph.read import read_model
@@ -15,7 +16,7 @@ from graphcert.graph.types import Type
 from graphcert.ops import kinds
 from graphcert.ops.analysis import Analyzer
 
-_FAMILIES = {"failure": "wrong", "shape": "wrong", "value": "wrong", "accuracy": "inaccurate"}
+_FAMILIES = {"failure": "broken", "shape": "wrong", "value": "wrong", "accuracy": "inaccurate"}
 
 
 @dataclass
@@ -32,11 +33,27 @@ class Report:
     changed: Sequence[int] = ()
 
 
+@dataclass(frozen=True)
+class Call:
+    """How a script calls a target, which needs the `packages`.
+
+    `source` defines `optimize(model)`, or for a target that `runs` models, `run(model, inputs)`.
+    """
+
+    source: str
+    packages: Sequence[str] = ()
+    runs: bool = False
+
+
 class Target(Protocol):
-    """`rules` are the names that its reports tally, and `examples` are planted in the graphs that it is given."""
+    """`rules` are the names that its reports tally, and `examples` are planted in the graphs that it is given.
+
+    One without a `call` runs only inside graphcert.
+    """
 
     rules: Sequence[str]
     examples: Mapping[str, Graph]
+    call: Call | None = None
 
     def order(self, rng: random.Random) -> tuple[str, ...]:
         """The `order` of a new case."""
@@ -51,15 +68,24 @@ def failure(
     graph: Graph,
     kind: str,
     message: str,
-    cause: str = "",
+    place: str = "",
     *,
+    symptom: str = "",
     after: bytes | None = None,
     rules: Sequence[str] = (),
 ) -> Failure:
-    """Without a `cause`, it is known by the ops of its graph."""
-    signature = f"{_FAMILIES.get(kind, kind)} {cause or listed(list(graph.all_nodes()))}"
+    """`causes` says what a place and a symptom are. With neither, its place is the ops of its graph."""
+    place = place or ("" if symptom else listed(list(graph.all_nodes())))
+    signature = f"{_FAMILIES.get(kind, kind)} {symptom}".rstrip() + (BAR + place if place else "")
     fp16 = kind in ("overflow", "accuracy") and _has_halves(graph)
     return Failure(case, kind, message, signature, graph.node_count, after, tuple(rules), fp16=fp16)
+
+
+def stopped(case: Case, kind: str, message: str, how: str, gist: str, rules: Sequence[str]) -> Failure:
+    """The failure of a process that gave no result. It is known by the `gist` of what it said, or else by the ops."""
+    graph = model_of(case).graph
+    place = "" if gist else listed(list(graph.all_nodes()))
+    return failure(case, graph, kind, message, place, symptom=f"{how} {gist}", rules=rules)
 
 
 def _has_halves(graph: Graph) -> bool:

@@ -87,10 +87,10 @@ def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, _storable(array), allow_pickle=False)
+                np.lib.format.write_array(member, storable(array), allow_pickle=False)
 
 
-def _storable(array: Array) -> Array:
+def storable(array: Array) -> Array:
     """The format has no bfloat16 or narrower types. They are widened, and are narrowed again when read as inputs."""
     if array.dtype == dtypes.STRING:
         return array.astype(str)

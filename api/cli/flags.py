@@ -90,7 +90,7 @@ Allow = Annotated[
     typer.Option(
         metavar="A,B",
         help="What the target changes on purpose: unused-inputs, defaults, rename, reorder, dims, "
-        "interface (those five), precision.",
+        "interface (those five), widen.",
     ),
 ]
 Ops = Annotated[RepeatedFlag, typer.Option(metavar="OP,OP", help="The ops that the target supports; by default all.")]

@@ -3,7 +3,9 @@
 import math
 import os
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,10 +13,11 @@ from graphcert.arguments import checked_seed
 from graphcert.fuzz import campaign, store
 from graphcert.fuzz.campaign import CampaignResult
 from graphcert.fuzz.case import Case, Subject
+from graphcert.fuzz.known import Known, read_known
 from graphcert.fuzz.support import Support
 from graphcert.graph.arrays import flattened
 from graphcert.graph.domain import Domain
-from graphcert.graph.errors import InputError
+from graphcert.graph.errors import GraphcertError, InputError
 from graphcert.graph.read import read_model
 from graphcert.graph.write import to_proto
 from graphcert.results.findings import Findings
@@ -66,16 +69,49 @@ class Setup:
             support=self.support,
         )
 
-    def run(self, subject: Subject, *, save: bool = True, **limits: Any) -> CampaignResult:
-        """Run one campaign, within the `limits` that `campaign.run` takes."""
+    def run(self, subject: Subject, *, save: bool = True, cases: Sequence[Case] = (), **limits: Any) -> CampaignResult:
+        """Run one campaign, within the `limits` that `campaign.run` takes.
 
+        The cases of the known findings are tried ahead of it, to learn which are fixed and what the others are called.
+        """
+        listed = [finding for finding in self._known if finding.target in (None, subject.target)]
+        theirs = [replace(finding.case, label=finding.name) for finding in listed if finding.case]
+        subject = replace(subject, known=frozenset(key for finding in listed for key in finding.keys))
+        recalled = self._campaign(subject, None, cases=theirs, graphs=0) if theirs else CampaignResult()
+        faults = {name: fault for name, fault in recalled.replays.items() if fault}
+        keys = {finding.name: set(finding.keys) for finding in listed}
+        for finding in listed:
+            if finding.name in faults and finding.is_still(faults[finding.name]):
+                keys[finding.name].add(faults[finding.name].key)
+        subject = replace(subject, known=frozenset[str]().union(*keys.values()))
+        models = {case.model for case in cases}
+        again = [replace(fault.case, label="") for fault in faults.values() if save and fault.case.model not in models]
+        if recalled.interrupted:
+            cases, limits = (), {"graphs": 0}
+        outcome = self._campaign(subject, self.out if save else None, cases=[*cases, *again], **limits)
+        for folder, fault in outcome.replays.items():
+            if fault:
+                with suppress(GraphcertError):  # A saved case may lie where nothing can be written.
+                    store.add_script(Path(folder), fault)
+        met = {group.failure.key for group in outcome.known.values()}
+        absent = [name for name, own in keys.items() if met.isdisjoint(own)]
+        fixed = [name for name in absent if name in recalled.replays and name not in faults]
+        unseen = [name for name in absent if name not in fixed]
+        interrupted = outcome.interrupted or recalled.interrupted
+        return replace(outcome, interrupted=interrupted, target=subject.target, fixed=fixed, unseen=unseen)
+
+    @cached_property
+    def _known(self) -> list[Known]:
+        return read_known(self.known, self.out) if self.known else []
+
+    def _campaign(self, subject: Subject, out: Path | None, **limits: Any) -> CampaignResult:
         def show(outcome: CampaignResult) -> None:
             counts = f"{outcome.coverage.counts['graphs']:,} graphs, {counted(len(outcome.groups), 'failure')}"
             ending = "; finishing what is running, Ctrl-C again to drop it" if outcome.interrupted else ""
             self.progress(f"{subject.target}: {outcome.seconds:.0f} s, {counts}{ending}")
 
         with campaign.pool(self.jobs, self.scheduler) as workers:
-            return campaign.run(workers, subject, self.out if save else None, seed=self.seed, progress=show, **limits)
+            return campaign.run(workers, subject, out, seed=self.seed, progress=show, **limits)
 
 
 def limits(seconds: float | None, graphs: int | None) -> dict[str, Any]:
@@ -94,13 +130,12 @@ def fuzz(target: str, seconds: float | None, graphs: int | None, setup: Setup) -
 
 
 def replay(target: str, folders: Sequence[Path], setup: Setup) -> Findings:
-    """Try a target on saved cases. They are not reduced further, and nothing is written."""
+    """Try a target on saved cases. They are not reduced further, and only a missing script is written."""
     subject = replace(setup.subject(target), reduces=False)
-    cases = {folder: store.load(folder) for folder in folders}
-    outcome = setup.run(subject, save=False, cases=list(cases.values()), graphs=0)
-    homes = {case.model: folder for folder, case in cases.items()}
-    groups = {name: replace(group, folder=homes[group.failure.case.model]) for name, group in outcome.groups.items()}
-    return Findings(subject, setup.seed, replace(outcome, groups=groups))
+    outcome = setup.run(subject, save=False, cases=list(map(store.load, folders)), graphs=0)
+    for group in (outcome.groups | outcome.known).values():
+        group.folder = Path(group.failure.case.label)
+    return Findings(subject, setup.seed, outcome)
 
 
 def reduce(target: str, model: Path, inputs: Path | None, setup: Setup) -> Findings:

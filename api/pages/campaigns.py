@@ -14,7 +14,7 @@ from graphcert.graph.read import read_model
 from graphcert.pages.arrays import array_rows
 from graphcert.pages.frame import render, tone_of
 from graphcert.results.certification import Campaigns, Certification, standings
-from graphcert.results.findings import Findings, failure_line, worst_first
+from graphcert.results.findings import Findings, absent, failure_line, worst_first
 from graphcert.results.invocation import Invocation
 from graphcert.verify.models.excerpts import difference
 
@@ -24,6 +24,7 @@ class Exhibit:
     """One failure. `missing` says why its change has no `after`."""
 
     line: str
+    key: str
     rules: Sequence[str]
     replay: str
     change: Change
@@ -41,6 +42,7 @@ def page(result: Findings | Certification, invocation: Invocation) -> str:
         verdict=result.verdict,
         caveats=list(_caveats(outcomes)),
         seed=result.seed,
+        absent=dict(zip(("fixed", "not seen"), absent([outcome for _, outcome in outcomes]))),
         outcomes=outcomes,
         counts=sum((outcome.coverage.counts for _, outcome in outcomes), Counter[str]()),
         standings=sorted(standings(outcomes), key=lambda s: ("failed", "unchecked", "tested").index(s.evidence)),
@@ -67,6 +69,7 @@ def _exhibit(group: Group) -> Exhibit:
     after, missing = _graph(failure.after)
     return Exhibit(
         line=failure_line(group),
+        key=failure.key,
         rules=failure.rules,
         replay=group.replay,
         change=difference(before, after),

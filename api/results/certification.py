@@ -6,8 +6,9 @@ from typing import Any, TypeAlias
 
 from graphcert.fuzz.campaign import CampaignResult
 from graphcert.fuzz.case import Tally
+from graphcert.fuzz.known import FORMAT
 from graphcert.fuzz.ledger import Group
-from graphcert.results.findings import FORMAT, INTERRUPTED, failure_json, findings_json, findings_lines
+from graphcert.results.findings import INTERRUPTED, failure_json, findings_json, findings_lines
 from graphcert.results.wording import columns, counted
 
 Campaigns: TypeAlias = Sequence[tuple[str, CampaignResult]]

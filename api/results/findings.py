@@ -4,17 +4,24 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from graphcert.fuzz import store
 from graphcert.fuzz.campaign import CampaignResult
 from graphcert.fuzz.case import Subject
+from graphcert.fuzz.known import FORMAT, packed
 from graphcert.fuzz.ledger import Group, Ledger
 from graphcert.fuzz.targets.proving import PROVER
 from graphcert.results.wording import columns, counted
 
-FORMAT = 1
 INTERRUPTED = 130
 """The exit code after Ctrl-C."""
 
 _LISTED_RULES = 12
+_WORST_FIRST = (
+    *("value", "shape", "proof", "rollback", "analysis", "range"),
+    *("failure", "invalid", "roundtrip"),
+    *("abort", "crash", "hang"),
+    *("interface", "overflow", "accuracy", "checker"),
+)
 
 
 @dataclass(frozen=True)
@@ -38,13 +45,17 @@ class Findings:
             return INTERRUPTED
         if self.outcome.groups:  # The failures are graphcert's own.
             return 3
-        only_cases_were_tried = counts["passing"] and not counts["graphs"]
+        only_cases_were_tried = (counts["passing"] or self.outcome.known) and not counts["graphs"]
         return 0 if counts["judged"] or only_cases_were_tried else 3
 
     @property
     def verdict(self) -> str:
         coverage, failures = self.outcome.coverage, len(self.outcome.groups)
-        conclusive = {0: "nothing found", 1: counted(failures, "failure"), INTERRUPTED: "interrupted"}
+        conclusive = {
+            0: "nothing new" if self.outcome.known else "nothing found",
+            1: counted(failures, "failure"),
+            INTERRUPTED: "interrupted",
+        }
         if self.exit_code in conclusive:
             return conclusive[self.exit_code]
         if failures:
@@ -105,21 +116,51 @@ class Findings:
 
 
 def worst_first(ledgers: Iterable[Ledger]) -> list[Group]:
-    """The new findings, and then the known ones."""
+    """The new findings, and then the known ones. Silent wrong results lead, and those of one kind go by their keys."""
     groups = [group for ledger in ledgers for group in (ledger.groups | ledger.known).values()]
-    return sorted(groups, key=lambda group: group.is_known)
+
+    def rank(group: Group) -> tuple[bool, int, bool, str]:
+        failure = group.failure
+        return group.is_known, _WORST_FIRST.index(failure.kind), bool(failure.allow), failure.key
+
+    return sorted(groups, key=rank)
+
+
+def absent(ledgers: Sequence[Ledger]) -> tuple[list[str], list[str]]:
+    """The keys of the known findings that no campaign met: those that are fixed, and those that were not seen."""
+    lists = [{*ledger.fixed, *ledger.unseen} for ledger in ledgers]
+    met = {group.failure.key for ledger in ledgers for group in ledger.known.values()}
+    fixed = {key for ledger in ledgers for key in ledger.fixed} - met
+    return sorted(fixed), sorted(set[str]().union(*lists) - met - fixed)
 
 
 def findings_json(ledgers: Sequence[Ledger]) -> dict[str, Any]:
     """The part of a JSON report that lists the findings of its campaigns."""
-    return {"failures": list(map(failure_json, worst_first(ledgers)))}
+    groups, (fixed, unseen) = worst_first(ledgers), absent(ledgers)
+    return {
+        "targets": [ledger.target for ledger in ledgers],
+        "new": [group.failure.key for group in groups if not group.is_known],
+        "known": [group.failure.key for group in groups if group.is_known],
+        "fixed": fixed,
+        "not_seen": unseen,
+        "failures": [{**failure_json(group), "case": packed(group.failure.case)} for group in groups],
+    }
 
 
 def findings_lines(ledgers: Sequence[Ledger]) -> Iterator[str]:
     """The same for a terminal."""
-    for group in worst_first(ledgers):
+    groups, (fixed, unseen) = worst_first(ledgers), absent(ledgers)
+    for group in groups:
         yield failure_line(group)
-        yield f"  replay: {group.replay}"
+        if not group.is_known:
+            yield f"  replay: {group.replay}"
+            yield f"  script: {group.folder / store.SCRIPT}"
+        yield f"  key: {group.failure.key}"
+    yield from (f"fixed: {key}" for key in fixed)
+    yield from (f"not seen: {key}" for key in unseen)
+    known = sum(group.is_known for group in groups)
+    if known or fixed or unseen:
+        yield f"{len(groups) - known} new, {known} known, {len(fixed)} fixed, {len(unseen)} not seen"
 
 
 def failure_json(group: Group) -> dict[str, Any]:
@@ -127,11 +168,14 @@ def failure_json(group: Group) -> dict[str, Any]:
     failure = group.failure
     return {
         "key": failure.key,
+        "known": group.is_known,
+        "target": group.subject.target,
         "dir": str(group.folder),
         "nodes": failure.nodes,
         "kind": failure.kind,
         "message": failure.message,
         "count": group.count,
+        "allow": list(failure.allow),
     }
 
 
@@ -139,4 +183,4 @@ def failure_line(group: Group) -> str:
     """A group of failures in one line: its kind, its smallest case, and how often it was met."""
     failure = group.failure
     times = f", {group.count} times" if group.count > 1 else ""
-    return f"{failure.kind} ({counted(failure.nodes, 'node')}{times}): {failure.message}"
+    return f"{'known ' * group.is_known}{failure.kind} ({counted(failure.nodes, 'node')}{times}): {failure.message}"

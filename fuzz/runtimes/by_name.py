@@ -2,12 +2,11 @@
 
 import os
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import onnx
 
-from graphcert.fuzz.importing import imported
+from graphcert.fuzz import importing
 from graphcert.fuzz.runtimes.devices import DEVICES, kernels
 from graphcert.fuzz.runtimes.ort import onnxruntime
 from graphcert.fuzz.runtimes.ov import openvino
@@ -15,14 +14,6 @@ from graphcert.fuzz.runtimes.runtime import Runtime, loaded
 from graphcert.graph.errors import InputError
 
 Function = Callable[[onnx.ModelProto, dict[str, Any]], Any]
-
-_SOURCE = """\
-import sys
-from importlib import import_module
-
-sys.path.insert(0, {folder!r})
-run = import_module({module!r}).{attribute}
-"""
 
 
 def runtime(name: str, folder: str, *, varied: bool = False) -> Runtime:
@@ -38,12 +29,10 @@ def runtime(name: str, folder: str, *, varied: bool = False) -> Runtime:
         known = f"onnxruntime, onnxruntime:PROVIDER, openvino, {', '.join(DEVICES)}"
         raise InputError(f"there is no runtime {name!r}; give {known} or module:function")
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Most such functions wrap it.
-    function = imported(name, folder)
+    function = importing.imported(name, folder)
     if not callable(function):
         raise InputError(f"{name} is not a function")
-    if module.endswith(".py"):
-        folder, module = str(Path(folder, module).parent), Path(module).stem
-    return of_function(name, function, _SOURCE.format(folder=folder, module=module, attribute=attribute))
+    return of_function(name, function, importing.source(name, folder, "run"))
 
 
 def of_function(name: str, function: Function, source: str = "") -> Runtime:

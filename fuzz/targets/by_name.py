@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 from graphcert.fuzz import importing
 from graphcert.fuzz.case import OWN, Subject
-from graphcert.fuzz.report import Target
+from graphcert.fuzz.report import Call, Target
 from graphcert.fuzz.targets import peers
 from graphcert.fuzz.targets.foreign import ForeignPass
 from graphcert.fuzz.targets.own import OwnPasses
+from graphcert.fuzz.targets.program import program
 from graphcert.fuzz.targets.proving import PROVER, Proofs
 from graphcert.fuzz.targets.runtimes import DEVICES, runtime_target
 from graphcert.graph.errors import InputError
@@ -18,6 +19,9 @@ from graphcert.passes.rule import Pass, Rule
 def target(subject: Subject) -> Target:
     if subject.role == "runtime":
         return runtime_target(subject)
+    if subject.role == "command":
+        tool = program(subject.target, subject.folder)
+        return ForeignPass(subject, tool, Call(tool.source(subject.patience)))
     if subject.target == OWN:
         return OwnPasses(_own_passes(subject.only), specializes=subject.only is None)
     if subject.target == PROVER:
@@ -25,13 +29,14 @@ def target(subject: Subject) -> Target:
     if subject.target in DEVICES:
         return runtime_target(subject)
     if subject.target in peers.NAMES:
-        return ForeignPass(subject.target, peers.peer(subject.target))
+        return ForeignPass(subject, peers.peer(subject.target), Call(peers.source(subject.target), [subject.target]))
     imported = _imported(subject.target, subject.folder)
     if isinstance(imported, Rule):
         return OwnPasses([Pass("custom", "", (imported,))], specializes=False)
     if not callable(imported):
         raise InputError(f"{subject.target} is neither a function nor a rule")
-    return ForeignPass(subject.target, imported)
+    package = subject.target.partition(":")[0].partition(".")[0]
+    return ForeignPass(subject, imported, Call(importing.source(subject.target, subject.folder, "optimize"), [package]))
 
 
 def _own_passes(only: Sequence[str] | None) -> list[Pass]:

@@ -9,13 +9,9 @@ from typing import Any, TypeAlias
 
 import onnx
 
-from graphcert.graph.errors import InputError
+from graphcert.graph.errors import InputError, Unsupported
 
 Optimizer: TypeAlias = Callable[[onnx.ModelProto], onnx.ModelProto]
-
-
-class Declined(Exception):
-    """The optimizer does not claim to handle this model."""
 
 
 def _onnxruntime(runtime: Any, model: onnx.ModelProto) -> onnx.ModelProto:
@@ -35,26 +31,50 @@ def _onnxruntime(runtime: Any, model: onnx.ModelProto) -> onnx.ModelProto:
             try:
                 load(runtime.GraphOptimizationLevel.ORT_DISABLE_ALL)
             except Exception:
-                raise Declined from None
+                raise Unsupported from None
             raise
         return onnx.load(path)
 
 
-_PEERS: dict[str, tuple[str, Callable[[Any, onnx.ModelProto], onnx.ModelProto]]] = {
-    "onnxsim": ("onnxsim", lambda module, model: module.simplify(model)[0]),
-    "onnxslim": ("onnxslim", lambda module, model: module.slim(model)),
-    "onnxscript": ("onnxscript.optimizer", lambda module, model: module.optimize(model)),
-    "onnxoptimizer": ("onnxoptimizer", lambda module, model: module.optimize(model)),
-    "onnxruntime": ("onnxruntime", _onnxruntime),
+_ONNXRUNTIME = """\
+import os
+import tempfile
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+import onnxruntime
+
+
+def optimize(model):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    with tempfile.TemporaryDirectory() as folder:
+        options.optimized_model_filepath = os.path.join(folder, "model.onnx")
+        onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+        return onnx.load(options.optimized_model_filepath)
+"""
+
+_PEERS: dict[str, tuple[str, Callable[[Any, onnx.ModelProto], onnx.ModelProto], str]] = {
+    "onnxsim": ("onnxsim", lambda module, model: module.simplify(model)[0], "simplify(model)[0]"),
+    "onnxslim": ("onnxslim", lambda module, model: module.slim(model), "slim(model)"),
+    "onnxscript": ("onnxscript.optimizer", lambda module, model: module.optimize(model), "optimize(model)"),
+    "onnxoptimizer": ("onnxoptimizer", lambda module, model: module.optimize(model), "optimize(model)"),
+    "onnxruntime": ("onnxruntime", _onnxruntime, ""),
 }
+"""Each one's module, and how it is called: here, and in a script."""
 NAMES = tuple(_PEERS)
 
 
 def peer(name: str) -> Optimizer:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    home, call = _PEERS[name]
+    home, call, _ = _PEERS[name]
     try:
         module = import_module(home)
     except ImportError as error:
         raise InputError(f"cannot import {name} ({error}); install graphcert's extra `peers`") from None
     return lambda model: call(module, model)
+
+
+def source(name: str) -> str:
+    """Python that defines `optimize(model)` as that peer."""
+    home, _, call = _PEERS[name]
+    return f"import {home}\n\n\ndef optimize(model):\n    return {home}.{call}\n" if call else _ONNXRUNTIME

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from graphcert.fuzz.case import Case
 from graphcert.fuzz.generate.builder import SIZES
+from graphcert.fuzz.targets import last_bits
 from graphcert.graph.domain import Domain
 from graphcert.graph.errors import GraphcertError, ModelError, RunError, UnsupportedError
 from graphcert.graph.ir import Graph
@@ -104,12 +105,12 @@ class Probe:
                 new = self._evaluator.evaluate(new_part if old.graph is old_part else after, trial, Mode.STRICT)
                 same = old.output_digests == new.output_digests or not shows(old, new)
             except (RunError, ModelError):
-                same = False
+                new, same = None, False
             except UnsupportedError:
                 return Probed(counted, unrun=True)
             terms = None if same else JudgeOptions(set(rewritten(self._graph, after)), analyzer=self._analyzer)
             outcome = None if same else judge(self._evaluator, self._graph, after, trial, terms)
-            if isinstance(outcome, Finding):
+            if isinstance(outcome, Finding) and not (new and last_bits.in_float64(outcome, old, new)):
                 return Probed(counted, (outcome, trial))
             counted += not isinstance(outcome, Void)
             unrun |= isinstance(outcome, Void) and outcome.limit == "after"

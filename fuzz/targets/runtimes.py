@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from graphcert.fuzz.case import Case, Subject
 from graphcert.fuzz.generate.planting import built_in_examples
-from graphcert.fuzz.report import Report, Target, failure, model_of
+from graphcert.fuzz.report import Call, Report, Target, failure, model_of
 from graphcert.fuzz.runtimes import by_name
 from graphcert.fuzz.runtimes.devices import DEVICES
 from graphcert.fuzz.runtimes.runtime import Declined, Raised, Runtime, answer, held
@@ -28,6 +28,7 @@ class RuntimeTarget(Target):
         self.rules: Sequence[str] = ()
         self.examples: Mapping[str, Graph] = built_in_examples()
         self.runtime = runtime
+        self.call = Call(runtime.source, runtime.packages, runs=True)
         self._bench = Bench()
         self._terms = RunTerms(runtime.own, runtime.integer_bits, analyzer=self._bench.analyzer)
 
@@ -43,7 +44,8 @@ class RuntimeTarget(Target):
             given, witness = answer(self.runtime, case.model, trial.values, trial.seed, names), trial.saved
             if isinstance(given, Raised):
                 message = given.message + where(trial.sizes)
-                return Report("judged", failure(replace(case, inputs=witness), graph, "crash", message, given.cause))
+                fault = failure(replace(case, inputs=witness), graph, "crash", message, symptom=given.cause)
+                return Report("judged", fault)
             if isinstance(given, Declined):
                 declined = True
             else:
@@ -53,9 +55,8 @@ class RuntimeTarget(Target):
         for trial, outputs in answers:
             outcome = judge_run(evaluator, graph, trial, list(map(held, outputs)), self._terms)
             if isinstance(outcome, Finding):
-                return Report(
-                    "judged", failure(replace(case, inputs=trial.saved), graph, outcome.kind, outcome.message)
-                )
+                fault = failure(replace(case, inputs=trial.saved), graph, outcome.kind, outcome.message)
+                return Report("judged", replace(fault, actual=outputs))
             counted += outcome is None
         return Report("judged" if counted else "declined" if declined and not answers else "undecided")
 

@@ -1,0 +1,69 @@
+"""What a target changes on purpose is a finding until it is allowed, and hides no wrong value either way."""
+
+import pytest
+from given_cases import case, failures
+from hunting import hunt
+
+from graphcert.fuzz.targets.intended import allowed
+
+TWO = "(float[N] x, float[N] z) => (float[N] y, float[N] w) { y = Erf(x) w = Sub(x, z) }"
+DEFAULT = "(float[2] x, float k) => (float[2] y) <float k = {2}> { e = Erf(x) y = Mul(e, k) }"
+CASTS = "(float[8] x) => (float[8] y) { half = Cast<to=10>(x) wide = Cast<to=1>(half) y = Erf(wide) }"
+INTENDED = [
+    ("drops_unused_inputs", "unused-inputs", "(float[2] spare, float[2] x) => (float[2] y) { y = Erf(x) }"),
+    ("freezes_defaults", "defaults", DEFAULT),
+    ("takes_defaults_for_constants", "defaults", DEFAULT),
+    ("renames", "rename", TWO),
+    ("reorders", "reorder", TWO),
+    ("fixes_dims", "dims", TWO),
+    ("ties_dims", "dims", "(float[N] x, float[M] z) => (float[N] y, float[M] w) { y = Erf(x) w = Neg(z) }"),
+    ("widens", "widen", CASTS),
+]
+
+
+@pytest.mark.parametrize(("name", "word", "text"), INTENDED)
+def test_a_change_names_the_word_that_allows_it(name, word, text):
+    (failure,) = failures(f"changing_passes:{name}", text)
+    assert failure.allow == (word,) and failure.message.endswith(f"--allow {word}") and failure.key.endswith(word)
+    harvest = hunt(f"changing_passes:{name}", cases=[case(text)], allowed=allowed([word]))
+    assert (harvest.failures, harvest.coverage.counts["passing"]) == ([], 1)
+
+
+@pytest.mark.parametrize(("name", "word", "text"), INTENDED)
+def test_values_are_compared_after_an_allowed_change(name, word, text, monkeypatch):
+    monkeypatch.setenv("FAULTS", "Erf:wrong")
+    (failure,) = failures(f"changing_passes:{name}", text, allowed=allowed([word]))
+    assert (failure.key, failure.allow) == ("wrong-Erf-to-Sin", ())
+
+
+def test_a_known_change_hides_no_wrong_value(monkeypatch):
+    monkeypatch.setenv("FAULTS", "Erf:wrong")
+    (failure,) = failures("changing_passes:renames", TWO, known=frozenset(["interface-rename"]))
+    assert failure.key == "wrong-Erf-to-Sin"
+
+
+def test_one_word_does_not_allow_another_change():
+    (failure,) = failures("changing_passes:reorders", TWO, allowed=allowed(["rename", "dims"]))
+    assert failure.allow == ("reorder",)
+    assert failures("changing_passes:reorders", TWO, allowed=allowed(["interface"])) == []
+
+
+def test_narrowing_is_not_allowed_as_widening():
+    (failure,) = failures("changing_passes:narrows", CASTS.replace("to=10", "to=1"), allowed=allowed(["widen"]))
+    assert (failure.kind, failure.allow) == ("value", ())
+
+
+def test_the_last_bits_of_a_fold_are_no_finding(monkeypatch):
+    text = "(float[4] x) => (float[4] y) <int64 n = {4}> { w = HannWindow(n) y = Mul(x, w) }"
+    assert failures("changing_passes:folds_windows", text) == []
+    monkeypatch.setenv("FAULTS", "window")
+    assert [failure.key for failure in failures("changing_passes:folds_windows", text)] == ["wrong-HannWindow"]
+
+
+def test_the_last_bits_of_float64_are_no_finding(monkeypatch):
+    text = "(double[4] x) => (double[4] y) <double k = {2}> { y = Mul(x, k) }"
+    monkeypatch.setenv("NUDGE", "2e-14")
+    assert failures("changing_passes:nudges_constants", text) == []
+    monkeypatch.setenv("NUDGE", "1e-11")
+    (failure,) = failures("changing_passes:nudges_constants", text)
+    assert (failure.kind, failure.fp16) == ("value", False)

@@ -1,0 +1,144 @@
+"""Passes that change an interface or a precision on purpose, or that have the faults which $FAULTS names.
+
+As a program, it runs `has_faults` on a file: `python changing_passes.py IN OUT`. It needs nothing but onnx.
+"""
+
+import os
+import sys
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+from onnx.reference import ReferenceEvaluator
+
+
+def drops_unused_inputs(model):
+    read = {name for node in model.graph.node for name in node.input}
+    for port in [port for port in model.graph.input if port.name not in read]:
+        model.graph.input.remove(port)
+    return has_faults(model)
+
+
+def freezes_defaults(model):
+    given = {tensor.name for tensor in model.graph.initializer}
+    for port in [port for port in model.graph.input if port.name in given]:
+        model.graph.input.remove(port)
+    return has_faults(model)
+
+
+def takes_defaults_for_constants(model):
+    for tensor in list(model.graph.initializer):
+        model.graph.initializer.append(numpy_helper.from_array(numpy_helper.to_array(tensor), f"{tensor.name}_fixed"))
+        for node in model.graph.node:
+            node.input[:] = [f"{name}_fixed" if name == tensor.name else name for name in node.input]
+    return has_faults(model)
+
+
+def renames(model):
+    graph = model.graph
+    for item in (*graph.input, *graph.output, *graph.initializer, *graph.value_info):
+        item.name += "_new"
+    for node in graph.node:
+        for names in (node.input, node.output):
+            names[:] = [name and f"{name}_new" for name in names]
+    return has_faults(model)
+
+
+def reorders(model):
+    model.graph.input.reverse()
+    model.graph.output.reverse()
+    return has_faults(model)
+
+
+def fixes_dims(model):
+    for dim in (dim for port in model.graph.input for dim in port.type.tensor_type.shape.dim if dim.dim_param):
+        dim.dim_value = 3
+    return has_faults(model)
+
+
+def ties_dims(model):
+    for dim in (dim for port in model.graph.input for dim in port.type.tensor_type.shape.dim if dim.dim_param):
+        dim.dim_param = "N"
+    return has_faults(model)
+
+
+def widens(model):
+    for node in model.graph.node:
+        if node.op_type == "Cast" and node.output[0] == "half":
+            node.attribute[0].i = onnx.TensorProto.FLOAT
+    return has_faults(model)
+
+
+def narrows(model):
+    for node in model.graph.node:
+        if node.op_type == "Cast" and node.output[0] == "half":
+            node.attribute[0].i = onnx.TensorProto.FLOAT16
+    return model
+
+
+def folds_windows(model):
+    """With the error that a float32 cosine leaves, or with the wrong window."""
+    for node in [node for node in model.graph.node if node.op_type == "HannWindow"]:
+        window = np.float32([0.08 if "window" in _faults() else 3e-8, 0.5, 1, 0.5])
+        model.graph.initializer.append(numpy_helper.from_array(window, node.output[0]))
+        model.graph.node.remove(node)
+    return model
+
+
+def nudges_constants(model):
+    for tensor in model.graph.initializer:
+        x = numpy_helper.to_array(tensor)
+        tensor.CopyFrom(numpy_helper.from_array(x * (1 + float(os.environ["NUDGE"])), tensor.name))
+    return model
+
+
+def has_faults(model):
+    for node in model.graph.node:
+        for fault in _faults():
+            op, _, what = fault.partition(":")
+            if op in (node.op_type, "*"):
+                _FAULTS[what](node)
+    return model
+
+
+def runs_with_faults(model, inputs):
+    return ReferenceEvaluator(has_faults(onnx.ModelProto.FromString(model.SerializeToString()))).run(None, inputs)
+
+
+def _faults():
+    return os.environ.get("FAULTS", "").split()
+
+
+def _raise(node):
+    raise ValueError(f"cannot fuse {node.output[0]!r} of rank {len(node.output[0])} at {hex(id(node))}")
+
+
+def _refuse(node):
+    raise ValueError("the operand has no static shape")
+
+
+def _complain(node):
+    print(f"pass 3 of 7\n/src/fuse.cc:{os.getpid()}: error: no layout for {node.output[0]}\ngiving up", file=sys.stderr)
+    sys.exit(3)
+
+
+def _garble(node):
+    with open(sys.argv[2], "w") as file:
+        file.write("not a model")
+    sys.exit(0)
+
+
+_FAULTS = {
+    "wrong": lambda node: setattr(node, "op_type", "Sin"),
+    "dangle": lambda node: node.input.__setitem__(0, "missing"),
+    "raise": _raise,
+    "refuse": _refuse,
+    "complain": _complain,
+    "segfault": lambda node: os.kill(os.getpid(), 11),
+    "decline": lambda node: sys.exit(77),
+    "quit": lambda node: sys.exit(0),
+    "garble": _garble,
+}
+
+if __name__ == "__main__":
+    onnx.save(has_faults(onnx.load(sys.argv[1])), sys.argv[2])
