@@ -191,6 +191,12 @@ class Builder(Dice):
         self.need(not node.subgraphs)
         return self.add(replace(node, outputs=tuple(self._name("v", TensorType()) for _ in node.outputs), **changes))
 
+    def named(self, name: str) -> Val:
+        """The value of this name."""
+        makers = (node.op for node in self.nodes if name in node.outputs)
+        maker = "Constant" if self.held(name) is not None else next(makers, "")
+        return Val(name, *self._admit(self._types[name]), maker)
+
     def held(self, name: str) -> Array | None:
         """The array of an initializer."""
         return next((w.array for scope in self._scopes for known, w in scope.constants if known == name), None)
