@@ -13,8 +13,9 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 from onnxruntime.transformers.fusion_layernorm import FusionLayerNormalization
 from onnxruntime.transformers.onnx_model import OnnxModel
-from onnxruntime.transformers.onnx_model_bert import BertOnnxModel
+from onnxruntime.transformers.optimizer import optimize_by_fusion
 from onnxscript import ir
+from onnxscript.rewriter.ort_fusions import optimize_for_ort
 from onnxscript.rewriter.ort_fusions import rms_normalization as ort_rms_normalization
 from onnxscript.rewriter.ort_fusions import rotary_embedding as ort_rotary_embedding
 from onnxscript.rewriter.rules.fusion import _gqa, _rms_normalization, _rotary_embedding
@@ -24,7 +25,7 @@ logging.disable(logging.WARNING)
 
 def _with_rules(model: onnx.ModelProto, fuse: Callable[[ir.Model], int], since: int = 1) -> onnx.ModelProto:
     """`since` is the first opset that has the fused op."""
-    loaded = ir.from_proto(model)
+    loaded = ir.from_proto(_copy(model))
     return ir.to_proto(loaded) if loaded.opset_imports[""] >= since and fuse(loaded) else model
 
 
@@ -48,6 +49,11 @@ def rotary_for_onnxruntime(model: onnx.ModelProto) -> onnx.ModelProto:
     return _with_rules(model, ort_rotary_embedding.fuse_rotary_embedding)
 
 
+def gqa_for_onnxruntime(model: onnx.ModelProto) -> onnx.ModelProto:
+    """The rule matches what earlier fusions leave, so all of them are run."""
+    return _with_rules(model, lambda loaded: optimize_for_ort(loaded)[1]["gqa"])
+
+
 def _if_gained(op: str, model: onnx.ModelProto, fused: OnnxModel) -> onnx.ModelProto:
     if len(fused.get_nodes_by_op_type(op)) <= sum(node.op_type == op for node in model.graph.node):
         return model
@@ -67,11 +73,5 @@ def layer_norm(model: onnx.ModelProto) -> onnx.ModelProto:
 
 
 def attention(model: onnx.ModelProto) -> onnx.ModelProto:
-    """After the fusions that it builds on. A model in which it finds no attention is left as it was."""
-    fused = BertOnnxModel(_copy(model))
-    fused.fuse_layer_norm()
-    fused.fuse_reshape()
-    fused.fuse_skip_layer_norm(shape_infer=False)
-    fused.fuse_attention()
-    fused.model.opset_import.add(domain="com.microsoft", version=1)
-    return _if_gained("Attention", model, fused)
+    """With the other fusions for BERT, which it builds on. A model in which it finds no attention is left as it was."""
+    return _if_gained("Attention", model, optimize_by_fusion(_copy(model), "bert"))

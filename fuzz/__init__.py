@@ -1,17 +1,19 @@
-"""Differential fuzzing of optimizers. `models` is the Hypothesis strategy that it draws graphs from."""
+"""Differential fuzzing of optimizers and runtimes. Its Hypothesis strategies are public."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from graphcert.fuzz.generate.strategies import models
+    from graphcert.fuzz.input_strategy import inputs
 
-__all__ = ["models"]
+__all__ = ["inputs", "models"]
+
+# Imported on first use, since the process that only directs a campaign needs none of them.
+_HOMES = {"inputs": "input_strategy", "models": "generate.strategies"}
 
 
 def __getattr__(name: str) -> Any:
-    """Imported on first use, since the process that only directs a campaign needs none of it."""
-    if name not in __all__:
+    if name not in _HOMES:
         raise AttributeError(f"module 'graphcert.fuzz' has no attribute {name!r}")
-    from graphcert.fuzz.generate import strategies
-
-    return getattr(strategies, name)
+    return getattr(import_module(f"graphcert.fuzz.{_HOMES[name]}"), name)

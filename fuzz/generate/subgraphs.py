@@ -84,7 +84,7 @@ def simpler(graph: Graph) -> Iterator[Graph]:
         if stated:
             yield _spliced(replace(graph, constants={**graph.constants, node.outputs[0]: stated}), i, (), {})
         for body in node.subgraphs:
-            yield from _opened(graph, i, body)
+            yield from opened(graph, i, body)
             for new in (*_shortened(body), *simpler(body)):
                 if len(new.outputs) == len(body.outputs):
                     changed = node.map_subgraphs(lambda old, body=body, new=new: new if old is body else old)  # type: ignore[misc]
@@ -116,7 +116,7 @@ def _spliced(graph: Graph, at: int, nodes: Sequence[Node], names: Mapping[str, s
     return replace(graph, nodes=(*graph.nodes[:at], *nodes, *rest), outputs=outputs)
 
 
-def _opened(graph: Graph, at: int, body: Graph) -> Iterator[Graph]:
+def opened(graph: Graph, at: int, body: Graph) -> Iterator[Graph]:
     """An If as one of its branches, or a Loop as one trip."""
     node, constants = graph.nodes[at], {**graph.constants, **body.constants}
     results = [port.name for port in body.outputs]

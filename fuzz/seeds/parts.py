@@ -1,6 +1,6 @@
 """Making a model of its own out of some of a model's nodes."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -10,15 +10,16 @@ import onnx
 from graphcert.fuzz.generate import subgraphs
 from graphcert.graph import dims, dtypes
 from graphcert.graph.dims import Dim
-from graphcert.graph.domain import Domain
+from graphcert.graph.domain import Domain, with_sizes
 from graphcert.graph.errors import GraphcertError
-from graphcert.graph.ir import Graph, Model, Node, Port
+from graphcert.graph.ir import Graph, Model, Node, Port, Weight
 from graphcert.graph.traversal import reached
 from graphcert.graph.types import TensorType, Type, tensor_type
 from graphcert.interp.values import Mode
 from graphcert.ops import kinds
 from graphcert.ops.analysis import Analyzer
 from graphcert.verify.evaluation import Evaluator
+from graphcert.verify.hashing import all_constants, constants_of
 from graphcert.verify.inputs import distributions
 from graphcert.verify.inputs.generate import Inputs
 
@@ -53,11 +54,40 @@ class Parts:
                 readers[name].append(node)
         return readers
 
+    @cached_property
+    def _constants(self) -> Mapping[str, Weight]:
+        return {**constants_of(self.graph), **self.graph.defaults}
+
+    @cached_property
+    def _claimed(self) -> set[str]:
+        ports = (*self.graph.annotations, *self.graph.outputs)
+        return {port.name for port in ports if port.stated.tensor_type.HasField("shape")}
+
     def is_data(self, name: str) -> bool:
         type_ = tensor_type(self.types[name])
         if name not in self.varying or type_.dtype is None or type_.shape is None:
             return False
         return dtypes.is_float(type_.dtype) or type_.dtype.itemsize == 1
+
+    def can_cut_around(self, node: Node) -> bool:
+        """Whether its results have types that an output could state."""
+        return all(name in self._claimed or _stated(name, self.types[name]) for name in node.outputs if name)
+
+    def kind(self, node: Node) -> Hashable:
+        """Equal for nodes that differ only in their sizes and weights."""
+        types = (tensor_type(self.types[name]) for name in node.reads)
+        return node.form, *((t.dtype, len(t.shape or ()), x in self.varying) for x, t in zip(node.reads, types))
+
+    def weights(self, nodes: Iterable[Node]) -> dict[str, int]:
+        """The bytes of each constant that they read or hold in a subgraph."""
+        sizes: dict[str, int] = {}
+        for node in nodes:
+            tables = (
+                {x: self._constants[x] for x in node.reads if x in self._constants},
+                *map(all_constants, node.subgraphs),
+            )
+            sizes |= {name: weight.array.nbytes for table in tables for name, weight in table.items()}
+        return sizes
 
     def producers(self, node: Node) -> list[Node]:
         return [self.graph.producers[name] for name in node.reads if name in self.graph.producers]
@@ -87,7 +117,7 @@ def typed(model: Model, graph: Graph, analyzer: Analyzer) -> Model | None:
     the graph runs at no size.
     """
     try:
-        facts = analyzer.analyze(graph)
+        facts = analyzer.analyze(with_sizes(graph, Domain().sizes_in(graph)))  # As exporters do, it takes no dim for 0.
     except GraphcertError:
         return None
     claimed = {port.name: port for port in graph.annotations if port.stated.tensor_type.HasField("shape")}

@@ -3,11 +3,10 @@
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from itertools import islice
 
-from graphcert.fuzz.seeds.narrowing import narrower, weight_bytes
+from graphcert.fuzz.seeds.narrowing import bulk, narrower
 from graphcert.fuzz.seeds.parts import Parts, runs
 from graphcert.graph.ir import Model, Node
 from graphcert.graph.traversal import reached
-from graphcert.graph.types import tensor_type
 from graphcert.ops import kinds
 from graphcert.ops.analysis import Analyzer
 
@@ -75,12 +74,7 @@ def _cores(parts: Parts, touched: Collection[str]) -> Iterator[list[Node]]:
 
 def _kind(parts: Parts, nodes: Iterable[Node]) -> Hashable:
     """Equal for regions that differ only in their sizes and weights, and in how often a node recurs."""
-
-    def described(name: str) -> Hashable:
-        type_ = tensor_type(parts.types[name])
-        return type_.dtype, len(type_.shape or ()), name in parts.varying
-
-    return frozenset((node.form, *map(described, node.reads)) for node in nodes if not kinds.is_constant(node))
+    return frozenset(parts.kind(node) for node in nodes if not kinds.is_constant(node))
 
 
 class _Search:
@@ -105,7 +99,7 @@ class _Search:
         return None
 
     def narrowed(self, model: Model) -> Model:
-        if weight_bytes(model.graph) <= _SMALL_BYTES:
+        if bulk(model.graph) <= _SMALL_BYTES:
             return model
         versions = islice(narrower(model, self._analyzer), _NARROWINGS)
         return next(filter(self._confirms, versions), model)

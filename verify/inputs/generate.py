@@ -73,14 +73,21 @@ class Inputs:
         return max(self.sizes.counts(sizes))
 
     def trial(
-        self, sizes: Sizes, style: Style, *, override: bool = True, chosen: Mapping[str, Array] | None = None
+        self,
+        sizes: Sizes,
+        style: Style,
+        *,
+        override: bool = True,
+        chosen: Mapping[str, Array] | None = None,
+        number: int | None = None,
     ) -> Trial:
         """With `override`, inputs that have defaults get values too.
 
         An input that has `chosen` values takes them in turn, in a random order, as far as the domain allows them.
+        The trial's `number` decides its values, and by default counts the trials so far.
         """
         self._made += 1
-        rng = np.random.default_rng([self.seed, self._made])
+        rng = np.random.default_rng([self.seed, self._made if number is None else number])
         ports = [port for port in self.graph.inputs if override or not self._may_be_left_out(port.name)]
         inputs = self.arrays([port.name for port in ports], sizes, style, rng, chosen)
         fixed = {port.name for port in ports if isinstance(port.type, TensorType) and port.type.elements is not None}
