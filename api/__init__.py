@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from graphcert import backend, fuzz, testing
     from graphcert.commands.check_certificate import check_certificate
+    from graphcert.commands.compare import RuntimeReport, compare
     from graphcert.commands.fp16 import Fixed, Fp16Report, check_fp16, fix_fp16
     from graphcert.commands.optimize import Optimized, list_passes, optimize
     from graphcert.commands.verify import Verification, verify_rewrite
@@ -25,6 +26,7 @@ __all__ = [
     "Fp16Report",
     "GraphcertError",
     "Optimized",
+    "RuntimeReport",
     "Session",
     "Tensor",
     "Unsupported",
@@ -35,6 +37,7 @@ __all__ = [
     "build",
     "check_certificate",
     "check_fp16",
+    "compare",
     "fix_fp16",
     "fuzz",
     "list_passes",
@@ -50,6 +53,8 @@ _HOMES = {
     "Certificate": "results.certificate",
     "CertificateCheck": "results.certificate_check",
     "check_certificate": "commands.check_certificate",
+    "compare": "commands.compare",
+    "RuntimeReport": "commands.compare",
     "Fixed": "commands.fp16",
     "Fp16Report": "commands.fp16",
     "check_fp16": "commands.fp16",

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from graphcert.cli import campaigns, exits, models, terminal
+from graphcert.cli import campaigns, exits, models, runtimes, terminal
 
 app = typer.Typer(
     cls=exits.Commands,
@@ -20,6 +20,7 @@ app.command("check")(models.check)
 app.command("verify")(models.verify)
 app.command("fp16")(models.fp16)
 app.command("run")(models.run)
+app.command("compare")(runtimes.compare)
 app.command("fuzz")(campaigns.fuzz)
 app.command("certify")(campaigns.certify)
 app.command("reduce")(campaigns.reduce)

@@ -1,7 +1,7 @@
 """What `verify` says of two models. docs/verify.md describes its JSON."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -127,12 +127,16 @@ def grounds(verification: VerificationData) -> str:
 
 
 def _trials_text(verification: VerificationData) -> str:
+    return trials_text(verification.trials, verification.sizes, verification.dims)
+
+
+def trials_text(trials: int, all_sizes: Sequence[Mapping[str, int]], dims: Iterable[str]) -> str:
     """How many trials passed, and at which sizes. Many dims that went equally far are named together."""
     by_ends: defaultdict[tuple[int, int], list[str]] = defaultdict(list)
-    for name in verification.dims:
-        if tried := [sizes[name] for sizes in verification.sizes if name in sizes]:
+    for name in dims:
+        if tried := [sizes[name] for sizes in all_sizes if name in sizes]:
             by_ends[min(tried), max(tried)].append(name)
-    parts = [counted(verification.trials, "trial")]
+    parts = [counted(trials, "trial")]
     for (low, high), names in by_ends.items():
         named = [f"{names[0]} and {len(names) - 1:,} more"] if len(names) > _NAMED_DIMS else names
         parts += [f"{name} from {low} to {high}" for name in named]

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from graphcert.fuzz.case import Case, Subject
 from graphcert.fuzz.generate.planting import built_in_examples
 from graphcert.fuzz.report import Call, Report, Target, failure, model_of
@@ -12,13 +14,15 @@ from graphcert.fuzz.runtimes.runtime import Declined, Raised, Runtime, answer, h
 from graphcert.fuzz.targets.probe import Bench, Probe
 from graphcert.graph.ir import Graph
 from graphcert.graph.window import Finding
-from graphcert.verify.differences import where
+from graphcert.verify.differences import flat, where
+from graphcert.verify.evaluation import Evaluation
 from graphcert.verify.judge.open_results import why_open
 from graphcert.verify.judge.runs import RunTerms, judge_run
 
 __all__ = ["DEVICES", "RuntimeTarget", "runtime_target"]
 
 _EXTRA_TRIALS = 2
+_WHOLE_FLOAT32 = 2**24
 
 
 class RuntimeTarget(Target):
@@ -37,7 +41,7 @@ class RuntimeTarget(Target):
         names = [port.name for port in graph.outputs]
         answers, declined = [], False
         probe = Probe(self._bench, graph, case, empty=self.runtime.own, extra=_EXTRA_TRIALS)
-        for trial, _ in probe.running(graph):
+        for trial, run in probe.running(graph):
             # Other runtimes may take what the standard leaves open for an error, or die of it.
             if not self.runtime.own and why_open(evaluator, graph, trial, self._terms):
                 continue
@@ -49,16 +53,24 @@ class RuntimeTarget(Target):
             if isinstance(given, Declined):
                 declined = True
             else:
-                answers.append((trial, given))
+                answers.append((_has_long_integers(run), trial, given))
         excuse()
         counted = 0
-        for trial, outputs in answers:
+        for is_long, trial, outputs in sorted(answers, key=lambda entry: entry[0]):
             outcome = judge_run(evaluator, graph, trial, list(map(held, outputs)), self._terms)
             if isinstance(outcome, Finding):
-                fault = failure(replace(case, inputs=trial.saved), graph, outcome.kind, outcome.message)
+                # Many ops of one runtime go through float32, and that is one cause.
+                cause = "on integers past 2^24" if is_long and counted else ""
+                fault = failure(replace(case, inputs=trial.saved), graph, outcome.kind, outcome.message, cause)
                 return Report("judged", replace(fault, actual=outputs))
             counted += outcome is None
         return Report("judged" if counted else "declined" if declined and not answers else "undecided")
+
+
+def _has_long_integers(run: Evaluation) -> bool:
+    """Among the inputs and the outputs."""
+    values = flat(run[port.name] for port in (*run.graph.inputs, *run.graph.outputs))
+    return any(x.dtype.kind in "iu" and (np.abs(x.array.astype(np.float64)) > _WHOLE_FLOAT32).any() for x in values)
 
 
 def runtime_target(subject: Subject) -> RuntimeTarget:

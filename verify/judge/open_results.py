@@ -4,13 +4,14 @@
 overflow of integers, on a NaN in a maximum, on random numbers, and on forms whose readings differ.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from graphcert.graph import dtypes
+from graphcert.graph.dtypes import DType
 from graphcert.graph.errors import GraphcertError
 from graphcert.graph.ir import Graph, Node
 from graphcert.interp.interpreter import Run
@@ -19,7 +20,7 @@ from graphcert.ops import kinds
 from graphcert.ops.agreement import Reading, second_reading
 from graphcert.ops.analysis import Analyzer
 from graphcert.ops.flow import flow_of
-from graphcert.ops.registry import may_draw
+from graphcert.ops.registry import definition, may_draw
 from graphcert.verify.differences import flat, is_nan
 from graphcert.verify.evaluation import Evaluation, Evaluator, Trial
 from graphcert.verify.judge.hearing import MAX_SAMPLES
@@ -31,13 +32,15 @@ from graphcert.verify.undefined import may_be_undefined, why_undefined
 class RunTerms:
     """What a runtime is held to. Our `own` kernels draw the interpreter's random numbers, and approximate nothing.
 
-    It keeps int64 in `integer_bits`. `samples` and `smooth` are as in `JudgeOptions`.
+    It keeps int64 in `integer_bits`. `samples` and `smooth` are as in `JudgeOptions`. `saved_as` has the outputs that
+    were stored in a narrower type afterwards.
     """
 
     own: bool = False
     integer_bits: int = 64
     samples: int = MAX_SAMPLES
     smooth: bool = False
+    saved_as: Mapping[str, DType] = field(default_factory=dict)
     analyzer: Analyzer = field(default_factory=Analyzer)
 
 
@@ -103,7 +106,8 @@ def _undefined(evaluator: Evaluator, graph: Graph, trial: Trial, terms: RunTerms
     for node, marked in zip(graph.nodes, WRAPS_MARKED.of(graph).nodes):
         if not run.unstored.keys().isdisjoint((*node.reads, *node.outputs)):
             continue
-        if not may_be_undefined(node) and node not in integral:
+        slides = not terms.own and not node.subgraphs and "strides" in definition(node).keywords
+        if not (may_be_undefined(node) or node in integral or slides):
             continue
         operands, results = values(node.reads), values(node.outputs)
         if may_be_undefined(node) and (why := why_undefined(node, operands, results, step, trial.run())):
@@ -112,18 +116,16 @@ def _undefined(evaluator: Evaluator, graph: Graph, trial: Trial, terms: RunTerms
             yield node, "integer arithmetic overflows"
         elif node in integral and any(_is_too_wide(x, terms) for x in flat((*operands, *results))):
             yield node, f"an integer needs more than the runtime's {terms.integer_bits} bits"
+        elif slides and not all(x.size for x in flat(results)):
+            yield node, "a window does not fit its input"
         elif node in integral and node.subgraphs and not all(x.size for x in flat(results)):
             yield node, "a loop without trips stacks nothing, in a shape that the standard leaves open"
 
 
 def _with_integers(graph: Graph, analyzer: Analyzer) -> set[Node]:
-    """The nodes that take or give integers which do not follow from the sizes."""
-    points = (p for p in flow_of(graph, analyzer).points if p.node and p.tensor.known is None)
-    nodes = {
-        p.node
-        for p in points
-        if any(dtypes.is_integer(x.tensor.dtype) and x.tensor.known is None for x in (p, *p.args))
-    }
+    """The nodes that take or give integers, and those with subgraphs."""
+    points = flow_of(graph, analyzer).points
+    nodes = {p.node for p in points if any(dtypes.is_integer(x.tensor.dtype) for x in (p, *p.args))}
     return {node for node in graph.nodes if node in nodes or node.subgraphs}
 
 

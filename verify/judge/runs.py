@@ -11,14 +11,14 @@ from itertools import repeat
 import numpy as np
 
 from graphcert.graph import dtypes
-from graphcert.graph.dtypes import Array
+from graphcert.graph.dtypes import Array, DType
 from graphcert.graph.errors import GraphcertError, RunError
 from graphcert.graph.ir import Graph
 from graphcert.graph.window import WIDE_MARGIN, Finding, Kind
 from graphcert.interp.compiled.sweep_codes import Sweep
 from graphcert.interp.values import ABSENT, Held, Mode, RunValue, tensors
 from graphcert.verify.differences import flat, is_nan, where
-from graphcert.verify.elementwise import distance
+from graphcert.verify.elementwise import distance, ulps
 from graphcert.verify.evaluation import Evaluator, Trial
 from graphcert.verify.judge import allowances
 from graphcert.verify.judge.allowances import Allowance, Widths, sampled
@@ -29,7 +29,7 @@ from graphcert.verify.judge.open_results import RunTerms, open_values, other_rea
 from graphcert.verify.judge.variants import APPROXIMATE, FLUSHING, TINY
 from graphcert.verify.reliance.steps import steps_of
 
-__all__ = ["RunTerms", "WrongOutput", "judge_run"]
+__all__ = ["Partly", "RunTerms", "WrongOutput", "judge_run"]
 
 _SHAPE_SAMPLES = 4
 _WAITING_TURNS = 2
@@ -41,6 +41,11 @@ class WrongOutput(Finding):
     """A finding about the first `output` that is wrong."""
 
     output: str
+
+
+@dataclass(frozen=True)
+class Partly(Void):
+    """Nothing can be said of some outputs, and the others are right."""
 
 
 class RunHearing(Hearing):
@@ -61,7 +66,7 @@ def judge_run(
 ) -> Outcome:
     """None if the outputs are right, by either reading of a disputed form. The graph runs on the trial.
 
-    An output that the standard leaves open is passed over. If that is the only one, or all are, the trial is void.
+    A difference in an output that the standard leaves open makes the trial void, unless another output is wrong.
     """
     terms = terms or RunTerms()
     if len(outputs) != len(graph.outputs):
@@ -93,7 +98,7 @@ def _doubted(hearing: RunHearing, outputs: Sequence[RunValue], wrong: WrongOutpu
     outcome: Outcome = wrong
     if wrong.output in reasons:
         left = {i: x for i, x in enumerate(outputs) if graph.outputs[i].name not in reasons}
-        outcome = _decide(hearing, left) if left else Void(reasons[wrong.output])
+        outcome = (_decide(hearing, left) or Partly(reasons[wrong.output])) if left else Void(reasons[wrong.output])
     if isinstance(outcome, Finding) and outcome.kind in ("value", "overflow") and not trial.sample:
         return PastMargin(outcome) if is_past_margin(hearing, WIDE_MARGIN) else outcome
     return outcome
@@ -131,21 +136,24 @@ def _decide(hearing: RunHearing, given: dict[int, RunValue]) -> Outcome:
     if _shapes(hearing.old) != _shapes(hearing.truth):
         return Void("rounding decides the shapes of the outputs", noisy=True)
     results = [new.get(place, x) for place, x in enumerate(hearing.truth)]
-    gaps = list(map(_gaps, hearing.truth, hearing.old, results))
+    gaps = list(map(_gaps, hearing.truth, results, map(hearing.terms.saved_as.get, hearing.labels)))
     allowed = FOR_OWN_KERNELS if hearing.terms.own else FOR_RUNTIMES
     if found := unexplained(hearing, "value", hearing.truth, results, gaps, allowed):
         place, finding = found
         is_lost = np.isfinite(hearing.old[place].array) & ~np.isfinite(results[place].array)
         message = finding.message.replace("where the original gives", "instead of")
         return WrongOutput("overflow" if is_lost.any() else "value", message, hearing.labels[place])
-    if any(drowns(gaps[place], hearing.truth[place]) for place in new):
-        return Void("rounding noise is as large as the outputs", noisy=True)
+    if any(drowned := [drowns(gaps[place], hearing.truth[place]) for place in new]):
+        return (Void if all(drowned) else Partly)("rounding noise is as large as the outputs", noisy=True)
     return None
 
 
-def _gaps(truth: Held, strict: Held, given: Held) -> Array:
-    """Nothing is asked where either run gives NaN, or of a denormal."""
+def _gaps(truth: Held, given: Held, saved_as: DType | None) -> Array:
+    """Nothing is asked where the graph means NaN, of a denormal, or of the bits that saving an output took off."""
     gaps = distance(truth, given, task=Sweep.GAPS_OF_NUMBERS)
+    if saved_as is not None:
+        np.maximum(gaps - ulps(Held(given.array, saved_as)) / 2, 0, out=gaps, where=np.isfinite(gaps))
+        np.copyto(gaps, 0, where=truth.array.astype(saved_as) == given.array)
     if truth.dtype != dtypes.FLOAT64:
         np.copyto(gaps, 0, where=gaps < TINY)
     return gaps

@@ -11,10 +11,11 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from graphcert.graph import dtypes
-from graphcert.graph.dtypes import FLOAT32, FLOAT64
+from graphcert.graph.dtypes import FLOAT32, FLOAT64, DType
 from graphcert.graph.ir import Graph, Node
 from graphcert.ops import kinds, prim, registry
 from graphcert.ops.prim import Function
+from graphcert.ops.primitives import reduce
 from graphcert.ops.tensor import Tensor, absolute, between, convert, equal, log, maximum, minimum, where
 
 TINY = float(np.finfo(np.float32).tiny)
@@ -26,15 +27,17 @@ _INEXACT = 1 + 2.0**-40
 class Variant:
     """`changed` gives what takes the place of one primitive, whose operands have been changed already.
 
-    If it `narrows`, an op on narrower floats whose definition works in float64, as DFT's does, works in float32.
+    `narrowed` takes its place where a definition works in float64 and a runtime need not: in an op on narrower floats,
+    such as a DFT, and in one that `stashes` its statistics in float32.
     """
 
     name: str
     changed: Callable[[Tensor], Tensor]
-    narrows: bool = False
+    narrowed: Callable[[Tensor], Tensor] | None = None
+    stashes: bool = False
 
     def __repr__(self) -> str:
-        return self.name
+        return self.name + " in float32" * self.stashes
 
     def __call__(self, standard: Callable[..., Any], *operands: Any, **attrs: Any) -> Any:
         results = standard(*operands, **attrs)
@@ -42,15 +45,14 @@ class Variant:
         given = [x for value in operands for x in (value if isinstance(value, tuple) else (value,))]
         new = {x: x for x in given if isinstance(x, Tensor)}
         made = [y for y in listed if isinstance(y, Tensor)]
-        narrows = self.narrows and any(dtypes.is_float(y.dtype) for y in made)
-        narrows = narrows and all(x.dtype != FLOAT64 for x in (*new, *made))
+        is_narrow = any(dtypes.is_float(y.dtype) for y in made) and all(x.dtype != FLOAT64 for x in (*new, *made))
         for x in between(list(new), made):
-            is_same = all(new[arg] is arg for arg in x.args)
-            y = x if is_same else x.with_args(new[arg] for arg in x.args)
-            if narrows and y.dtype == FLOAT64:
-                y = Tensor(y.prim, y.args, FLOAT32, y.shape) if y.args else convert(y, FLOAT32)
-            new[x] = self.changed(y) if x.args and (x.known is None or dtypes.is_float(x.dtype)) else y
-            new[x].known = x.known  # What decides a shape stays.
+            y = x if all(new[arg] is arg for arg in x.args) else x.with_args(new[arg] for arg in x.args)
+            if self.narrowed and (is_narrow or self.stashes) and y.dtype == FLOAT64 and y.args:
+                y = self.narrowed(y)
+            elif x.args and (x.known is None or dtypes.is_float(x.dtype)):
+                y = self.changed(y)
+            new[x], y.known = y, x.known  # What decides a shape stays.
         return [new[y] if isinstance(y, Tensor) else y for y in listed]
 
     def of(self, graph: Graph) -> Graph:
@@ -63,7 +65,8 @@ class Variant:
             return node.map_subgraphs(self.of)
         if kinds.is_constant(node) or kinds.only_rearranges(node) or registry.definition(node).direct:
             return node
-        return replace(node, attrs={**node.attrs, registry.READINGS: (*node.attrs.get(registry.READINGS, ()), self)})
+        own = replace(self, stashes=node.attr("stash_type") == dtypes.to_onnx(FLOAT32))
+        return replace(node, attrs={**node.attrs, registry.READINGS: (*node.attrs.get(registry.READINGS, ()), own)})
 
 
 _MADE: WeakKeyDictionary[Graph, dict[Variant, Graph]] = WeakKeyDictionary()
@@ -84,29 +87,50 @@ _ERROR_SIZES: Mapping[Function, _Size] = {
 """For a function's operand and result, the magnitude of which its usual implementations lose an ulp."""
 
 
-def _approximated(y: Tensor) -> Tensor:
+def _approximated(y: Tensor, precision: DType | None = None) -> Tensor:
     if not dtypes.is_float(y.dtype) or y.function is None:
         return y
-    if y.function == "cast" and dtypes.is_float(y.args[0].dtype) and y.dtype.itemsize == 2:
-        return convert(y.args[0], y.dtype)
+    x, precision = y.args[0], precision or (FLOAT64 if y.dtype == FLOAT64 else FLOAT32)
+    if y.function == "cast" and dtypes.is_float(x.dtype) and y.dtype.itemsize == 2:
+        return convert(x, y.dtype)
     if y.function in _ERROR_SIZES:
-        return _off_by_an_ulp_of(_ERROR_SIZES[y.function](y.args[0], y), y, y.args[0])
-    return _off_by_an_ulp_of(1.0, y, y.args[1]) if _is_logistic(y) else y
+        return _moved_on_its_side(y, _ulp_of_one(x, precision) * _ERROR_SIZES[y.function](x, y))
+    return _moved_on_its_side(y, _ulp_of_one(y.args[1], precision)) if _is_logistic(y) else y
+
+
+def _in_float32(y: Tensor) -> Tensor:
+    """A product there is a transform. A fast one mixes all the terms of a row, whatever their factors."""
+    if isinstance(y.prim, prim.MatMul):
+        size = reduce("add", absolute(y.args[0]), [y.args[0].rank - 1], keepdims=True)
+        return y + where(size < np.inf, _ulp_of_one(y + size, FLOAT32) * size * 2, 0)
+    if y.traits.exact or y.function == "convert":
+        return y
+    if y.function in ("add", "sub"):
+        y = y.with_args(_jitter(x, FLOAT32) for x in y.args)
+    return _jitter(_approximated(y, FLOAT32), FLOAT32)
 
 
 def _is_logistic(y: Tensor) -> bool:
-    """Whether it is 1 / (1 + exp(x)), which is often computed as (1 + tanh) / 2."""
+    """Whether it is 1 / (1 + exp(x)), which is often computed as (1 + tanh) / 2. Its exp has been changed already."""
     if y.function != "div" or y.args[0].prim != prim.Number(1) or y.args[1].function != "add":
         return False
     terms = y.args[1].args
-    return any(x.prim == prim.Number(1) for x in terms) and any(x.function in ("exp", "where") for x in terms)
+    chosen = (x.args[-1] for x in terms if x.function == "where")
+    return any(x.prim == prim.Number(1) for x in terms) and any(x.function == "exp" for x in chosen)
 
 
-def _off_by_an_ulp_of(size: Tensor | float, y: Tensor, operand: Tensor) -> Tensor:
-    """In jitter mode. The draw depends on the operand alone, and the result may vanish but keeps its sign."""
+def _jitter(x: Tensor, precision: DType) -> Tensor:
+    return Tensor(prim.Jitter(precision), (x,), x.dtype, x.shape)
+
+
+def _ulp_of_one(operand: Tensor, precision: DType) -> Tensor:
+    """In jitter mode, an error of about that size. Equal operands draw the same."""
     near_one = (1 + 1 / (3 + absolute(operand))) * _INEXACT
-    precision = FLOAT64 if y.dtype == FLOAT64 else FLOAT32
-    error = (Tensor(prim.Jitter(precision), (near_one,), near_one.dtype, near_one.shape) - near_one) * size
+    return _jitter(near_one, precision) - near_one
+
+
+def _moved_on_its_side(y: Tensor, error: Tensor) -> Tensor:
+    """It may vanish, but keeps its sign."""
     moved = maximum(absolute(y) + error, 0)
     return where(absolute(error) < np.inf, where(y < 0, -moved, moved), y)
 
@@ -129,7 +153,7 @@ def _marked_if_wrapped(y: Tensor) -> Tensor:
     return where((wide < float(low)) | (wide > float(high)), convert(equal(y, 0), y.dtype), y)
 
 
-APPROXIMATE = Variant("approximate", _approximated, narrows=True)
+APPROXIMATE = Variant("approximate", _approximated, _in_float32)
 """For jitter mode: library functions lose what they usually do, and a Cast to 16 bits need not round."""
 FLUSHING = Variant("flushing", _flushed)
 """For strict mode: float32's denormals are 0, going in and coming out."""
