@@ -15,6 +15,12 @@ _LACKS = re.compile(
 )
 """How it says that it has no kernel for an op, a type or a form. Its classes of errors do not tell."""
 
+_FRAMING = re.compile(
+    r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:|Non-zero status code returned |Status Message: "
+    r"|\S+\.(?:cc|h):\d+ (?:[^(\n]*::[^(\n]*\((?:[^()]|\([^()]*\))*\)(?: const)?(?: \[with [^]]*\])? )?"
+)
+"""What stands around the words of a message, such as the signature of a C++ function."""
+
 _SOURCE = """\
 import os
 
@@ -53,8 +59,8 @@ def onnxruntime(name: str, wanted: str) -> Runtime:
             raise
         except Exception as error:
             if _LACKS.search(str(error)):
-                raise Unsupported(error) from None
-            raise
+                raise Unsupported(_FRAMING.sub("", str(error))) from None
+            raise type(error)(_FRAMING.sub("", str(error))) from None
 
     return Runtime(name, run, _SOURCE.format(provider=provider), ("onnxruntime",))
 

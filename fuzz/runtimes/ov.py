@@ -20,6 +20,13 @@ _LACKS = re.compile(
 )
 """How it says that it lacks an op, a type or a form. Its classes of errors do not tell."""
 
+_FRAMING = re.compile(
+    r"^(?:Exception from|Check '.*' failed at) \S+$|^FrontEnd API failed with \w+:|Model wasn't fully converted\."
+    r"|Failed operations detailed log:|^While validating .*|^Summary:[\s\S]*|with name '.*?'",
+    re.MULTILINE,
+)
+"""What stands around the words of a message, such as the checks that passed it on."""
+
 _SETTINGS = {"INFERENCE_PRECISION_HINT": "f32", "EXECUTION_MODE_HINT": "ACCURACY"}
 """By default it may compute in bfloat16, and quantize activations and caches."""
 
@@ -54,8 +61,8 @@ def openvino(name: str) -> Runtime:
             results = compiled({name: x for name, x in feeds.items() if name in taken})
         except RuntimeError as error:
             if _LACKS.search(str(error)):
-                raise Unsupported(error) from None
-            raise
+                raise Unsupported(_FRAMING.sub("", str(error))) from None
+            raise RuntimeError(_FRAMING.sub("", str(error))) from None
         return [results[port] for port in compiled.outputs]
 
     return Runtime(name, run, _SOURCE, ("openvino",), integer_bits=32)

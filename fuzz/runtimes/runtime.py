@@ -1,8 +1,6 @@
 """What a runtime is, and what one call of it gives."""
 
-import re
-import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -10,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import onnx
 
+from graphcert.fuzz import causes
 from graphcert.graph import dtypes
 from graphcert.graph.dtypes import Array
 from graphcert.graph.errors import DeviceError, InputError, Unsupported
@@ -58,8 +57,10 @@ Answer: TypeAlias = list[Any] | Declined | Raised
 """The outputs are arrays, lists of arrays for sequences, lists of dicts for maps, and None for empty optionals."""
 
 
-def answer(runtime: Runtime, model: Stored, feeds: Feeds, seed: int, outputs: Sequence[str]) -> Answer:
-    """It gets copies of the inputs, since it may write to them."""
+def answer(
+    runtime: Runtime, model: Stored, feeds: Feeds, seed: int, outputs: Sequence[str], names: Collection[str]
+) -> Answer:
+    """It gets copies of the inputs, since it may write to them. The model's `names` are kept out of a cause."""
     copies = {name: _plain(x) for name, x in feeds.items()}
     try:
         return _listed(runtime.run(model, copies, seed), outputs)
@@ -68,19 +69,7 @@ def answer(runtime: Runtime, model: Stored, feeds: Feeds, seed: int, outputs: Se
     except (InputError, DeviceError):  # These are the user's to mend.
         raise
     except (Exception, SystemExit) as error:
-        text = " ".join(str(error).split())
-        shown = text if len(text) <= _SHOWN else f"{text[: _SHOWN // 2]} ... {text[-_SHOWN // 2 :]}"
-        place = traceback.extract_tb(error.__traceback__)[-1].name
-        return Raised(f"it raised {type(error).__name__}: {shown}", f"{type(error).__name__} {gist(text) or place}")
-
-
-def gist(message: str) -> str:
-    """A message without what differs between cases and versions: names, numbers, shapes, types, paths and lines."""
-    text = re.sub(r"\S*/\S*|\w+\.(?:cc|cpp|hpp|h|py)\b", " ", message)
-    for _ in range(3):  # Brackets nest.
-        text = re.sub(r"\([^()]*\)|\[[^][]*\]|\{[^{}]*\}|<[^<>]*>", " ", text)
-    text = re.sub(r"'[^']*'|\"[^\"]*\"|\S*(?:\d|::)\S*", " ", text)
-    return " ".join(re.findall(r"[A-Za-z]{2,}", text)[-24:])
+        return Raised(*causes.of_exception(error, names))
 
 
 def loaded(model: Stored) -> onnx.ModelProto:

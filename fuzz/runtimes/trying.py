@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
+from graphcert.fuzz import causes
 from graphcert.fuzz.runtimes.pieces import Piece
 from graphcert.fuzz.runtimes.runtime import Answer, Declined, Feeds, Raised, Runtime, Stored, answer, held
 from graphcert.fuzz.sandbox import Died, Sandbox
@@ -65,6 +66,8 @@ class Trier:
         self._timeout = timeout
         self._folder = folder
         self._slowest = 0.0
+        self._names = {name for inner in model.graph.graphs() for name in inner.defined}
+        self._names.update(node.name for node in model.graph.all_nodes())
         self.sandbox = Sandbox[_Request, Answer](self._answer)
 
     def verdict(self, piece: Piece, *, hasty: bool, whole: tuple[Stored, list[str]] | None = None) -> Verdict:
@@ -97,7 +100,7 @@ class Trier:
         return Fault.of(outcome) if isinstance(outcome, Finding) else outcome
 
     def _answer(self, request: _Request, excuse: Callable[[], None] = lambda: None) -> Answer:
-        return answer(self._runtime, *request)
+        return answer(self._runtime, *request, self._names)
 
     def _call(self, request: _Request, hasty: bool) -> list[Any] | Declined | Fault:
         self.calls += 1
@@ -107,7 +110,8 @@ class Trier:
         try:
             given = self._answer(request) if patience is None else self.sandbox.call(request, patience)
         except Died as death:
-            said = f": {death.last_words}" if death.last_words else ""
+            words, _ = causes.of_output(death.last_words, ())
+            said = f": {words}" if words else ""
             if death.how:
                 return Fault("abort", f"it died ({death.how}){said}", death.how)
             return Fault("hang", f"it did not finish in {patience:g} s{said}", "hang")

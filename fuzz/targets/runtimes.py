@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from graphcert.fuzz import causes
 from graphcert.fuzz.case import Case, Subject
 from graphcert.fuzz.generate.planting import built_in_examples
 from graphcert.fuzz.report import Call, Report, Target, failure, model_of
@@ -38,17 +39,17 @@ class RuntimeTarget(Target):
 
     def examine(self, case: Case, thorough: bool, excuse: Callable[[], None]) -> Report:
         graph, evaluator = model_of(case).graph, self._bench.evaluator
-        names = [port.name for port in graph.outputs]
+        ports, names = [port.name for port in graph.outputs], causes.names_in(case.model)
         answers, declined = [], False
         probe = Probe(self._bench, graph, case, empty=self.runtime.own, extra=_EXTRA_TRIALS)
         for trial, run in probe.running(graph):
             # Other runtimes may take what the standard leaves open for an error, or die of it.
             if not self.runtime.own and why_open(evaluator, graph, trial, self._terms):
                 continue
-            given, witness = answer(self.runtime, case.model, trial.values, trial.seed, names), trial.saved
+            given = answer(self.runtime, case.model, trial.values, trial.seed, ports, names)
             if isinstance(given, Raised):
                 message = given.message + where(trial.sizes)
-                fault = failure(replace(case, inputs=witness), graph, "crash", message, symptom=given.cause)
+                fault = failure(replace(case, inputs=trial.saved), graph, "crash", message, symptom=given.cause)
                 return Report("judged", fault)
             if isinstance(given, Declined):
                 declined = True

@@ -71,8 +71,8 @@ class MovedStep(Finding):
 
 Outcome: TypeAlias = Finding | PastMargin | Void | None
 
-_NOISY_SHAPES = Void("rounding decides the shapes of the outputs", noisy=True)
-_DROWNED = Void("rounding noise is as large as the outputs", noisy=True)
+NOISY_SHAPES = Void("rounding decides the shapes of the outputs", noisy=True)
+DROWNED = Void("rounding noise is as large as the outputs", noisy=True)
 _RAN_OUT = Void("the original leaves the range of float64")
 _BY_LAST_BITS = "the last bits of a float that all runtimes compute alike decide a step"
 
@@ -116,10 +116,10 @@ def _decide(hearing: Hearing) -> Outcome:
         return meaning
     if hearing.strict_before.output_digests == strict_after.output_digests:
         # On a step that every runtime takes alike, the real runs are the meaning, whatever noise would do there.
-        return None if meaning is _DROWNED and hearing.settled else meaning
+        return None if meaning is DROWNED and hearing.settled else meaning
 
     # 3 and 4. A real run of it does not overflow, and is about as accurate.
-    outcome = _overflow_of_a_steady_result(hearing) if meaning is _DROWNED else meaning or _safety(hearing)
+    outcome = _overflow_of_a_steady_result(hearing) if meaning is DROWNED else meaning or _safety(hearing)
     if isinstance(outcome, Finding):
         return outcome
 
@@ -131,7 +131,7 @@ def _unless_shapes_are_noise(hearing: Hearing, shaker: Shaker, kind: Kind, what:
     for _ in range(_SHAPE_SAMPLES if kind == "shape" else 0):
         sample = shaker.outputs(hearing.before, Mode.JITTER, WIDTHS_FOR_ONE, region=hearing.options.region)
         if sample is not None and _shapes(sample) != _shapes(hearing.old):
-            return _NOISY_SHAPES
+            return NOISY_SHAPES
     return _finding(hearing, kind, what)
 
 
@@ -146,12 +146,12 @@ def _meaning(hearing: Hearing) -> Outcome:
         for gap, excused in zip(gaps, excuse(hearing)):
             np.copyto(gap, 0, where=excused)
     finding = _unexplained(hearing, "value", hearing.truth, hearing.claim, gaps, allowances.FOR_MEANING)
-    return finding or (_DROWNED if any(map(drowns, gaps, hearing.truth)) else None)
+    return finding or (DROWNED if any(map(drowns, gaps, hearing.truth)) else None)
 
 
 def _safety(hearing: Hearing) -> Outcome:
     if _shapes(hearing.old) != _shapes(hearing.truth):
-        return _NOISY_SHAPES
+        return NOISY_SHAPES
     return _within_margin(hearing, _overflow(hearing) or _accuracy(hearing, hearing.new))
 
 
@@ -160,7 +160,7 @@ def _overflow_of_a_steady_result(hearing: Hearing) -> Outcome:
     noises = (WIDTHS_FOR_ONE * width for width in hearing.spread("results").widths)
     is_steady = _shapes(hearing.old) == _shapes(hearing.truth) and not any(map(drowns, noises, hearing.truth))
     unsafe = _within_margin(hearing, _overflow(hearing)) if is_steady else None
-    return unsafe if isinstance(unsafe, Finding) else _DROWNED
+    return unsafe if isinstance(unsafe, Finding) else DROWNED
 
 
 def _within_margin(hearing: Hearing, unsafe: Finding | None) -> Outcome:

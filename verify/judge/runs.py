@@ -23,7 +23,16 @@ from graphcert.verify.evaluation import Evaluator, Trial
 from graphcert.verify.judge import allowances
 from graphcert.verify.judge.allowances import Allowance, Widths, sampled
 from graphcert.verify.judge.hearing import Hearing, JudgeOptions
-from graphcert.verify.judge.judge import Outcome, PastMargin, Void, drowns, is_past_margin, unexplained
+from graphcert.verify.judge.judge import (
+    DROWNED,
+    NOISY_SHAPES,
+    Outcome,
+    PastMargin,
+    Void,
+    drowns,
+    is_past_margin,
+    unexplained,
+)
 from graphcert.verify.judge.noise import Shaker, Spread
 from graphcert.verify.judge.open_results import RunTerms, open_values, other_reading
 from graphcert.verify.judge.variants import APPROXIMATE, FLUSHING, TINY
@@ -123,7 +132,7 @@ def _decide(hearing: RunHearing, given: dict[int, RunValue]) -> Outcome:
     for i, value in given.items():
         if problem := _mismatch(strict[i], value):
             if problem[0] == "shape" and _shapes_are_noise(hearing):
-                return Void("rounding decides the shapes of the outputs", noisy=True)
+                return NOISY_SHAPES
             name = graph.outputs[i].name
             return WrongOutput(problem[0], f"output {name!r} {problem[1]}{where(hearing.trial.sizes)}", name)
     new = {place: x for i, value in given.items() for place, x in zip(hearing.places(i), flat([value]))}
@@ -134,18 +143,26 @@ def _decide(hearing: RunHearing, given: dict[int, RunValue]) -> Outcome:
     if not any(distance(hearing.old[place], x).any() for place, x in new.items()):
         return None
     if _shapes(hearing.old) != _shapes(hearing.truth):
-        return Void("rounding decides the shapes of the outputs", noisy=True)
+        return NOISY_SHAPES
     results = [new.get(place, x) for place, x in enumerate(hearing.truth)]
     gaps = list(map(_gaps, hearing.truth, results, map(hearing.terms.saved_as.get, hearing.labels)))
     allowed = FOR_OWN_KERNELS if hearing.terms.own else FOR_RUNTIMES
     if found := unexplained(hearing, "value", hearing.truth, results, gaps, allowed):
         place, finding = found
         is_lost = np.isfinite(hearing.old[place].array) & ~np.isfinite(results[place].array)
+        if is_lost.any() and _is_unsteady(hearing, place):
+            return DROWNED
         message = finding.message.replace("where the original gives", "instead of")
         return WrongOutput("overflow" if is_lost.any() else "value", message, hearing.labels[place])
     if any(drowned := [drowns(gaps[place], hearing.truth[place]) for place in new]):
-        return (Void if all(drowned) else Partly)("rounding noise is as large as the outputs", noisy=True)
+        return DROWNED if all(drowned) else Partly(DROWNED.reason, noisy=True)
     return None
+
+
+def _is_unsteady(hearing: RunHearing, place: int) -> bool:
+    """Whether noise is as large as this output. Its inner values may then be of any size, and overflow."""
+    widths = next(approximate_functions(hearing)) if not hearing.terms.own else None
+    return widths is not None and drowns(widths[place], hearing.truth[place])
 
 
 def _gaps(truth: Held, given: Held, saved_as: DType | None) -> Array:

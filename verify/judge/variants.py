@@ -3,6 +3,7 @@
 A variant is a *reading*, as the second one of a disputed form is, so the interpreter runs it like any other graph.
 """
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
@@ -10,7 +11,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from graphcert.graph import dtypes
+from graphcert.graph import dims, dtypes
 from graphcert.graph.dtypes import FLOAT32, FLOAT64, DType
 from graphcert.graph.ir import Graph, Node
 from graphcert.ops import kinds, prim, registry
@@ -19,6 +20,7 @@ from graphcert.ops.primitives import reduce
 from graphcert.ops.tensor import Tensor, absolute, between, convert, equal, log, maximum, minimum, where
 
 TINY = float(np.finfo(np.float32).tiny)
+_LONG_SUM = 64
 _INEXACT = 1 + 2.0**-40
 """Jitter moves only what its type cannot hold. No float32 times this is one."""
 
@@ -88,14 +90,29 @@ _ERROR_SIZES: Mapping[Function, _Size] = {
 
 
 def _approximated(y: Tensor, precision: DType | None = None) -> Tensor:
-    if not dtypes.is_float(y.dtype) or y.function is None:
+    if not dtypes.is_float(y.dtype):
         return y
     x, precision = y.args[0], precision or (FLOAT64 if y.dtype == FLOAT64 else FLOAT32)
+    if (count := _terms(y)) >= _LONG_SUM:  # Added one by one, each term loses a part of an ulp of the total.
+        return y + where(absolute(y) < np.inf, (_jitter(y, precision) - y) * (math.sqrt(count) / 4), 0)
     if y.function == "cast" and dtypes.is_float(x.dtype) and y.dtype.itemsize == 2:
         return convert(x, y.dtype)
-    if y.function in _ERROR_SIZES:
+    if y.function is not None and y.function in _ERROR_SIZES:
         return _moved_on_its_side(y, _ulp_of_one(x, precision) * _ERROR_SIZES[y.function](x, y))
     return _moved_on_its_side(y, _ulp_of_one(y.args[1], precision)) if _is_logistic(y) else y
+
+
+def _terms(y: Tensor) -> int:
+    """How many it adds up for one element, at most."""
+    shape = dims.static(y.args[0].shape) or ()
+    match y.prim:
+        case prim.Reduce("add", axes) if shape:
+            return math.prod(shape[axis] for axis in axes)
+        case prim.Scan("add", axis) if shape:
+            return shape[axis]
+        case prim.MatMul() if shape:
+            return shape[-1]
+    return 0
 
 
 def _in_float32(y: Tensor) -> Tensor:
