@@ -1,7 +1,7 @@
 """Finding the nodes that a runtime gets wrong, by cutting the graph down for as long as the fault stays.
 
 To look at inner values would turn off the fusion that may be at fault. So the runtime is given ever smaller pieces:
-the shortest prefix that fails, then that without as much of its front as can go. Each is found by bisection.
+the shortest prefix that fails, then the fewest nodes nearest to its last one. Each is found by bisection.
 """
 
 from collections.abc import Callable, Sequence
@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from graphcert.fuzz.runtimes.pieces import Cutter, Piece
 from graphcert.fuzz.runtimes.trying import Fault, Verdict
 from graphcert.graph.ir import Node
-from graphcert.graph.traversal import needs_first
 
 _ROUNDS = 3
 _FEW = 24
@@ -31,39 +30,41 @@ def narrowed(cutter: Cutter, first: Suspects, verdict: Callable[[Piece], Verdict
     tried: dict[frozenset[Node], Suspects | None] = {frozenset(first.nodes): first}
 
     def failing(nodes: Sequence[Node]) -> Suspects | None:
-        if (key := frozenset(nodes)) not in tried:
-            outputs = cutter.results(nodes)
-            piece = cutter.piece(nodes, outputs) if outputs else None
-            fault = verdict(piece) if piece else None
-            is_same = isinstance(fault, Fault) and fault.cause == first.fault.cause
-            tried[key] = Suspects(nodes, piece, fault) if piece and isinstance(fault, Fault) and is_same else None
-        return tried[key]
+        if (kept := frozenset(nodes)) not in tried:
+            tried[kept] = None
+            if outputs := cutter.results(kept):
+                piece = cutter.piece(kept, outputs)
+                if isinstance(fault := verdict(piece), Fault) and fault.cause == first.fault.cause:
+                    tried[kept] = Suspects([node for node in cutter.nodes if node in kept], piece, fault)
+        return tried[kept]
 
-    def shortest(found: Suspects, *, from_front: bool) -> Suspects:
-        nodes, passes, fails = found.nodes, 0, len(found.nodes)
+    def shortest(found: Suspects, order: Sequence[Node], *, expects_few: bool) -> Suspects:
+        """The first few of the nodes, in that order. Where it `expects_few`, it counts up by doubling."""
+        passes, fails = 0, len(order)
         while fails - passes > 1:
-            count = (passes + fails) // 2
-            smaller = failing(nodes[-count:] if from_front else nodes[:count])
+            count = min((passes + fails) // 2, max(2 * passes, 1) if expects_few else fails)
+            smaller = failing(order[:count])
             found, passes, fails = (smaller, passes, count) if smaller else (found, count, fails)
         return found
-
-    def lineage(found: Suspects) -> Suspects:
-        """Only what the last node needs, with each node right ahead of its first reader."""
-        producers = {name: node for node in found.nodes for name in node.outputs}
-        needed = list(needs_first(found.nodes[-1:], lambda node: [producers[x] for x in node.reads if x in producers]))
-        own = failing(needed)
-        return Suspects(needed, own.piece, own.fault) if own else found
 
     found = first
     for _ in range(_ROUNDS):
         count = len(found.nodes)
-        found = shortest(found, from_front=False)
-        if alone := failing(found.nodes[-1:]):
-            return alone
-        found = shortest(lineage(found), from_front=True)
-        if len(found.nodes) in (1, count):
+        found = shortest(found, found.nodes, expects_few=False)
+        found = shortest(found, _nearest_first(found.nodes), expects_few=True)
+        for node in found.nodes if 1 < len(found.nodes) <= _FEW else ():
+            found = failing([other for other in found.nodes if other is not node]) or found
+        if len(found.nodes) <= _FEW or len(found.nodes) == count:
             break
-    for node in found.nodes if 1 < len(found.nodes) <= _FEW else ():
-        rest = [other for other in found.nodes if other is not node]
-        found = (failing(rest) if rest else None) or found
     return found
+
+
+def _nearest_first(nodes: Sequence[Node]) -> list[Node]:
+    """The last, then what it reads, and so on. The nodes that it does not need come after those."""
+    producers = {name: node for node in nodes for name in node.outputs if name}
+    order, seen = list(nodes[-1:]), set(nodes[-1:])
+    for node in order:  # The list grows.
+        ahead = [x for x in dict.fromkeys(producers[name] for name in node.reads if name in producers) if x not in seen]
+        order += ahead
+        seen.update(ahead)
+    return order + [node for node in reversed(nodes) if node not in seen]
