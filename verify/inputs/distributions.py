@@ -62,6 +62,10 @@ def _between(low: float, high: float) -> Draw:
     return lambda rng, shape, _: rng.uniform(low, high, shape)
 
 
+def _around(offset: float, spread: float) -> Draw:
+    return lambda rng, shape, _: offset + spread * rng.standard_normal(shape)
+
+
 def _among(*values: float) -> Draw:
     return lambda rng, shape, _: rng.choice(np.array(values, np.float64), shape)
 
@@ -148,6 +152,8 @@ SMALL = Style("small", _scaled(1e-3), bits=7)
 LARGE_SUMS = Style("thousands, positive", _between(2000, 4000), bits=64, signed=False)
 NOTHING_SET = Style("zeros", _among(0), bits=1, ones=0)
 ENDS = Style("integers at their ends", _scaled(1), bits=1, at_ends=True)
+OFFSET = Style("close together, far from zero", _around(100, 0.5), bits=7, signed=False)
+"""For a difference of large sums, as in `E[x^2] - E[x]^2`. float16 still tells these apart, and holds their squares."""
 SIGNED_ZEROS = Style("zeros of either sign", _some(-0.0)), Style("negative zeros", _among(-0.0))
 """Only for graphs that read the bits of a float, or divide by it. Elsewhere the two zeros are one real."""
 
@@ -172,4 +178,5 @@ ALL = (
     Style("negative", _between(-3, 0), bits=3),
     Style("below one", _between(0, 1), bits=3, signed=False),
     Style("minute", _scaled(1e-14), bits=2),
+    OFFSET,
 )
