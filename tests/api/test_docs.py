@@ -58,9 +58,10 @@ def test_commands(page, user_folder, capsys):
 
 @pytest.mark.parametrize("page", ["run.md", "python.md", "ci.md", "own-ops.md"])
 def test_python_examples(page, user_folder):
-    (text,) = blocks(page, "python")
-    scope = {}
-    exec(text, scope)
+    texts, scope = blocks(page, "python"), {}
+    assert texts
+    for text in texts:
+        exec(text, scope)
     for name in [name for name in scope if name.startswith("test_")]:
         scope[name]()
 
