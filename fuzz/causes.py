@@ -31,6 +31,11 @@ def stem(signature: str) -> str:
     return signature.partition(BAR)[0]
 
 
+def if_silent(signature: str) -> str:
+    """What a result that does not run would be known by if it did run, and were wrong. Any other stays as it is."""
+    return signature.replace(f"broken{BAR}", f"wrong{BAR}") if stem(signature) == "broken" else signature
+
+
 def key_of(signature: str) -> str:
     """The signature as one word, which needs no quotes in a shell or in a list of known findings."""
     key = "-".join(re.findall(r"[\w.]+", signature.replace("->", "to")))

@@ -43,12 +43,11 @@ class Known:
     target: str | None = None
 
     def is_still(self, fault: Failure) -> bool:
-        """Whether what its case does now is the same finding. The place may have moved, but a new symptom is news."""
-        if fault.key in self.keys:
-            return True
-        if causes.BAR in fault.signature and self.name in self.keys:
-            return self.name.startswith(f"{causes.key_of(causes.stem(fault.signature))}-")
-        if self.name in self.keys or fault.kind != self.kind:
+        """Whether what its case does now is the same finding. Other ops may come of it, but all else is news."""
+        if self.name in self.keys:
+            went = causes.key_of(fault.signature.partition(" -> ")[0])
+            return fault.key == self.name or (causes.BAR in fault.signature and self.name.partition("-to-")[0] == went)
+        if fault.kind != self.kind:
             return False
         was, now = (_RAISED.sub(r"\1 \2", text) for text in (self.message, fault.message))
         return self.kind != "crash" or causes.gist(was) == causes.gist(now)

@@ -65,10 +65,11 @@ def results_of(model, runner):
 
 BOTH_RUN = """\
 for runner in (on_reference, on_onnxruntime):
-    try:  # A runner that is missing, or that gets the original wrong, can tell nothing.
+    try:
         if not agrees(results_of(MODEL, runner), EXPECTED):
-            continue
-    except Exception:
+            raise ValueError("it gets the original wrong")
+    except Exception as error:
+        print(f"{runner.__name__}, nothing can be told: {error}")
         continue
     try:
         results = results_of(after, runner)

@@ -161,7 +161,7 @@ def _tolerances(expected: Sequence[Any], actual: Sequence[Any]) -> tuple[float, 
     was, now = (np.concatenate([x.astype(np.float64).ravel() for x in side]) for side in zip(*pairs))
     with np.errstate(all="ignore"):
         sizes, gaps = np.abs(was[np.isfinite(was)]), np.nan_to_num(np.abs(now - was), nan=np.inf)[np.isfinite(was)]
-        atol = rtol * float(sizes.max(initial=0))
+        atol = rtol * float(max(sizes.max(initial=0), gaps[np.isfinite(gaps)].max(initial=0)))
         if gaps.any():
             rtol = min(rtol, float(np.nanmax(gaps / sizes)) / 4)
             atol = min(atol, float((gaps - rtol * sizes).max()) / 4)

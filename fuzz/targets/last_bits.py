@@ -4,21 +4,26 @@ The judge measures noise in float64, so it has none to offer for that type. Nor 
 cosine leaves 1e-8 where ours gives 0.
 """
 
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
+import onnx
 
-from graphcert.graph import dtypes
-from graphcert.graph.dtypes import FLOAT64, Array
+from graphcert.graph.dtypes import FLOAT32, FLOAT64, Array
+from graphcert.graph.errors import RunError
 from graphcert.graph.ir import Graph, Weight
 from graphcert.graph.window import Finding
-from graphcert.interp.values import Held
-from graphcert.verify.differences import flat, mismatch
+from graphcert.interp.values import Held, Mode, tensors
+from graphcert.verify.differences import flat, is_nan, mismatch
 from graphcert.verify.elementwise import distance
-from graphcert.verify.evaluation import Evaluation
+from graphcert.verify.evaluation import Evaluation, Evaluator, Trial
 
-_ROOM = {4: 2.0**-21, 8: 2.0**-44}
-"""How far a float of so many bytes may be off, as a share of its size: 4 ulps, and 256."""
+_SINGLE, _DOUBLE = 2.0**-21, 2.0**-40
+"""How far a float32 and a float64 may be off, as a share of its size: by 4 ulps, and in the 12th digit."""
+_STASHES_SINGLES = onnx.TensorProto.FLOAT
+_LARGEST_FLOOR = {_SINGLE: 1.0, _DOUBLE: 1024.0}
+"""A small element may have the error of the large ones beside it, but a mask's constant must not excuse a wrong 1."""
 
 
 def in_float64(finding: Finding, old: Evaluation, new: Evaluation) -> bool:
@@ -26,7 +31,7 @@ def in_float64(finding: Finding, old: Evaluation, new: Evaluation) -> bool:
     if finding.kind not in ("value", "accuracy") or mismatch(old, new):
         return False
     differing = [(x, y) for x, y in zip(flat(old.outputs), flat(new.outputs)) if distance(x, y).any()]
-    return bool(differing) and all(x.dtype == FLOAT64 and _is_near(x.array, y.array) for x, y in differing)
+    return bool(differing) and all(x.dtype == FLOAT64 and _is_near(x.array, y.array, _DOUBLE) for x, y in differing)
 
 
 def with_folds_of(before: Graph, run: Evaluation, after: Graph) -> Graph | None:
@@ -42,8 +47,9 @@ def with_folds_of(before: Graph, run: Evaluation, after: Graph) -> Graph | None:
         if known.issuperset(node.reads):
             known.update(node.outputs)
             x = run[node.outputs[0]] if len(node.outputs) == 1 else None
-            if isinstance(x, Held) and dtypes.is_float(x.dtype):
-                fold = next((weight for weight in folds if _is_near(x.declared(), weight.array)), None)
+            if isinstance(x, Held) and x.dtype in (FLOAT32, FLOAT64):
+                room = _SINGLE if x.dtype == FLOAT32 or node.attr("stash_type") == _STASHES_SINGLES else _DOUBLE
+                fold = next((weight for weight in folds if _is_near(x.declared(), weight.array, room)), None)
         if fold is None:
             nodes.append(node)
         else:
@@ -51,11 +57,35 @@ def with_folds_of(before: Graph, run: Evaluation, after: Graph) -> Graph | None:
     return replace(before, nodes=tuple(nodes), constants={**before.constants, **taken}) if taken else None
 
 
-def _is_near(x: Array, y: Array) -> bool:
-    """A small element may have the error of the large ones beside it, up to that of a 1."""
-    if (x.dtype, x.shape) != (y.dtype, y.shape) or x.dtype.itemsize not in _ROOM:
+def in_a_window(evaluator: Evaluator, before: Graph, after: Graph, trial: Trial) -> bool:
+    """Whether `after` gives what `before` would if the windows that it folds were off by the error of a cosine.
+
+    A window's ends are 0 only up to that error, and whatever is folded with it may magnify them, as Sign does.
+    """
+    windows = [node for node in before.nodes if node.op.endswith("Window") and node.inputs[0] in before.constants]
+    if not windows or any(node.op.endswith("Window") for node in after.nodes):
         return False
-    room = _ROOM[x.dtype.itemsize]
-    floor = min(1.0, float(np.abs(x[np.isfinite(x)]).max(initial=0)))
+    run, rest = evaluator.evaluate(before, trial, Mode.STRICT), tuple(n for n in before.nodes if n not in windows)
+    values = {node.outputs[0]: tensors(run[node.outputs[0]])[0].declared() for node in windows}
+    runs = [run]
+    for shift in (-_SINGLE, _SINGLE):
+        moved = {name: Weight((x + shift).astype(x.dtype)) for name, x in values.items()}
+        graph = replace(before, nodes=rest, constants={**before.constants, **moved})
+        with suppress(RunError):
+            runs.append(evaluator.evaluate(graph, trial, Mode.STRICT))
+    new = evaluator.evaluate(after, trial, Mode.STRICT)
+    if any(mismatch(other, new) for other in runs):
+        return False
+    for y, *xs in zip(flat(new.outputs), *(flat(other.outputs) for other in runs)):
+        ends = np.stack([x.array for x in xs])
+        if ((y.array < ends.min(0)) | (y.array > ends.max(0)) | (is_nan(y) & (ends == ends).all(0))).any():
+            return False
+    return True
+
+
+def _is_near(x: Array, y: Array, room: float) -> bool:
+    if (x.dtype, x.shape) != (y.dtype, y.shape):
+        return False
+    floor = min(_LARGEST_FLOOR[room], float(np.abs(x[np.isfinite(x)]).max(initial=0)))
     with np.errstate(all="ignore"):
         return bool(np.isclose(y, x, room, room * floor, equal_nan=True).all())

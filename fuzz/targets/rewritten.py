@@ -68,7 +68,10 @@ class Rewritten:
         except ModelError as error:
             message = f"it is not a valid model: {error}"
             place = changes.place_in_files(self._given, self._result)
-            symptom = " ".join(self._gist(str(error)).removeprefix("not valid ONNX ").split()[:2])
+            symptom = self._gist(str(error))
+            # onnx's checker names the op at fault. We name the one that lacks an operand, which could be any.
+            is_checkers = symptom.startswith("not valid ONNX")
+            place, symptom = ("", symptom) if is_checkers else (place, " ".join(symptom.split()[:2]))
             return self._refused(self._failed("failure", message, place, symptom))
         pair = self._aligned
         flaw = as_replacement(pair.before, pair.after, Domain(), analyzer=self._bench.analyzer).flaw
@@ -202,6 +205,8 @@ class Rewritten:
         if not isinstance(finding, MovedStep) and (folded := last_bits.with_folds_of(before, run, after)):
             before = folded
             yield "", before, after
+        elif last_bits.in_a_window(self._bench.evaluator, before, after, trial):
+            yield "", after, after
         old, new = (Counter(name for node in side.nodes for name in node.reads) for side in (before, after))
         if names := [name for name in before.defaults if new[name] < old[name]]:
             yield "defaults", intended.frozen(before, names), intended.frozen(after, names)

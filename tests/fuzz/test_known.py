@@ -11,7 +11,7 @@ from hunting import SUPPORT
 
 from graphcert.fuzz import store
 from graphcert.fuzz.case import Failure, Subject
-from graphcert.fuzz.known import read_known
+from graphcert.fuzz.known import Known, read_known
 from graphcert.graph.errors import InputError
 
 TARGET = "changing_passes:has_faults"
@@ -67,6 +67,12 @@ def test_a_report_without_keys_is_known_by_its_folders(run, tmp_path):
     (tmp_path / "old.json").write_text(json.dumps({"format": 1, "failures": failures}))
     code, report, _ = run("Erf:wrong", "new.json", "--known", tmp_path / "old.json")
     assert (code, lists(report)) == (0, [[], [WRONG], [], []])
+
+
+def test_another_bug_on_a_known_case_is_new():
+    known = Known("wrong-Add-Mul-to-Gemm", frozenset(["wrong-Add-Mul-to-Gemm"]))
+    signatures = ("wrong | Add Mul -> Einsum", "wrong | Mul", "broken | Add Mul -> Gemm")
+    assert [known.is_still(Failure(None, "value", "", text, 1)) for text in signatures] == [True, False, False]
 
 
 def test_certify_goes_on_past_a_known_finding(run, tmp_path):

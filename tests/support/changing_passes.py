@@ -80,6 +80,9 @@ def folds_windows(model):
     """With the error that a float32 cosine leaves, or with the wrong window."""
     for node in [node for node in model.graph.node if node.op_type == "HannWindow"]:
         window = np.float32([0.08 if "window" in _faults() else 3e-8, 0.5, 1, 0.5])
+        for sign in [other for other in model.graph.node if other.op_type == "Sign"]:
+            window, node.output[0] = np.sign(window) * (-1 if "sign" in _faults() else 1), sign.output[0]
+            model.graph.node.remove(sign)
         model.graph.initializer.append(numpy_helper.from_array(window, node.output[0]))
         model.graph.node.remove(node)
     return model

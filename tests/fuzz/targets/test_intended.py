@@ -60,10 +60,17 @@ def test_the_last_bits_of_a_fold_are_no_finding(monkeypatch):
     assert [failure.key for failure in failures("changing_passes:folds_windows", text)] == ["wrong-HannWindow"]
 
 
+def test_nor_is_what_the_same_fold_makes_of_them(monkeypatch):
+    text = "(float[4] x) => (float[4] y) <int64 n = {4}> { w = HannWindow(n) s = Sign(w) y = Mul(x, s) }"
+    assert failures("changing_passes:folds_windows", text) == []
+    monkeypatch.setenv("FAULTS", "sign")
+    assert [failure.kind for failure in failures("changing_passes:folds_windows", text)] == ["value"]
+
+
 def test_the_last_bits_of_float64_are_no_finding(monkeypatch):
     text = "(double[4] x) => (double[4] y) <double k = {2}> { y = Mul(x, k) }"
     monkeypatch.setenv("NUDGE", "2e-14")
     assert failures("changing_passes:nudges_constants", text) == []
-    monkeypatch.setenv("NUDGE", "1e-11")
+    monkeypatch.setenv("NUDGE", "1e-10")
     (failure,) = failures("changing_passes:nudges_constants", text)
     assert (failure.kind, failure.fp16) == ("value", False)
