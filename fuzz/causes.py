@@ -16,6 +16,7 @@ BAR = " | "
 _KEY_LENGTH = 90
 _WORDS = 30
 _TELLING = 3
+_COMPLAINTS = 3
 _SHOWN = 300
 _VARYING = re.compile(
     r"\S*[/\\]\S*"  # paths
@@ -82,16 +83,21 @@ def of_exception(error: BaseException, names: Collection[str]) -> tuple[str, str
 def of_output(output: str, names: Collection[str]) -> tuple[str, str]:
     """The message among all that a failing program wrote, and its gist.
 
-    That is the end of a Python traceback, or else the first complaint with the line after it, or else the last line.
+    That is the end of a Python traceback, or else the last few complaints, each with the line after it, or else the
+    last line. One complaint would not do: the first may come on every run, and the last may only sum up.
     """
     if frames := _FRAME.findall(output):
         function, code, text = frames[0]
         kind, _, message = text.partition(":")
         return _shown(text), _raised(kind, message, function, code.strip(), names)
     lines = [line for line in output.splitlines() if line.strip() and not re.search(r"\bwarn", line, re.IGNORECASE)]
-    first = next((i for i, line in enumerate(lines) if _COMPLAINT.search(line)), len(lines) - 1)
-    text = " ".join(lines[first : first + 2])
-    return _shown(text), gist(text, names)
+    starts = [i for i, line in enumerate(lines) if complains(line)][-_COMPLAINTS:] or [len(lines) - 1]
+    said = {gist(line, names): line for i in starts for line in lines[i : i + 2]}
+    return _shown(" ".join(said.values())), " ".join(filter(None, said))
+
+
+def complains(text: str) -> bool:
+    return bool(_COMPLAINT.search(text))
 
 
 def _raised(kind: str, message: str, function: str, code: str, names: Collection[str]) -> str:

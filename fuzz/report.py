@@ -8,7 +8,7 @@ from typing import Protocol
 import onnx
 
 from graphcert.fuzz.case import Case, Failure, Tally
-from graphcert.fuzz.causes import BAR
+from graphcert.fuzz.causes import BAR, complains
 from graphcert.graph.dtypes import BFLOAT16, FLOAT16
 from graphcert.graph.ir import Graph, Model, Node
 from graphcert.graph.read import read_model
@@ -82,9 +82,13 @@ def failure(
 
 
 def stopped(case: Case, kind: str, message: str, how: str, gist: str, rules: Sequence[str]) -> Failure:
-    """The failure of a process that gave no result. It is known by the `gist` of what it said, or else by the ops."""
+    """The failure of a process that gave no result. It is known by `how` it ended, and the `gist` of what it said.
+
+    Unless it ended of its own accord, that may be mere chatter, so the ops of the graph tell its bugs apart.
+    """
     graph = model_of(case).graph
-    place = "" if gist else listed(list(graph.all_nodes()))
+    is_message = complains(gist) or (gist and how.startswith(("exit", "SIGABRT")))
+    place = "" if is_message else listed(list(graph.all_nodes()))
     return failure(case, graph, kind, message, place, symptom=f"{how} {gist}", rules=rules)
 
 

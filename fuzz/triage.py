@@ -1,9 +1,10 @@
 """Trying a target on one case in a sandbox, and turning what fails into a finding: reduced, and named by its cause."""
 
+import hashlib
 import statistics
 import time
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 
 import onnx
@@ -16,6 +17,7 @@ from graphcert.fuzz.repro.script import script
 from graphcert.fuzz.sandbox import Died, Sandbox
 from graphcert.fuzz.targets.foreign import ForeignPass
 from graphcert.fuzz.targets.properties import validity_problem
+from graphcert.graph.ir import Weight
 
 _TIMED = 15
 _DECIDED = ("judged", "unchanged")
@@ -27,6 +29,8 @@ class Triage:
     def __init__(self, subject: Subject, target: Target) -> None:
         self._subject = subject
         self._target = target
+        self._answers: dict[Hashable, Failure | None] = {}
+        """For the failure at hand. The reducer comes back to the same graphs, and a program takes long to start."""
         self._times = deque[float](maxlen=_TIMED)
         self._sandbox = Sandbox[tuple[Case, bool], Report](lambda asked, excuse: target.examine(*asked, excuse))
 
@@ -35,6 +39,7 @@ class Triage:
 
     def replay(self, case: Case, harvest: Harvest) -> Report:
         """Try a given case with the full check, and add what became of it to the harvest."""
+        self._answers.clear()
         report = self.examine(case, thorough=True)
         fault = report.failure
         passes = not fault and report.outcome in _DECIDED
@@ -80,7 +85,18 @@ class Triage:
         )
 
         def fails(case: Case) -> Failure | None:
-            fault = self.examine(case, thorough=thorough, patience=patience).failure
+            inputs = case.inputs and tuple((name, Weight(x).digest) for name, x in case.inputs.items())
+            asked = (
+                hashlib.sha256(case.model).digest(),
+                case.seed,
+                case.order,
+                inputs or None,
+                thorough,
+                patience is None,
+            )
+            if asked not in self._answers:
+                self._answers[asked] = self.examine(case, thorough=thorough, patience=patience).failure
+            fault = self._answers[asked]
             return fault if fault and causes.stem(fault.signature) == causes.stem(first.signature) else None
 
         return fails
@@ -89,6 +105,7 @@ class Triage:
         """Reduced until its signature is final, or is one of the `known`, which come with their least sizes."""
         if fault.signature in known:
             return self._scripted(fault) if fault.nodes < known[fault.signature] else fault
+        self._answers.clear()
         small = reduced(fault, self.like(fault), self._subject.support, known)
         if small.kind == "hang":  # It was reduced with less patience, so it may only be slow.
             small = self.examine(small.case, thorough=True).failure or fault

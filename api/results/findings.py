@@ -90,7 +90,8 @@ class Findings:
         if counts["replayed"]:
             yield f"{self.target}: {counts['passing']} of {counts['replayed']} given cases pass"
         if graphs := counts["graphs"]:
-            pace = f"in {outcome.seconds:.0f} s ({graphs / outcome.seconds:.0f} a second)"
+            rate = graphs / outcome.seconds
+            pace = f"in {outcome.seconds:.0f} s ({rate:.{int(rate < 10)}f} a second)"
             yield f"{self.target}: {graphs:,} graphs of {counts['nodes'] / graphs:.1f} nodes {pace}"
             yield from columns(list(self._coverage_rows()))
         yield from findings_lines([outcome])

@@ -33,6 +33,12 @@ def test_a_bug_in_a_plain_op_does_not_take_in_another(monkeypatch):
     assert [failure.key for failure in failures(TARGET, CONTEXTS[0])] == ["abort-SIGSEGV-Erf"]
 
 
+def test_chatter_ahead_of_a_segfault_does_not_join_two_bugs(monkeypatch):
+    monkeypatch.setenv("FAULTS", "*:chatter Erf:segfault Cos:segfault")
+    keys = [failure.key for failure in failures(TARGET, CONTEXTS[0], CONTEXTS[0].replace("Erf", "Cos"))]
+    assert keys == ["abort-SIGSEGV-at-work-Erf", "abort-SIGSEGV-at-work-Cos"]
+
+
 def test_related_ops_with_one_bug_have_one_key(monkeypatch):
     monkeypatch.setenv("FAULTS", "ReduceMax:segfault ReduceMin:segfault ReduceL1:segfault ReduceL2:segfault")
     texts = [f"(float[2] x) => (float[1] y) {{ y = Reduce{name}(x) }}" for name in ("L2", "Min", "Max")]
@@ -50,6 +56,7 @@ def test_related_ops_with_one_bug_have_one_key(monkeypatch):
         ),
         ("visiting node_3 at 0x7ffe12\n", "visiting at"),
         ("Traceback:\n  File \"a.py\", line 3, in fold\n    x[k]\nKeyError: 'Out_a'\n", "KeyError in fold"),
+        ("cannot find a GPU\nloading\nerror: no axis\n1 error\n", "cannot find GPU loading error no axis error"),
         ("", ""),
     ],
 )

@@ -137,6 +137,7 @@ _FAULTS = {
     "raise": _raise,
     "refuse": _refuse,
     "complain": _complain,
+    "chatter": lambda node: os.write(2, b"at work\n"),
     "segfault": lambda node: os.kill(os.getpid(), 11),
     "decline": lambda node: sys.exit(77),
     "quit": lambda node: sys.exit(0),
