@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from graphcert.fuzz.generate.strategies import models
     from graphcert.fuzz.input_strategy import inputs
+    from graphcert.fuzz.variation.strategy import variations
 
-__all__ = ["inputs", "models"]
+__all__ = ["inputs", "models", "variations"]
 
 # Imported on first use, since the process that only directs a campaign needs none of them.
-_HOMES = {"inputs": "input_strategy", "models": "generate.strategies"}
+_HOMES = {"inputs": "input_strategy", "models": "generate.strategies", "variations": "variation.strategy"}
 
 
 def __getattr__(name: str) -> Any:

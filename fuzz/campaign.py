@@ -10,11 +10,12 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
 
-from graphcert.fuzz.case import Batch, Case, Coverage, Harvest, Subject
+from graphcert.fuzz.case import Batch, Case, Harvest, Subject
+from graphcert.fuzz.coverage import Coverage
 from graphcert.fuzz.ledger import Ledger
 from graphcert.fuzz.runner import run_batch, stop_runners
 from graphcert.graph.errors import InputError
@@ -23,6 +24,8 @@ _BATCH = 150
 _CASES_PER_BATCH = 4
 _CONNECT_SECONDS = 10
 _RETRIES = 3
+_BARREN_BATCHES = 8
+"""So many in a row without a graph end a campaign: nothing new can be made of what the target supports."""
 
 
 @dataclass(frozen=True)
@@ -71,32 +74,44 @@ def run(
     out: Path | None,
     *,
     cases: Sequence[Case] = (),
+    corpus: Sequence[bytes] = (),
     seconds: float = math.inf,
     graphs: float = math.inf,
     seed: int = 0,
     until_failure: bool = False,
+    closing: float = 0,
+    overtime: float = 0,
     progress: Callable[[CampaignResult], None] = lambda outcome: None,
 ) -> CampaignResult:
-    """Try the `cases`, then new graphs. Failures are saved under `out` as they come.
+    """Try the `cases`, then the models of the `corpus`, then new graphs. Failures are saved under `out` as they come.
 
+    The last share `closing` of the limits goes to the facets that are still owed. If any are left, or seeds, it goes on
+    for up to `overtime` seconds.
     The first Ctrl-C lets the running batches end, and the second does not wait for them.
     """
     outcome, name, start = CampaignResult(), secrets.token_hex(8), time.monotonic()
-    waiting = [cases[i : i + _CASES_PER_BATCH] for i in range(0, len(cases), _CASES_PER_BATCH)]
+    idle = Batch(name, subject, 0, 0, 0)
+    waiting = [replace(idle, cases=cases[i : i + _CASES_PER_BATCH]) for i in range(0, len(cases), _CASES_PER_BATCH)]
+    waiting += (replace(idle, seed=seed, corpus=[model]) for model in corpus)
     if not waiting and not min(seconds, graphs):
-        waiting.append(())  # With nothing to try, the target is still loaded.
+        waiting.append(idle)  # With nothing to try, the target is still loaded.
     pending: dict[Future[Harvest], tuple[Batch, int]] = {}
-    seeds = count(seed << 32)
+    seeds, barren = count(seed << 32), 0
 
     def next_batch() -> Batch | None:
-        left = seconds - (time.monotonic() - start)
-        wanted = graphs - outcome.coverage.counts["graphs"] - sum(batch.graphs for batch, _ in pending.values())
-        if outcome.interrupted or (until_failure and outcome.groups) or not (waiting or (left > 0 and wanted > 0)):
+        if outcome.interrupted or (until_failure and outcome.groups) or barren >= _BARREN_BATCHES:
             return None
-        known = outcome.least_sizes()
         if waiting:
-            return Batch(name, subject, 0, 0, 0, waiting.pop(0))
-        return Batch(name, subject, next(seeds), int(min(_BATCH, wanted)), left, (), known)
+            return replace(waiting.pop(0), known=outcome.least_sizes())
+        spent, coverage = time.monotonic() - start, outcome.coverage
+        made = coverage.counts["graphs"] + sum(batch.graphs for batch, _ in pending.values())
+        longest = seconds + (0 if coverage.is_complete else overtime)
+        for share, is_closing in ((1 - closing, False), (1, True)):
+            left, wanted = share * longest - spent, math.ceil(min(_BATCH, share * graphs - made))
+            if left > 0 and wanted > 0:
+                known, covered = outcome.least_sizes(), coverage.offered()
+                return Batch(name, subject, next(seeds), wanted, left, (), known, (), covered, is_closing)
+        return None
 
     with _interrupts(outcome) as abandoned:
         while not abandoned.is_set():
@@ -108,6 +123,7 @@ def run(
                 batch, failures = pending.pop(future)
                 error = future.exception()
                 if error is None:
+                    barren = 0 if future.result().coverage.counts["graphs"] or not batch.graphs else barren + 1
                     outcome.coverage.add(future.result().coverage)
                     outcome.enter(future.result(), subject, out)
                 elif type(error).__name__ == "KilledWorker" and failures < _RETRIES:

@@ -1,11 +1,11 @@
 """What the processes of a campaign exchange."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import Literal
 
 from graphcert.fuzz.causes import key_of
+from graphcert.fuzz.coverage import Coverage
 from graphcert.fuzz.support import Support
 from graphcert.graph.dtypes import Array
 
@@ -17,7 +17,7 @@ OWN = "graphcert"
 class Case:
     """A serialized model to try a target on. `inputs` are tried first, and `seed` decides the others.
 
-    For our own passes, `order` names the passes to run once each; without it, all run until nothing changes.
+    For our own passes, `order` names the passes or rules to run once each; without it, all run until nothing changes.
     What becomes of a case with a `label` is reported under that.
     """
 
@@ -55,58 +55,21 @@ class Failure:
         return key_of(self.signature)
 
 
-@dataclass
-class Tally:
-    """How often a rule fired, and the trials that those graphs then passed; the same for rewrites of fp16 values.
-
-    `alone` of its rewrites were also checked on their own, and `proved` of those were proved. Range analysis showed
-    that `fp16_proved` of them cannot overflow. On `unrun` graphs it gave a result that could not be run.
-    """
-
-    fired: int = 0
-    trials: int = 0
-    fp16_fired: int = 0
-    fp16_trials: int = 0
-    alone: int = 0
-    proved: int = 0
-    fp16_proved: int = 0
-    unrun: int = 0
-
-    def add(self, other: "Tally") -> None:
-        for name in (member.name for member in fields(self)):
-            setattr(self, name, getattr(self, name) + getattr(other, name))
-
-
-@dataclass
-class Coverage:
-    """`counts` has the `graphs`, their `nodes`, and what became of them. `pairs` are ops that feed one another."""
-
-    counts: Counter[str] = field(default_factory=Counter)
-    rules: dict[str, Tally] = field(default_factory=dict)
-    ops: Counter[str] = field(default_factory=Counter)
-    pairs: Counter[tuple[str, str]] = field(default_factory=Counter)
-
-    def add(self, other: "Coverage") -> None:
-        self.counts.update(other.counts)
-        self.ops.update(other.ops)
-        self.pairs.update(other.pairs)
-        for name, tally in other.rules.items():
-            self.rules.setdefault(name, Tally()).add(tally)
-
-
 @dataclass(frozen=True)
 class Subject:
     """A target by name. `only` narrows our own passes, and `folder` is where a user's module is looked for.
 
     `role` is the flag that named it: it is an optimizer, a runtime, or a program that optimizes. `allowed` are the
     changes that it makes on purpose, and `known` the keys of the failures that do not count against it.
-    One changed graph in every `thorough` gets the full check. The target may take `patience` seconds for a graph.
+    One changed graph in every `thorough` gets the full check, and with `proves` each new form goes to the prover.
+    The target may take `patience` seconds for a graph.
     """
 
     target: str = OWN
     only: tuple[str, ...] | None = None
     folder: str = ""
     thorough: int = 40
+    proves: bool = False
     patience: float = 10
     reduces: bool = True
     role: Literal["target", "runtime", "command"] = "target"
@@ -117,7 +80,11 @@ class Subject:
 
 @dataclass(frozen=True)
 class Batch:
-    """Try the `cases`, then up to `graphs` new ones, for at most `seconds`. `known` has each signature's least size."""
+    """Try the `cases`, then up to `graphs` new ones, for at most `seconds`. `known` has each signature's least size.
+
+    Seeds are cut out of the models of the `corpus`. What is `covered` need not be offered again. A `closing` batch
+    looks for no new patterns, so that the campaign does not end with facets still owed.
+    """
 
     campaign: str
     subject: Subject
@@ -126,6 +93,9 @@ class Batch:
     seconds: float
     cases: Sequence[Case] = ()
     known: Mapping[str, int] = field(default_factory=dict)
+    corpus: Sequence[bytes] = ()
+    covered: Coverage = field(default_factory=Coverage)
+    closing: bool = False
 
 
 @dataclass

@@ -1,36 +1,40 @@
 """What a target is, and what it says of one case."""
 
 import random
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Protocol, TypeAlias
 
 import onnx
 
-from graphcert.fuzz.case import Case, Failure, Tally
+from graphcert.fuzz.case import Case, Failure
 from graphcert.fuzz.causes import BAR, complains
+from graphcert.fuzz.coverage import Tally
 from graphcert.graph.dtypes import BFLOAT16, FLOAT16
 from graphcert.graph.ir import Graph, Model, Node
 from graphcert.graph.read import read_model
-from graphcert.graph.types import Type
 from graphcert.ops import kinds
 from graphcert.ops.analysis import Analyzer
 
 _FAMILIES = {"failure": "broken", "shape": "wrong", "value": "wrong", "accuracy": "inaccurate"}
 
 
+Replaced: TypeAlias = Mapping[str, Collection[str]]
+"""For each rule that fired, the first results of the live nodes that it rewrote."""
+
+
 @dataclass
 class Report:
-    """`outcome` is `unchanged`, `judged`, `undecided` or `declined`. `change` names the ops that went and came.
+    """`outcome` is `unchanged`, `judged`, `undecided` or `declined`.
 
-    `changed` are the positions of the nodes that the target touched.
+    It `is_mixed` if several rules of a foreign set fired, so that nobody knows which of them rewrote which node.
     """
 
     outcome: str
     failure: Failure | None = None
     rules: Mapping[str, Tally] = field(default_factory=dict)
-    change: str = ""
-    changed: Sequence[int] = ()
+    replaced: Replaced = field(default_factory=dict)
+    is_mixed: bool = False
 
 
 @dataclass(frozen=True)
@@ -46,18 +50,26 @@ class Call:
 
 
 class Target(Protocol):
-    """`rules` are the names that its reports tally, and `examples` are planted in the graphs that it is given.
+    """`rules` are the names that its reports tally, and `examples` are seeds on which they fire.
 
     One without a `call` runs only inside graphcert.
     """
 
     rules: Sequence[str]
-    examples: Mapping[str, Graph]
+    examples: Mapping[str, Model] = {}
     call: Call | None = None
 
     def order(self, rng: random.Random) -> tuple[str, ...]:
         """The `order` of a new case."""
         return ()
+
+    def alone(self, rule: str) -> tuple[str, ...]:
+        """The `order` under which only this rule runs, if there is one."""
+        return ()
+
+    def glance(self, case: Case) -> Replaced:
+        """What it rewrites, without judging that."""
+        return {}
 
     def examine(self, case: Case, thorough: bool, excuse: Callable[[], None]) -> Report:
         """After it has called `excuse`, a death is the checker's and not the target's."""
@@ -103,7 +115,3 @@ def listed(nodes: Sequence[Node]) -> str:
 
 def model_of(case: Case) -> Model:
     return read_model(onnx.load_model_from_string(case.model))
-
-
-def touches_fp16(nodes: Sequence[Node], types: Mapping[str, Type]) -> bool:
-    return any(getattr(types.get(name), "dtype", 0) == FLOAT16 for n in nodes for name in (*n.reads, *n.outputs))

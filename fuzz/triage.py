@@ -10,7 +10,8 @@ from dataclasses import replace
 import onnx
 
 from graphcert.fuzz import causes, store
-from graphcert.fuzz.case import Case, Coverage, Failure, Harvest, Subject
+from graphcert.fuzz.case import Case, Failure, Harvest, Subject
+from graphcert.fuzz.coverage import Coverage
 from graphcert.fuzz.reducer import reduced
 from graphcert.fuzz.report import Report, Target, stopped
 from graphcert.fuzz.repro.script import script

@@ -1,30 +1,45 @@
-"""The work of one job: drawing graphs, trying the target on them, and shrinking what fails."""
+"""The work of one job: offering seeds and their variations, drawing random graphs, and shrinking what fails."""
 
+import hashlib
 import random
 import time
 from collections import Counter
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from itertools import count
 
 import hypothesis
 
-from graphcert.fuzz.case import Batch, Case, Coverage, Failure, Harvest, Subject, Tally
+from graphcert.fuzz.agenda import Agenda, Offer
+from graphcert.fuzz.case import Batch, Case, Failure, Harvest, Subject
+from graphcert.fuzz.coverage import Coverage, Tally
 from graphcert.fuzz.generate.strategies import Recipe, Steering, build, recipes
-from graphcert.fuzz.learned_patterns import LearnedPatterns
+from graphcert.fuzz.library import common_seeds
+from graphcert.fuzz.report import Replaced, Report, model_of
+from graphcert.fuzz.sandbox import Died, Sandbox
 from graphcert.fuzz.targets.by_name import target
-from graphcert.fuzz.targets.foreign import ForeignPass
 from graphcert.fuzz.triage import Triage
-from graphcert.graph.ir import Graph
+from graphcert.fuzz.variation.varier import Varier
+from graphcert.graph.ir import Model
 from graphcert.graph.write import to_proto
 from graphcert.ops import kinds
+from graphcert.ops.analysis import Analyzer
+from graphcert.ops.insides import all_types
 
 _SHRINKING_CALLS = 40
 _SHRINKING_SECONDS = 3
 _DUPLICATES = 5
 _SAVED_CREDIT = 8
+_OFFERED, _OFFERED_WHILE_OWING = 0.55, 0.85
+"""The share of a batch that is seeds and their variations. The rest is random graphs."""
+_REPEATS = 4
+"""A batch gives up on offers once it has met so many times its size of graphs that were tried before."""
 
 
 class _Done(BaseException):
-    """Ends a run of Hypothesis, which would take an ordinary exception for a failure."""
+    """Ends a batch, and with it a run of Hypothesis, which would take an ordinary exception for a failure."""
 
 
 class _StillFails(Exception):
@@ -32,38 +47,103 @@ class _StillFails(Exception):
 
 
 class Hunter:
-    """It steers by what it has reached itself, and plants again the patterns that a foreign target rewrites."""
+    """It tries no graph twice, steers by what it has reached, and varies the patterns that its target rewrites."""
 
     def __init__(self, subject: Subject) -> None:
         self._subject = subject
         self._target = target(subject)
         self._triage = Triage(subject, self._target)
+        self._glances = Sandbox[Case, Replaced](lambda case, excuse: self._target.glance(case))
+        own = self._target.examples
+        library = {**own, **{name: seed for name, seed in common_seeds().items() if seed not in own.values()}}
+        self._agenda = Agenda(library, subject.support, self._glance, self._target.alone)
         self._reached: Counter[str | tuple[str, str]] = Counter()
-        self._memory = LearnedPatterns()
+        self._fired: dict[bytes, frozenset[str]] = {}
+        """The rules that fired on each case that has been tried, by its digest."""
         self._credit = float(_SAVED_CREDIT)
 
     def close(self) -> None:
         self._triage.close()
+        self._glances.close()
 
     def run(self, batch: Batch) -> Harvest:
+        """It ends at the first failure of a new kind, so that this is saved at once, or after a few known ones."""
         harvest = Harvest(Coverage(rules={name: Tally() for name in self._target.rules}))
+        deadline = time.monotonic() + batch.seconds
+        self._agenda.hear(batch.covered)
         for case in batch.cases:
             self._triage.replay(case, harvest)
-        if batch.graphs:
-            with suppress(_Done):
-                self._search(batch, harvest)
+        with suppress(_Done):
+            for model in batch.corpus:
+                self._study(Case(model, batch.seed), batch, harvest)
+            if batch.graphs:
+                self._offer(batch, harvest, deadline)
+                self._search(batch, harvest, deadline)
+        harvest.coverage.add(self._agenda.news())
         return harvest
 
-    def _search(self, batch: Batch, harvest: Harvest) -> None:
-        """It ends at the first failure of a new kind, so that this is saved at once, or after a few known ones."""
-        known, steering, deadline = dict(batch.known), self._steering(), time.monotonic() + batch.seconds
+    def _study(self, case: Case, batch: Batch, harvest: Harvest) -> None:
+        """A model of the user's. If it has more than the target supports, its regions may still not."""
+        model, coverage = model_of(case), Coverage()
+        self._agenda.library[f"corpus/{_digest(case).hex()}"] = model
+        harvest.coverage.counts["corpus"] += 1
+        if not self._is_supported(model):
+            self._agenda.learn(model, (), self._glance(model, ()), {})
+            return
+        fault = self._try(case, model, coverage)
+        harvest.coverage.add(Coverage(rules=coverage.rules))
+        self._enter(fault, batch, harvest)
+
+    def _offer(self, batch: Batch, harvest: Harvest, deadline: float) -> None:
+        rng, counts = random.Random(batch.seed), harvest.coverage.counts
+        for tries, (offer, share) in enumerate(self._offers(rng, closing=batch.closing)):
+            if time.monotonic() > deadline:
+                raise _Done
+            order = offer.pattern.order if offer.pattern else ()
+            case = Case(offer.seed.proto.SerializeToString(), rng.getrandbits(32), order)
+            is_new = _digest(case) not in self._fired
+            fault = self._try(case, offer.seed.model, harvest.coverage, offer) if is_new else None
+            self._agenda.note(offer, fired=bool(offer.pattern and offer.pattern.rule in self._fired[_digest(case)]))
+            self._enter(fault, batch, harvest)
+            if counts["graphs"] >= share * batch.graphs or tries > _REPEATS * batch.graphs + 100:
+                return
+
+    def _offers(self, rng: random.Random, *, closing: bool) -> Iterator[tuple[Offer, float]]:
+        """Each with the share of the batch that offers may fill. What is owed comes first, in most turns."""
+        agenda = self._agenda
+        for turn in count():
+            urgent = [agenda.owed] if closing else [agenda.owed, agenda.unseen][:: 1 if turn % 3 else -1]
+            usual = [agenda.systematic] if closing else [agenda.systematic, agenda.stray][:: 1 if turn % 4 else -1]
+            sources = [*urgent, *usual] if closing or turn % 8 else [*usual, *urgent]
+            for source in sources:
+                if offer := source(rng):
+                    yield offer, 1 if closing else _OFFERED_WHILE_OWING if agenda.is_owing else _OFFERED
+                    break
+            else:
+                return
+
+    def _enter(self, fault: Failure | None, batch: Batch, harvest: Harvest) -> None:
+        """The failure of an offer, which only the reducer can shrink."""
+        if fault is None:
+            return
+        small = self._triage.grouped(fault, batch.known)
+        is_news = small.nodes < batch.known.get(small.signature, small.nodes + 1)
+        harvest.failures += self._triage.shrunk(small, [fault]) if is_news else [small]
+        if is_news or len(harvest.failures) > _DUPLICATES:
+            raise _Done
+
+    def _search(self, batch: Batch, harvest: Harvest, deadline: float) -> None:
+        wanted = batch.graphs - harvest.coverage.counts["graphs"]
+        if not wanted:
+            return
+        known, steering, earlier = dict(batch.known), self._steering(), len(harvest.failures)
         shrinking: list[Failure] = []
         calls, salts, salt = 0, random.Random(batch.seed), 0
 
         @hypothesis.seed(batch.seed)
         @hypothesis.settings(
             hypothesis.settings.get_profile("default"),
-            max_examples=batch.graphs,
+            max_examples=_REPEATS * wanted + 10,
             database=None,
             deadline=None,
             phases=(hypothesis.Phase.generate, hypothesis.Phase.shrink),
@@ -71,11 +151,11 @@ class Hunter:
             verbosity=hypothesis.Verbosity.quiet,
             report_multiple_bugs=False,
         )
-        @hypothesis.given(recipes())
+        @hypothesis.given(recipes(self._subject.support))
         def holds(recipe: Recipe) -> None:
             nonlocal calls, deadline, salt
-            spent = calls > _SHRINKING_CALLS if shrinking else len(harvest.failures) > _DUPLICATES
-            if spent or time.monotonic() > deadline:
+            is_full = harvest.coverage.counts["graphs"] >= batch.graphs or len(harvest.failures) - earlier > _DUPLICATES
+            if (calls > _SHRINKING_CALLS if shrinking else is_full) or time.monotonic() > deadline:
                 raise _Done
             # Most draws are variations on an earlier one. Fresh details make each a new graph, until one is shrunk.
             salt = salt if shrinking else salts.getrandbits(32)
@@ -83,10 +163,12 @@ class Hunter:
             model = build(recipe, steering)
             order = self._target.order(random.Random(recipe.seed))
             case = Case(to_proto(model).SerializeToString(), recipe.seed, order)
+            if not self._is_supported(model) or (not shrinking and _digest(case) in self._fired):
+                return
             if shrinking:
                 calls += 1
                 fault = self._triage.like(shrinking[0])(case)
-            elif fault := self._try(case, model.graph, harvest.coverage):
+            elif fault := self._try(case, model, harvest.coverage):
                 small = self._triage.grouped(fault, known)
                 harvest.failures.append(small)
                 if small.nodes >= known.get(small.signature, small.nodes + 1):
@@ -104,27 +186,51 @@ class Hunter:
                 harvest.failures += self._triage.shrunk(harvest.failures.pop(), shrinking)
 
     def _steering(self) -> Steering:
-        examples, reached = self._target.examples, Counter(self._reached)
-        if not isinstance(self._target, ForeignPass):
-            return Steering(examples, 0.25 if self._target.rules else 0.15, reached)
-        # The target's own patterns are favoured, since nothing counts them as reached.
-        reached.update(dict.fromkeys(examples, 1))
-        learned = self._memory.examples(len(examples))
-        return Steering({**examples, **learned}, 0.3 if learned else 0.1, reached)
+        """The target's own patterns are planted as often as the whole library."""
+        agenda = self._agenda
+        seeds: dict[str, Callable[[], Varier | None]] = {name: partial(agenda.varier, name) for name in agenda.library}
+        patterns = [pattern for own in agenda.patterns.values() for pattern in own]
+        for i in range(max(len(seeds), len(patterns)) if patterns else 0):
+            seeds[f"pattern {i}"] = partial(getattr, patterns[i % len(patterns)], "varier")
+        return Steering(seeds, 0.25 if patterns else 0.12, Counter(self._reached), self._subject.support)
 
-    def _try(self, case: Case, graph: Graph, coverage: Coverage) -> Failure | None:
+    def _is_supported(self, model: Model) -> bool:
+        support = self._subject.support
+        return support.admits(model, all_types(model.graph, Analyzer()).values() if support.dtypes else ())
+
+    def _glance(self, model: Model, order: tuple[str, ...]) -> Replaced:
+        """A part on which the target dies is no seed."""
+        with suppress(Died):
+            return self._glances.call(Case(to_proto(model).SerializeToString(), 0, order), self._subject.patience)
+        return {}
+
+    def _try(self, case: Case, model: Model, coverage: Coverage, offer: Offer | None = None) -> Failure | None:
         self._credit = min(self._credit + 1 / self._subject.thorough, _SAVED_CREDIT)
-        thorough = self._credit >= 1
-        report = self._triage.examine(case, thorough=thorough)
+        thorough, graph = self._credit >= 1, model.graph
+        report = _attributed(self._triage.examine(case, thorough=thorough), offer)
         thorough &= report.outcome not in ("unchanged", "declined")
         self._credit -= thorough
         counts = {"graphs": 1, "nodes": graph.node_count, report.outcome: 1, "thorough": int(thorough)}
+        counts["varied"] = bool(offer)
         computing = [node for node in graph.all_nodes() if not kinds.is_constant(node)]
         makers = {name: node.op for node in computing for name in node.outputs}
         ops = Counter(node.op for node in graph.all_nodes())
         pairs = Counter((makers[name], n.op) for n in graph.all_nodes() for name in n.inputs if name in makers)
         coverage.add(Coverage(Counter(counts), dict(report.rules), ops, pairs))
-        for counted in (ops, pairs, list(report.rules)):
+        for counted in (ops, pairs, list(report.replaced)):
             self._reached.update(counted)
-        self._memory.note(graph, report)
+        self._fired[_digest(case)] = frozenset(report.replaced)
+        self._agenda.learn(model, case.order, report.replaced, report.rules)
         return self._triage.blamed(report)
+
+
+def _attributed(report: Report, offer: Offer | None) -> Report:
+    """The nodes of a mixed report are put down only to the rule whose pattern was offered."""
+    own = offer and offer.pattern and offer.pattern.rule
+    vague = report.replaced.keys() - {own} if report.is_mixed else ()
+    rules = {rule: replace(x, facets={}, forms={}) if rule in vague else x for rule, x in report.rules.items()}
+    return replace(report, rules=rules)
+
+
+def _digest(case: Case) -> bytes:
+    return hashlib.sha256(case.model + repr(case.order).encode()).digest()[:12]

@@ -11,6 +11,9 @@ from graphcert.fuzz.targets import peers
 from graphcert.results.certification import Certification
 
 _THOROUGH = 6
+_CLOSING = 0.12
+_OVERTIME = 540
+"""With no limit given, it goes on past its minute for up to so long, until everything has been offered."""
 
 
 def certify(names: Sequence[str], seconds: float | None, graphs: int | None, setup: Setup) -> Certification:
@@ -20,9 +23,11 @@ def certify(names: Sequence[str], seconds: float | None, graphs: int | None, set
     """
     subjects = _subjects(names, setup)
     cases = list(map(store.load, store.saved(setup.out)))
+    overtime = _OVERTIME if seconds is None and graphs is None else 0
     outcomes: list[tuple[str, CampaignResult]] = []
     for subject in subjects:
-        outcome = setup.run(subject, cases=cases, until_failure=subject.target != OWN, **limits(seconds, graphs))
+        ends = limits(seconds, graphs) | {"closing": _CLOSING, "overtime": overtime}
+        outcome = setup.run(replace(subject, proves=True), cases=cases, until_failure=subject.target != OWN, **ends)
         outcomes.append((subject.target, outcome))
         if outcome.interrupted:
             return Certification(setup.seed, outcomes, interrupted=True)

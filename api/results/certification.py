@@ -1,13 +1,14 @@
-"""What `certify` says of each rule. docs/fuzz.md describes its JSON."""
+"""What `certify` says of each rule. docs/certify.md describes its JSON."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from graphcert.fuzz.campaign import CampaignResult
-from graphcert.fuzz.case import Tally
+from graphcert.fuzz.coverage import Reach, Tally
 from graphcert.fuzz.known import FORMAT
 from graphcert.fuzz.ledger import Group
+from graphcert.results.covered import covered_json, facet_rows, forms_line
 from graphcert.results.findings import INTERRUPTED, failure_json, findings_json, findings_lines
 from graphcert.results.wording import columns, counted
 
@@ -15,6 +16,10 @@ Campaigns: TypeAlias = Sequence[tuple[str, CampaignResult]]
 """Each target, with the outcome of its campaign."""
 
 _MIN_TRIALS = 3
+_MOST_UNDECIDED = 0.25
+"""Of the graphs on which a rule fired. Some are bound to be, since variations hold infinities and dead branches."""
+_ROWS_IN_FULL = 40
+"""Beyond so many rows of facets, the terminal lists only those that were never offered."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,14 @@ class Standing:
         unsafe = any(group.failure.fp16 for group in self.failures)
         return self._evidence(unsafe, self.tally.fp16_trials)
 
+    @property
+    def forms(self) -> str:
+        return forms_line(self.tally)
+
+    @property
+    def facets(self) -> list[tuple[str, str, str]]:
+        return list(facet_rows(self.tally))
+
     def to_json(self) -> dict[str, Any]:
         """Its entry in the report for programs."""
         tally = self.tally
@@ -52,6 +65,9 @@ class Standing:
             "fired": tally.fired,
             "trials": tally.trials,
             "unrun": tally.unrun,
+            "undecided": tally.undecided,
+            "doubt": self._doubt(tally.fired, tally.trials) or None,
+            **covered_json(tally),
             "meaning": {"evidence": self.meaning, "trials": tally.trials, "alone": tally.alone, "proved": tally.proved},
             "fp16": {
                 "evidence": self.fp16,
@@ -74,25 +90,42 @@ class Standing:
     def _evidence(self, failed: bool, trials: int) -> str:
         if failed:
             return "failed"
-        return "tested" if trials >= _MIN_TRIALS and not self.tally.unrun else "unchecked"
+        return "unchecked" if self._doubt(self.tally.fired, trials) else "tested"
+
+    def _doubt(self, fired: int, trials: int) -> str:
+        """Why it is not tested, if nothing failed. Empty if it is."""
+        tally = self.tally
+        if not fired:
+            return "never fired"
+        if tally.unrun:
+            return f"{counted(tally.unrun, 'result')} could not be run"
+        if tally.idle == tally.fired:
+            return "it only renamed nodes or dropped dead ones"
+        if trials < _MIN_TRIALS:
+            return "too few trials"
+        if tally.undecided > _MOST_UNDECIDED * tally.graphs:
+            return f"{tally.undecided:,} of {counted(tally.graphs, 'result')} undecided"
+        missed = len(tally.having(Reach.MISSED))
+        return f"{counted(missed, 'value')} never offered" if missed else ""
 
     def _in_words(self, evidence: str, fired: int, trials: int) -> str:
         if evidence == "failed":
             return "FAILED"
-        if evidence == "tested":
-            return f"tested, {trials:,} trials"
-        if not fired:
-            return "never fired"
-        return f"{counted(self.tally.unrun, 'result')} could not be run" if self.tally.unrun else "too few trials"
+        return f"tested, {trials:,} trials" if evidence == "tested" else self._doubt(fired, trials)
 
 
 def standings(outcomes: Campaigns) -> list[Standing]:
     """The standing of every rule that the campaigns tried."""
-    return [
-        Standing(target, name, tally, [group for group in outcome.groups.values() if name in group.failure.rules])
-        for target, outcome in outcomes
-        for name, tally in outcome.coverage.rules.items()
-    ]
+    return [standing for target, outcome in outcomes for standing in _standings(target, outcome)]
+
+
+def _standings(target: str, outcome: CampaignResult) -> Iterator[Standing]:
+    """A rule set that names its rules has a row of its own only for what it has done under no name."""
+    rules = outcome.coverage.rules
+    for name, tally in rules.items():
+        failures = [group for group in outcome.groups.values() if name in group.failure.rules]
+        if name != target or len(rules) == 1 or failures or tally.fired > tally.idle:
+            yield Standing(target, name, tally, failures)
 
 
 @dataclass(frozen=True)
@@ -137,11 +170,24 @@ class Certification:
 
     def summary(self) -> Iterator[str]:
         """The lines for a terminal."""
-        rows = [standing.row() for standing in self.standings]
-        yield from columns([("rule", "fired", "meaning", "fp16 safety"), *rows])
+        rows = [(*standing.row(), standing.forms) for standing in self.standings]
+        yield from columns([("rule", "fired", "meaning", "fp16 safety", "covered"), *rows])
+        yield from self._facet_lines()
         yield from findings_lines([outcome for _, outcome in self.outcomes])
         missing = self._uncertified
         yield f"{self.verdict}; not {', '.join(missing)}" if missing else self.verdict
+
+    def _facet_lines(self) -> Iterator[str]:
+        """Of the rules that did not fail, since a failure may have cut the campaign short."""
+        sound = [standing for standing in self.standings if not standing.failures]
+        tables = {x.rule: x.facets for x in sound}
+        if sum(map(len, tables.values())) > _ROWS_IN_FULL:
+            tables = {x.rule: list(facet_rows(x.tally, [Reach.MISSED]))[:_ROWS_IN_FULL] for x in sound}
+            yield "--json and --html list the ranks, types and attributes that each rule rewrote or declined"
+        for rule, rows in tables.items():
+            yield from [f"{rule}:", *columns(rows)] if rows else ()
+        if any(x.tally.having(Reach.MISSED) for x in sound):
+            yield "to offer the rest, search for longer, or narrow the claim with --ops, --dtypes or --opsets"
 
     @property
     def _uncertified(self) -> list[str]:

@@ -11,6 +11,7 @@ import numpy as np
 import onnx
 
 from graphcert.fuzz.generate.draws import MAX_ELEMENTS, SYMBOLS, Dice, Rejected, is_plain
+from graphcert.fuzz.support import Support
 from graphcert.graph import dims, dtypes
 from graphcert.graph.dims import Dim, Shape
 from graphcert.graph.dtypes import FLOAT32, INT64, Array, DType
@@ -22,7 +23,7 @@ from graphcert.ops.annotation import declared
 from graphcert.ops.registry import is_implemented
 from graphcert.verify.validity import node_problem
 
-MAX_RANK = 5
+MAX_RANK = 6
 _NAMES = frozenset(map(str, SYMBOLS))
 SIZES = [dict(zip("NMK", sizes)) for sizes in ((2, 3, 5), (1, 1, 1), (3, 5, 2), (5, 2, 3), (4, 4, 4), (7, 6, 8))]
 _LEAST_SIZES = 3
@@ -56,8 +57,9 @@ class _OpenGraph:
 class Builder(Dice):
     """`values` are the tensors in sight that are not constants, oldest first. `dtype` is the main float type."""
 
-    def __init__(self, opset: int, dtype: DType) -> None:
+    def __init__(self, opset: int, dtype: DType, support: Support) -> None:
         super().__init__(opset)
+        self.support = support
         self.dtype = dtype
         self.values: list[Val] = []
         self._analyzer = Analyzer()
@@ -90,6 +92,7 @@ class Builder(Dice):
 
     def constant(self, array: Array, *, overridable: bool = False) -> Val:
         """An initializer or a Constant node. An `overridable` one is now and then the default of an input."""
+        self.need(self.support.has_type(array.dtype))
         weight = Weight(array)
         if overridable and self.chance(0.06):
             value = self._port("d", self._scopes[0], TensorType(array.dtype, array.shape))
@@ -165,7 +168,7 @@ class Builder(Dice):
         return x if isinstance(x, Val) else self.constant(x if isinstance(x, np.ndarray) else np.array(x, INT64))
 
     def add(self, node: Node) -> list[Val]:
-        self.need(is_implemented(node) and not node_problem(node))
+        self.need(self.support.has_op(node.kind) and is_implemented(node) and not node_problem(node))
         try:
             inference = self._analyzer.infer(node, self._types)
         except ModelError:
@@ -187,8 +190,8 @@ class Builder(Dice):
         return Val(node.outputs[0], dtype, (), node.op)
 
     def again(self, node: Node, **changes: Any) -> list[Val]:
-        """Add a copy of a node that has no subgraphs, with these fields changed."""
-        self.need(not node.subgraphs)
+        """Add a copy of a node with these fields changed. It must not share a subgraph with another."""
+        self.need(not node.subgraphs or "attrs" in changes)
         return self.add(replace(node, outputs=tuple(self._name("v", TensorType()) for _ in node.outputs), **changes))
 
     def named(self, name: str) -> Val:
@@ -248,6 +251,7 @@ class Builder(Dice):
         """The outputs are the values that nothing uses, and those that were exposed. Some may be left dead."""
         (scope,) = self._scopes
         if not any(x.maker for x in self.values):
+            self.support = Support()  # Whoever asked for less throws this graph away.
             self.op("Identity", self.values[-1] if self.values else self.input(FLOAT32, SYMBOLS[:1]))
         used = {name for node in scope.nodes for name in node.reads}
         *others, last = [x for x in self.values if x.maker]
@@ -285,6 +289,7 @@ class Builder(Dice):
         tensor = next(iter(type_.items), TensorType()) if isinstance(type_, SequenceType) else type_
         if tensor.dtype is None or tensor.shape is None or len(tensor.shape) > MAX_RANK:
             raise Rejected
+        self.need(self.support.has_type(tensor.dtype))
         shape = tensor.shape
         # A size that depends on an input's value could be anything.
         self.need(all(s.low >= 0 and s.high <= dims.MAX_DIM for s in dims.symbols(*shape)))

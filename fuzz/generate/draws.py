@@ -17,6 +17,7 @@ SYMBOLS = tuple(dims.symbol(name, 1) for name in "NMK")
 MAX_ELEMENTS = 1 << 13
 _NOTABLE = (0, 1, 1, -1, 2, 0.5, 0, 3, -2, 6, 4, 0.25, -0.5, 10, 0.1, 1e-3, 100, 255, 1000, 1e-5, 4096, -1e4)
 _SHARE_AT_ENDS = 0.06
+_SHARE_OF_HIGH_RANKS = 0.05
 
 
 class Rejected(Exception):
@@ -28,7 +29,7 @@ def is_plain(dim: Dim) -> bool:
     return isinstance(dim, int) or dim in SYMBOLS
 
 
-def _near_the_ends(dtype: DType) -> tuple[float, ...]:
+def near_the_ends(dtype: DType) -> tuple[float, ...]:
     """Floats whose reciprocal, double or square the type cannot hold. A rewrite that folds them overflows."""
     bits, least_exponent, greatest = dtypes.float_format(dtype)
     least_normal = 2.0**least_exponent
@@ -79,6 +80,8 @@ class Dice:
         return self.choice(*SYMBOLS, SYMBOLS[0], 1, 2, 2, 3, 3, 4, 4, 6)
 
     def shape(self, rank: int | None = None) -> Shape:
+        if rank is None and self.chance(_SHARE_OF_HIGH_RANKS):
+            return tuple(self.choice(1, 2, 2, 3, SYMBOLS[0]) for _ in range(self.choice(5, 6)))
         rank = self.choice(0, 1, 1, 2, 2, 2, 2, 2, 3, 3, 3, 3, 4, 4) if rank is None else rank
         # Equal dims let a wrong axis or permutation run, and give wrong values instead of failing.
         return (self.choice(2, 3, SYMBOLS[0]),) * rank if self.chance(0.1) else tuple(self.dim() for _ in range(rank))
@@ -86,7 +89,7 @@ class Dice:
     def number(self, dtype: DType) -> Array:
         """A scalar of the kind that rewrites look for, or nearly such a one. A few lie near an end of the type."""
         if dtypes.is_float(dtype) and self.chance(_SHARE_AT_ENDS):
-            return self.array(dtype, self.choice(1, 1, -1) * self.choice(*_near_the_ends(dtype)))
+            return self.array(dtype, self.choice(1, 1, -1) * self.choice(*near_the_ends(dtype)))
         value = _NOTABLE[int(len(_NOTABLE) * self.rng.random() ** 1.6)]
         if self.chance(0.15):
             value = self.choice(value * 1.004, value + 1e-4, value * 0.9, self.rng.gauss(0, 3))

@@ -23,7 +23,7 @@ def target(subject: Subject) -> Target:
         tool = program(subject.target, subject.folder)
         return ForeignPass(subject, tool, Call(tool.source(subject.patience)))
     if subject.target == OWN:
-        return OwnPasses(_own_passes(subject.only), specializes=subject.only is None)
+        return OwnPasses(_own_passes(subject.only), specializes=subject.only is None, proves=subject.proves)
     if subject.target == PROVER:
         return Proofs(_own_passes(None))
     if subject.target in DEVICES:
@@ -32,7 +32,7 @@ def target(subject: Subject) -> Target:
         return ForeignPass(subject, peers.peer(subject.target), Call(peers.source(subject.target), [subject.target]))
     imported = _imported(subject.target, subject.folder)
     if isinstance(imported, Rule):
-        return OwnPasses([Pass("custom", "", (imported,))], specializes=False)
+        return OwnPasses([Pass("custom", "", (imported,))], specializes=False, proves=subject.proves)
     if not callable(imported):
         raise InputError(f"{subject.target} is neither a function nor a rule")
     package = subject.target.partition(":")[0].partition(".")[0]

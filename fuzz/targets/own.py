@@ -5,28 +5,36 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from graphcert.fuzz.case import Case, Tally
-from graphcert.fuzz.generate.planting import examples_of
-from graphcert.fuzz.report import Report, Target, failure, model_of, touches_fp16
+from graphcert.fuzz.case import Case
+from graphcert.fuzz.coverage import Tally
+from graphcert.fuzz.library import examples_of
+from graphcert.fuzz.report import Replaced, Report, Target, failure, model_of
 from graphcert.fuzz.targets.probe import Bench, Probe, Probed
 from graphcert.fuzz.targets.properties import analysis_problem, range_problem, round_trip_problem, validity_problem
+from graphcert.fuzz.targets.tallies import digest, live, proved_of, tally_of
+from graphcert.fuzz.variation.sketch import key_of
 from graphcert.graph.domain import Domain, input_symbols
 from graphcert.graph.errors import InputError
-from graphcert.graph.ir import Graph
+from graphcert.graph.ir import Graph, Model, Node
 from graphcert.graph.runtimes import is_onnxruntime_op
-from graphcert.graph.types import Type
-from graphcert.graph.window import Evidence, Finding, Window
+from graphcert.graph.window import PARTS, Evidence, Finding, Window
 from graphcert.graph.write import to_proto
+from graphcert.ops import kinds
 from graphcert.ops.annotation import annotated
 from graphcert.ops.empty import with_sizes_that_run
+from graphcert.ops.insides import all_types
 from graphcert.passes.manager import Check, PassManager
 from graphcert.passes.rule import Pass
 from graphcert.passes.specialize import specialized
 from graphcert.verify.evaluation import Trial
+from graphcert.verify.proof.forms import window_form
+from graphcert.verify.proof.prover import Prover
 from graphcert.verify.rewrites.pass_check import Checker
 from graphcert.verify.validity import broken_wiring
 
 SPECIALIZE = "specialize"
+_RULE = "rule "
+"""In an `order`, this stands ahead of the name of a rule, which a pass may have too."""
 
 
 class Recorder:
@@ -52,13 +60,15 @@ class Recorder:
 class OwnPasses(Target):
     """Rules in graphcert's own engine. A thorough case goes through the checks of `optimize`, where none may fail."""
 
-    def __init__(self, passes: Sequence[Pass], *, specializes: bool) -> None:
+    def __init__(self, passes: Sequence[Pass], *, specializes: bool, proves: bool = False) -> None:
         rules = [rule for pass_ in passes for rule in pass_.rules]
         self.rules: Sequence[str] = [rule.name for rule in rules]
-        self.examples: Mapping[str, Graph] = examples_of(rules)
+        self.examples: Mapping[str, Model] = examples_of(rules)
         self._passes = {pass_.name: pass_ for pass_ in passes}
+        self._alone = {rule.name: replace(pass_, rules=(rule,)) for pass_ in passes for rule in pass_.rules}
         self._specializes = specializes
         self._bench = Bench()
+        self._prover = Prover(self._bench.analyzer) if proves else None
 
     def order(self, rng: random.Random) -> tuple[str, ...]:
         """All passes to the end, one alone, or some in a random order."""
@@ -67,6 +77,15 @@ class OwnPasses(Target):
             return (SPECIALIZE, *names) if how < 0.02 and self._specializes else ()
         return tuple(rng.sample(names, 1 if how < 0.35 else rng.randint((len(names) + 1) // 2, len(names))))
 
+    def alone(self, rule: str) -> tuple[str, ...]:
+        return (_RULE + rule,)
+
+    def glance(self, case: Case) -> Replaced:
+        source, analyzer, check = model_of(case), self._bench.analyzer, Recorder(None)
+        before = with_sizes_that_run(source.graph, Domain(), analyzer)
+        self._optimized(PassManager(source.opset, analyzer, check, _quiet), before, case, source.opset)
+        return _keys(_replaced(check.windows, before))
+
     def examine(self, case: Case, thorough: bool, excuse: Callable[[], None]) -> Report:
         source, analyzer = model_of(case), self._bench.analyzer
         before = with_sizes_that_run(source.graph, Domain(), analyzer)
@@ -74,6 +93,8 @@ class OwnPasses(Target):
         manager = PassManager(source.opset, analyzer, check, _quiet)
         after = self._optimized(manager, before, case, source.opset)
         excuse()
+        if not thorough and any(window.is_guess for window, _ in check.windows):  # Only its proof makes it a rewrite.
+            return self.examine(case, True, excuse)
         fired = tuple(sorted({window.rule for window, _ in check.windows}))
         result = replace(source, graph=annotated(after, analyzer) if thorough else after)
         probe = Probe(self._bench, before, case, empty=True)
@@ -93,7 +114,7 @@ class OwnPasses(Target):
                 return failed("analysis", problem, (), trial)
             if thorough and (problem := range_problem(before, analyzer, trial, run, narrow=case.seed % 4 > 0)):
                 return failed("range", problem, (), trial)
-        trials, difference, unrun = probe.difference(after) if after is not before else Probed(0)
+        trials, difference, unrun = probe.difference(after) if after is not before else Probed()
         if (difference or unrun) and not thorough:
             # Unlike the recorder, `optimize` declines what it cannot run, and what changes bits that are relied on.
             checked = self.examine(case, True, excuse)
@@ -108,10 +129,25 @@ class OwnPasses(Target):
         is_checked = thorough and not any(is_onnxruntime_op(node.op, node.opset) for node in after.all_nodes())
         if is_checked and (problem := validity_problem(to_proto(result))) and not validity_problem(to_proto(source)):
             return failed("invalid", f"onnx's checker refuses the result: {problem}", fired)
-        outcome = "judged" if trials else "undecided"
-        return Report(
-            "unchanged" if after is before else outcome, None, _tallies(check.windows, trials, alone=thorough)
-        )
+        replaced, types = _replaced(check.windows, before), all_types(before, analyzer)
+        tallies = {rule: tally_of(nodes, types, trials) if nodes else Tally() for rule, nodes in replaced.items()}
+        for rule, tally in tallies.items():
+            tally.fired = 0
+            for window, evidence in (pair for pair in check.windows if pair[0].rule == rule):
+                tally.add(self._of_window(window, evidence, alone=thorough))
+        outcome = "unchanged" if after is before else "judged" if trials else "undecided"
+        return Report(outcome, None, tallies, _keys(replaced))
+
+    def _of_window(self, window: Window, evidence: Evidence, *, alone: bool) -> Tally:
+        """A window that was checked `alone` has had trials of its own, in which its new nodes ran."""
+        tally = Tally(1, evidence.trials, alone=alone, proved=evidence.kind == "proved")
+        tally.fp16_proved = bool(evidence.bounded)
+        tally.fp16_trials = 0 if evidence.bounded is None else evidence.trials
+        if self._prover:
+            proof = None if alone else self._prover.prove(window.before, window.after)
+            parts = proof.parts if proof else PARTS if evidence.kind == "proved" else evidence.proved
+            tally.forms[digest(window_form(window.before, window.after))] = proved_of(parts)
+        return tally
 
     def _optimized(self, manager: PassManager, graph: Graph, case: Case, opset: int) -> Graph:
         if not case.order:
@@ -121,26 +157,23 @@ class OwnPasses(Target):
                 cases = {s.name: [1, 3] for s in input_symbols(graph)[:1]}
                 with suppress(InputError):  # An If of this opset cannot give some output.
                     graph = manager.replace(name, graph, specialized(graph, cases, opset))
-            elif name in self._passes:
-                graph = manager.once(graph, self._passes[name])
+            elif pass_ := self._passes.get(name) or self._alone.get(name.removeprefix(_RULE)):
+                graph = manager.once(graph, pass_)
         return graph
 
 
-def _tallies(windows: Sequence[tuple[Window, Evidence]], trials: int, *, alone: bool) -> dict[str, Tally]:
-    """The whole graph's `trials` count once for each rule, and a window's own for each window."""
-    by_rule = {window.rule: Tally(trials=trials) for window, _ in windows if window.rule != SPECIALIZE}
-    for window, evidence in (pair for pair in windows if pair[0].rule in by_rule):
-        tally = by_rule[window.rule]
-        if touches_fp16(window.before.nodes, _edge(window)):
-            tally.add(Tally(fp16_fired=1, fp16_trials=evidence.trials + (0 if tally.fp16_fired else trials)))
-        tally.add(Tally(1, evidence.trials, alone=alone, proved=evidence.kind == "proved"))
-        tally.fp16_proved += bool(evidence.bounded)
+def _replaced(windows: Sequence[tuple[Window, Evidence]], graph: Graph) -> dict[str, list[Node]]:
+    """For each rule, the nodes of the graph itself that were in its windows. Others were made by earlier rewrites."""
+    own = {(key_of(node), node.kind): node for node in live(graph).all_nodes() if not kinds.is_constant(node)}
+    by_rule: dict[str, list[Node]] = {window.rule: [] for window, _ in windows if window.rule != SPECIALIZE}
+    for window, _ in (pair for pair in windows if pair[0].rule in by_rule):
+        pairs = ((node, own.get((key_of(node), node.kind))) for node in window.before.nodes)
+        by_rule[window.rule] += (same for node, same in pairs if same and (node.subgraphs or node.form == same.form))
     return by_rule
 
 
-def _edge(window: Window) -> dict[str, Type]:
-    constants = {name: weight.type for name, weight in window.before.constants.items()}
-    return constants | {port.name: port.type for port in window.before.inputs}
+def _keys(replaced: Mapping[str, Sequence[Node]]) -> Replaced:
+    return {rule: set(map(key_of, nodes)) for rule, nodes in replaced.items()}
 
 
 def _quiet(step: str) -> None:

@@ -1,7 +1,7 @@
 """The quick check: a few trials, at sizes and in styles that differ from graph to graph."""
 
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -11,6 +11,7 @@ from typing import NamedTuple
 from graphcert.fuzz.case import Case
 from graphcert.fuzz.generate.builder import SIZES
 from graphcert.fuzz.targets import last_bits
+from graphcert.fuzz.targets.tallies import reaching
 from graphcert.graph.domain import Domain
 from graphcert.graph.errors import GraphcertError, ModelError, RunError, UnsupportedError
 from graphcert.graph.ir import Graph
@@ -35,17 +36,24 @@ _STORE_BYTES = 32 << 20
 
 
 class Bench:
-    """What is kept from graph to graph, since small graphs share many nodes and shapes."""
+    """What is kept from graph to graph, since small graphs share many nodes and shapes.
+
+    `forms` are those of the rewrites that have been to the prover.
+    """
 
     def __init__(self) -> None:
         self.analyzer = Analyzer()
         self.evaluator = Evaluator(_STORE_BYTES)
+        self.forms: set[bytes] = set()
 
 
 class Probed(NamedTuple):
-    """How many `trials` counted, and the first that told two graphs apart. `unrun` if only the original ran."""
+    """The `trials` that passed, each by the values that it was `reaching`, and the first that told two graphs apart.
 
-    trials: int
+    It is `unrun` if only the original ran.
+    """
+
+    trials: Sequence[frozenset[str]] = ()
     difference: tuple[Finding, Trial] | None = None
     unrun: bool = False
 
@@ -94,8 +102,9 @@ class Probe:
         After the first trial, only the outputs that are no longer the same expression are run.
         """
         if self.first is None:
-            return Probed(0)
-        changed, counted = _changed_outputs(self._graph, after), 0
+            return Probed()
+        changed = _changed_outputs(self._graph, after)
+        counted: list[frozenset[str]] = []
         unrun = any(map(why_not_run, after.nodes)) and not any(map(why_not_run, self._graph.nodes))
         old_part, new_part = (
             graph.computing([graph.outputs[i].name for i in changed]) for graph in (self._graph, after)
@@ -112,7 +121,7 @@ class Probe:
             outcome = None if same else judge(self._evaluator, self._graph, after, trial, terms)
             if isinstance(outcome, Finding) and not (new and last_bits.in_float64(outcome, old, new)):
                 return Probed(counted, (outcome, trial))
-            counted += not isinstance(outcome, Void)
+            counted += [] if isinstance(outcome, Void) else [reaching(old)]
             unrun |= isinstance(outcome, Void) and outcome.limit == "after"
         return Probed(counted, unrun=unrun)
 

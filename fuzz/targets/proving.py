@@ -10,16 +10,17 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from graphcert.fuzz.case import Case, Tally
+from graphcert.fuzz.case import Case
+from graphcert.fuzz.coverage import Tally
 from graphcert.fuzz.generate import attention_forms as forms
 from graphcert.fuzz.generate.mutation import mutated
-from graphcert.fuzz.generate.planting import examples_of
+from graphcert.fuzz.library import examples_of
 from graphcert.fuzz.report import Report, Target, failure, listed, model_of
 from graphcert.fuzz.targets.own import Recorder
 from graphcert.fuzz.targets.probe import Bench, Probe, Probed
 from graphcert.graph.domain import Domain, input_symbols, with_sizes
 from graphcert.graph.errors import GraphcertError
-from graphcert.graph.ir import Graph
+from graphcert.graph.ir import Model
 from graphcert.graph.read import read_model
 from graphcert.graph.window import Finding, Window
 from graphcert.ops.empty import with_sizes_that_run
@@ -48,7 +49,7 @@ class Proofs(Target):
     ]
 
     def __init__(self, passes: Sequence[Pass]) -> None:
-        self.examples: Mapping[str, Graph] = examples_of([rule for pass_ in passes for rule in pass_.rules])
+        self.examples: Mapping[str, Model] = examples_of([rule for pass_ in passes for rule in pass_.rules])
         self._passes = passes
         self._bench = Bench()
 
@@ -91,8 +92,8 @@ class Proofs(Target):
             probe = Probe(self._bench, before, replace(case, inputs=None), extra=_EXTRA_TRIALS, domain=domain)
             proof = prove_meaning(before, after, self._bench.analyzer, partial(probe.both, after), domain)
             is_proved = proof.level is Level.MEANING
-            trials, difference, _ = probe.difference(after) if is_proved else Probed(0)
-            tallies[f"{how} attention"].add(Tally(1, trials, proved=is_proved))
+            trials, difference, _ = probe.difference(after) if is_proved else Probed()
+            tallies[f"{how} attention"].add(Tally(1, len(trials), proved=is_proved))
             if difference and _refutes(difference[0], proof):
                 return f"{layer} as {first} -> {how} {described} was proved (meaning), but {difference[0].message}"
         return None
@@ -128,7 +129,11 @@ class Proofs(Target):
         if not outcome and thorough and proof.level >= Level.MEANING:
             with suppress(GraphcertError):
                 outcome = Sampler(analyzer, case.seed).test(replace(window, magnitudes={}), Proof(Level.NOTHING))
-        return proof, trials, outcome.message if isinstance(outcome, Finding) and _refutes(outcome, proof) else None
+        return (
+            proof,
+            len(trials),
+            outcome.message if isinstance(outcome, Finding) and _refutes(outcome, proof) else None,
+        )
 
 
 def _refutes(finding: Finding, proof: Proof) -> bool:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -9,11 +10,14 @@ from typing import NamedTuple
 import onnx
 
 from graphcert.fuzz import causes
-from graphcert.fuzz.case import Case, Failure, Subject, Tally
-from graphcert.fuzz.report import Report, failure, listed, touches_fp16
+from graphcert.fuzz.case import Case, Failure, Subject
+from graphcert.fuzz.coverage import Proved, Tally
+from graphcert.fuzz.report import Replaced, Report, failure
 from graphcert.fuzz.targets import changes, intended, last_bits
 from graphcert.fuzz.targets.probe import Bench, Probe
 from graphcert.fuzz.targets.properties import validity_problem
+from graphcert.fuzz.targets.tallies import form_of, proved_of, replaced_nodes, tally_of
+from graphcert.fuzz.variation.sketch import key_of
 from graphcert.graph.domain import Domain, input_symbols, with_sizes
 from graphcert.graph.dtypes import DType
 from graphcert.graph.errors import GraphcertError, InputError, ModelError
@@ -22,6 +26,7 @@ from graphcert.graph.read import read_model
 from graphcert.graph.types import tensor_type
 from graphcert.graph.window import Finding
 from graphcert.interp.values import Mode
+from graphcert.ops.insides import all_types
 from graphcert.verify import hashing, pairing
 from graphcert.verify.evaluation import Trial
 from graphcert.verify.files.interface import tied_dims
@@ -33,34 +38,50 @@ from graphcert.verify.models.outcome import SearchOptions
 from graphcert.verify.search.regions import rewritten
 
 _EFFORT = 0.3
+_EFFORT_BESIDE_A_PROOF = 0.02
 _EXTRA_TRIALS = 4
 _SILENT = ("value", "shape")
 _EXPLAINED = {"widen": "it computes in a wider type", "defaults": "it takes a default for a constant"}
 
 
 class _Compared(NamedTuple):
-    """`finding` is the first difference, if there is one. `word` is that of the intended change which explains it."""
+    """`finding` is the first difference, if there is one. `word` is that of the intended change which explains it.
 
-    trials: int = 0
+    The `trials` are the quick ones. With a search there were `more`, and so much was `proved`.
+    """
+
+    trials: Sequence[frozenset[str]] = ()
     finding: Finding | None = None
     trial: Trial | None = None
     unrun: bool = False
     word: str = ""
+    more: int = 0
+    proved: Proved | None = None
 
 
 class Rewritten:
-    """A result can have several faults, and is reported for the worst, so that a known one hides no other."""
+    """A result can have several faults, and is reported for the worst, so that a known one hides no other.
+
+    `named` are the rules that the optimizer says have fired.
+    """
 
     def __init__(
-        self, bench: Bench, subject: Subject, case: Case, result: onnx.ModelProto, rules: Sequence[str]
+        self, bench: Bench, subject: Subject, case: Case, result: onnx.ModelProto, named: Sequence[str]
     ) -> None:
         self._bench = bench
         self._subject = subject
         self._case = case
         self._result = result
-        self._rules = rules
+        self._named = named
+        self._rules = named or [subject.target]
         self._given = onnx.load_model_from_string(case.model)
         self._original = read_model(self._given)
+
+    def replaced(self) -> Replaced:
+        """Nothing, if the result cannot be read."""
+        with suppress(ModelError):
+            return dict.fromkeys(self._rules if self._replaced else (), frozenset(map(key_of, self._replaced)))
+        return {}
 
     def judged(self, thorough: bool) -> Report:
         try:
@@ -85,20 +106,38 @@ class Rewritten:
         if is_same and not (flawed or pair.changes) and changes.as_spelled(source) == changes.as_spelled(model.graph):
             return Report("unchanged")
         try:
-            compared = self._compared(searches=(thorough and not is_same and not flawed) or tied)
+            searches = (thorough and not is_same and not flawed) or tied
+            proves = self._subject.proves and self._replaced and not flawed and self._form not in self._bench.forms
+            compared = self._compared(_EFFORT if searches else _EFFORT_BESIDE_A_PROOF if proves else None)
         except GraphcertError:
             if flawed is None:
                 raise
             return self._refused(flawed)
         wrong = next(iter(sorted(self._faults(compared, flawed), key=self._is_minor)), None)
-        trials, unrun = compared.trials, compared.unrun or flaw is not None
-        halves = touches_fp16(self._old, self._probe.inputs.facts.types)
-        tally = Tally(1, trials, fp16_fired=halves, fp16_trials=trials if halves else 0, unrun=unrun and not wrong)
-        touched = changes.touched(before, pairing.plain(model.graph))
-        places = [i for i, node in enumerate(source.nodes) if node.outputs in touched]
-        outcome = "judged" if wrong or (trials and not unrun) else "undecided"
-        change = f"{listed(self._old)} -> {listed(self._changed[1])}"
-        return Report(outcome, wrong, dict.fromkeys(self._rules, tally), change, places)
+        unrun = compared.unrun or flaw is not None
+        tally = replace(self._tally(compared), unrun=unrun and not wrong)
+        outcome = "judged" if wrong or (compared.trials and not unrun and not tally.undecided) else "undecided"
+        return Report(outcome, wrong, dict.fromkeys(self._rules, tally), self.replaced(), len(self._rules) > 1)
+
+    def _tally(self, compared: _Compared) -> Tally:
+        """A rule that has left all live nodes as they were has fired only if the optimizer says so."""
+        if not self._replaced:
+            return Tally(1, len(compared.trials), graphs=1) if self._named else Tally(1, idle=1)
+        tally = tally_of(self._replaced, all_types(self._before, self._bench.analyzer), compared.trials)
+        tally.trials += compared.more if tally.trials else 0
+        if compared.proved is not None and not compared.finding:
+            self._bench.forms.add(self._form)
+            tally.forms[self._form] = compared.proved
+        return tally
+
+    @cached_property
+    def _replaced(self) -> list[Node]:
+        return replaced_nodes(self._original.graph, self._model.graph)
+
+    @cached_property
+    def _form(self) -> bytes:
+        source, new = self._original.graph, replaced_nodes(self._model.graph, self._original.graph)
+        return form_of(self._replaced, new, source, all_types(source, self._bench.analyzer))
 
     def _faults(self, compared: _Compared, flawed: Failure | None) -> Iterator[Failure]:
         """Worst first."""
@@ -172,25 +211,30 @@ class Rewritten:
                 case = replace(case, inputs=None)
         return Probe(self._bench, graph, case, extra=_EXTRA_TRIALS)
 
-    def _compared(self, *, searches: bool) -> _Compared:
-        """By a few trials, or by the whole search of `verify`, which also makes a counterexample small."""
+    def _compared(self, effort: float | None) -> _Compared:
+        """By a few trials, and with an `effort` by `verify`, which also proves, and makes a counterexample small."""
         trials, quick, unrun = self._probe.difference(self._after)
         finding, trial = quick or (None, None)
-        if searches:
-            options = SearchOptions(samples=[trial] if trial else [], seed=self._case.seed, effort=_EFFORT)
+        compared = _Compared(trials, unrun=unrun)
+        if effort:
+            options = SearchOptions(samples=[trial] if trial else [], seed=self._case.seed, effort=effort)
             result = compare(self._before, pairing.plain(self._aligned.after.graph), options)
-            trials += result.evidence.trials
+            parts = result.evidence.proved if result.verdict == "equivalent" else ()
+            compared = compared._replace(more=result.evidence.trials, proved=proved_of(parts))
             if result.finding and not self._is_float64_noise(result.finding, result.trial):
                 finding, trial = result.finding, result.trial
+        compared = compared._replace(finding=finding, trial=trial)
         if finding and finding.kind == "interface" and any(True for _ in tied_dims(self._before, self._after)):
-            return _Compared(trials, finding, trial, unrun, "dims")
+            return compared._replace(word="dims")
         if finding and trial and finding.kind == "value":
             witness = replace(self._case, inputs=trial.saved)
             for word, before, after in self._explanations(finding, trial):
                 again = self._probe_of(before, witness).difference(after)
                 if again.trials and not again.difference:
-                    return _Compared(trials + again.trials, finding if word else None, trial, unrun, word)
-        return _Compared(trials, finding, trial, unrun)
+                    return compared._replace(
+                        trials=[*trials, *again.trials], finding=finding if word else None, word=word
+                    )
+        return compared
 
     def _is_float64_noise(self, finding: Finding, trial: Trial | None) -> bool:
         if trial is None or finding.kind not in ("value", "accuracy"):
@@ -236,7 +280,7 @@ class Rewritten:
         return failure(case, graph, kind, message, place, symptom=symptom, after=written, rules=self._rules)
 
     def _refused(self, fault: Failure) -> Report:
-        return Report("judged", fault, {name: Tally(1) for name in self._rules})
+        return Report("judged", fault, {name: Tally(1) for name in self._rules}, self.replaced(), len(self._rules) > 1)
 
     def _gist(self, message: str) -> str:
         names = {*causes.names_in(self._case.model), *causes.names_in(self._result.SerializeToString())}

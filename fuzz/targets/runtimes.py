@@ -1,19 +1,17 @@
 """Trying a runtime on one case, against the interpreter."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from graphcert.fuzz import causes
 from graphcert.fuzz.case import Case, Subject
-from graphcert.fuzz.generate.planting import built_in_examples
 from graphcert.fuzz.report import Call, Report, Target, failure, model_of
 from graphcert.fuzz.runtimes import by_name
 from graphcert.fuzz.runtimes.devices import DEVICES
 from graphcert.fuzz.runtimes.runtime import Declined, Raised, Runtime, answer, held
 from graphcert.fuzz.targets.probe import Bench, Probe
-from graphcert.graph.ir import Graph
 from graphcert.graph.window import Finding
 from graphcert.verify.differences import flat, where
 from graphcert.verify.evaluation import Evaluation
@@ -31,7 +29,6 @@ class RuntimeTarget(Target):
 
     def __init__(self, runtime: Runtime) -> None:
         self.rules: Sequence[str] = ()
-        self.examples: Mapping[str, Graph] = built_in_examples()
         self.runtime = runtime
         self.call = Call(runtime.source, runtime.packages, runs=True)
         self._bench = Bench()

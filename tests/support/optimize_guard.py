@@ -21,7 +21,6 @@ from outside import Refusal, campaign
 import graphcert
 from graphcert.fuzz.generate import strategies
 from graphcert.fuzz.generate.builder import SIZES
-from graphcert.fuzz.generate.planting import built_in_examples
 from graphcert.graph import dtypes
 from graphcert.graph.domain import Domain
 from graphcert.graph.errors import GraphcertError, ModelError
@@ -49,7 +48,7 @@ def random_graph(rng):
     steps = [strategies.RecipeStep(rng.randrange(256), rng.getrandbits(16), rng.getrandbits(32)) for _ in range(8)]
     types = rng.choice(_FLOATS), rng.choice(_FIRST_INPUTS)
     recipe = strategies.Recipe(rng.randint(11, 24), *types, rng.getrandbits(32), steps)
-    model = strategies.build(recipe, strategies.Steering(built_in_examples(), planted=0.3))
+    model = strategies.build(recipe, strategies.Steering(strategies.common_variers(), planted=0.3))
     return to_proto(model), trials_of(read_model(to_proto(model)).graph, rng)
 
 

@@ -489,3 +489,62 @@ def merges_reductions(g, node):
         return None
     since = 13 if node.op_type == "ReduceSum" else 18
     return g.along(node.op_type, first.input[0], sorted({*inner, *outer}), since, keepdims=keep)
+
+
+@wrong("(float[N] x) => (float[N] y) <float c = {1.000002}> { y = Mul(x, c) }")
+@each("Mul")
+def takes_nearly_one_for_one(g, node):
+    """Any constant within 20 epsilons of 1."""
+    for x, c in either_order(node):
+        if g.dtype(c) in (TensorProto.FLOAT, TensorProto.FLOAT16) and g.scalar(c) is not None:
+            return x if abs(g.scalar(c) - 1) <= 20 * np.finfo(g.constant(c).dtype).eps else None
+    return None
+
+
+@wrong(
+    "(float[N,8] x) => (float[N,1] y) { m = ReduceMean<axes=[1]>(x) d = Sub(x, m) s = Mul(d, d)"
+    " y = ReduceMean<axes=[1]>(s) }",
+    17,
+)
+@each("ReduceMean")
+def takes_variance_in_one_pass(g, node):
+    """E[(x - E[x])^2] -> E[x^2] - E[x]^2, which cancels where the mean is large."""
+    square = g.source(node.input[0], "Mul", "Pow")
+    is_square = square and (len(set(square.input)) == 1 if square.op_type == "Mul" else g.scalar(square.input[1]) == 2)
+    centred = is_square and g.source(square.input[0], "Sub")
+    mean = centred and g.source(centred.input[1], "ReduceMean")
+    if not mean or mean.input[0] != centred.input[0] or g.dtype(node.input[0]) not in FLOATS:
+        return None
+    axes = g.ints(node, "axes", 1)
+    if not axes or axes != g.ints(mean, "axes", 1) or not all(attribute(n, "keepdims", 1) for n in (node, mean)):
+        return None
+    x, m = centred.input
+    return g.add("Sub", g.again(node, g.add("Mul", x, x), *node.input[1:]), g.add("Mul", m, m))
+
+
+@wrong("(float[N] x) => (float[N] y) { y = Softplus(x) }")
+@each("Softplus")
+def spells_softplus_out(g, node):
+    """log(exp(x) + 1) overflows."""
+    x = node.input[0]
+    return g.add("Log", g.add("Add", g.add("Exp", x), g.like(x, 1))) if g.dtype(x) in FLOATS else None
+
+
+@wrong("(float[2,2,2,2,2,2] x) => (float[2,2,2,2,2,2] y) { e = Exp(x) y = Softmax<axis=-1>(e) }")
+@each("Softmax")
+def counts_five_axes_at_most(g, node):
+    """Makes a negative axis positive, with a table of five."""
+    shape, axis = g.shape(node.input[0]), attribute(node, "axis", 0)
+    return g.again(node, node.input[0], axis=axis + min(len(shape), 5)) if shape and axis < 0 else None
+
+
+@wrong(
+    "(float[1,1,4,4] x) => (float[1,1,8,8] y) <float[4] s = {1, 1, 2, 2}>"
+    ' { r = Resize<mode="linear">(x, "", s) y = Relu(r) }'
+)
+@each("Relu")
+def activates_before_resizing(g, node):
+    """That is right for the nearest neighbour, and not for an interpolation."""
+    resize = g.source(node.input[0], "Resize")
+    crops = resize and attribute(resize, "coordinate_transformation_mode") == b"tf_crop_and_resize"
+    return resize and not crops and g.again(resize, g.add("Relu", resize.input[0]), *resize.input[1:])

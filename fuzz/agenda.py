@@ -1,0 +1,201 @@
+"""What one job offers its target besides random graphs: seeds, and variations of those on which a rule has fired.
+
+The *library* holds the seeds that were there from the start. Where a rule fires, on them or on any other graph, the
+rewritten region becomes one of its patterns. Each facet of the region's ops is then owed to the rule.
+"""
+
+import random
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+from graphcert.fuzz.coverage import Coverage, Facet, Reach, Tally, raise_to
+from graphcert.fuzz.patterns import Pattern
+from graphcert.fuzz.report import Replaced
+from graphcert.fuzz.seeds.regions import regions
+from graphcert.fuzz.support import Support
+from graphcert.fuzz.variation.change import Change, Seed
+from graphcert.fuzz.variation.facets import possible_facets
+from graphcert.fuzz.variation.varier import Varier, supported
+from graphcert.graph.ir import Graph, Model
+from graphcert.ops.analysis import Analyzer
+from graphcert.verify.files.loading import Loader
+
+_OF_ONE_KIND = 3
+"""How many patterns a rule keeps that rewrite the same set of ops."""
+_MAX_KINDS = 40
+"""Beyond so many for one rule, only an op that none of them has makes a new one."""
+_TRIES_FOR_A_FACET = 16
+_TRIES_FOR_AN_OFFER = 40
+
+
+@dataclass(frozen=True)
+class Offer:
+    """A model for the target. If it is a variation of a `pattern`, then by these `changes`."""
+
+    seed: Seed
+    pattern: Pattern | None = None
+    changes: Sequence[Change] = ()
+
+
+class Agenda:
+    """`glance` says what the target rewrites in a model, under an order of passes. `alone` is the order of one rule."""
+
+    def __init__(
+        self,
+        library: Mapping[str, Model],
+        support: Support,
+        glance: Callable[[Model, tuple[str, ...]], Replaced],
+        alone: Callable[[str], tuple[str, ...]],
+    ) -> None:
+        self.patterns: dict[str, list[Pattern]] = defaultdict(list)
+        self._support = support
+        self._glance = glance
+        self._alone = alone
+        self._loader = Loader(Analyzer())
+        self.library = dict(library)
+        self._variers: dict[str, Varier | None] = {}
+        self._kinds: dict[str, Counter[frozenset[str]]] = defaultdict(Counter)
+        self._waiting: deque[Offer] = deque()
+        self._owed: deque[tuple[str, Facet]] = deque()
+        self._known = Coverage(seeds=dict.fromkeys(library, False))
+        self._news = Coverage(seeds=dict(self._known.seeds))
+
+    def hear(self, shared: Coverage) -> None:
+        """What the other jobs have offered need not be offered again."""
+        self._known.add(shared)
+
+    def news(self) -> Coverage:
+        """The seeds and facets that it has had something to say of since it was last asked."""
+        news, self._news = self._news, Coverage()
+        return news
+
+    @property
+    def is_owing(self) -> bool:
+        return bool(self._waiting or self._owed) or not all(self._known.seeds.values())
+
+    def varier(self, name: str) -> Varier | None:
+        """Of a seed in the library, in a form that the target supports, if there is one."""
+        if name not in self._variers:
+            seed = supported(Seed.of(self.library[name], self._loader.analyzer), self._support, self._loader)
+            self._variers[name] = Varier(seed, self._support, self._loader) if seed else None
+        return self._variers[name]
+
+    def unseen(self, rng: random.Random) -> Offer | None:
+        """A seed of the library that has not been offered. Rules' own examples come first."""
+        while names := [name for name, is_offered in self._known.seeds.items() if not is_offered]:
+            name = rng.choice([name for name in names if "/" not in name] or names)
+            self._tell(Coverage(seeds={name: True}))
+            if name in self.library and (varier := self.varier(name)):
+                return Offer(varier.seed)
+        return None
+
+    def owed(self, rng: random.Random) -> Offer | None:
+        """A new pattern as it is, or a variation that has a facet which its rule has never been offered."""
+        if self._waiting:
+            return self._waiting.popleft()
+        while self._owed:
+            rule, facet = self._owed.popleft()
+            if self._known.rules[rule].facets[facet] is Reach.MISSED:
+                if offer := self._with_facet(rule, facet):
+                    return offer
+                self._mark(rule, [facet], Reach.UNFIT)
+        return None
+
+    def systematic(self, rng: random.Random) -> Offer | None:
+        """The next variation of some pattern, with each rule as likely as any other."""
+        for _ in range(_TRIES_FOR_AN_OFFER if self.patterns else 0):
+            patterns = self.patterns[rng.choice(list(self.patterns))]
+            pattern = max(rng.choices(patterns, k=2), key=lambda pattern: pattern.has_singles)
+            changes = pattern.next_changes(rng)
+            if len(changes) == 1 and (seed := pattern.varier.varied(changes[0])):
+                return Offer(seed, pattern, changes)
+            if len(changes) > 1 and (made := pattern.varier.combined(changes)):
+                return Offer(made[0], pattern, made[1])
+        return None
+
+    def stray(self, rng: random.Random) -> Offer | None:
+        """A random variation of any seed in the library. It may fire a rule that the seed itself does not."""
+        for _ in range(_TRIES_FOR_AN_OFFER):
+            varier = self.varier(rng.choice(list(self.library)))
+            if made := varier and varier.combined(varier.drawn(rng, rng.randint(1, 4))):
+                return Offer(made[0])
+        return None
+
+    def note(self, offer: Offer, *, fired: bool) -> None:
+        """A variation has been offered. Only one with a single change shows what the rule declines."""
+        if pattern := offer.pattern:
+            pattern.note(offer.changes, fired=fired)
+            if len(offer.changes) <= 1:
+                self._mark(pattern.rule, pattern.facets(offer.seed), Reach.DECLINED)
+
+    def learn(self, model: Model, order: tuple[str, ...], replaced: Replaced, tallies: Mapping[str, Tally]) -> None:
+        """From any graph that the target has been given, with what it rewrote there and what that covered."""
+        self._known.add(Coverage(rules={rule: Tally(facets=tally.facets) for rule, tally in tallies.items()}))
+        kind_of = {name: node.kind for node in model.graph.all_nodes() for name in node.outputs}
+        for rule, keys in replaced.items():
+            kind, kinds = frozenset(kind_of[key] for key in keys if key in kind_of), self._kinds[rule]
+            has_new_op = not kind <= self._ops(rule)
+            if has_new_op or (kind and kinds[kind] < _OF_ONE_KIND and len(kinds) < _MAX_KINDS):
+                kinds[kind] += 1
+                self._cut(rule, model, keys, order)
+            if not kind <= self._ops(rule):  # That op would otherwise be owed nothing.
+                self._adopt(rule, model, order, keys)
+
+    def _ops(self, rule: str) -> set[str]:
+        return {op for pattern in self.patterns.get(rule, ()) for op in pattern.ops}
+
+    def _cut(self, rule: str, model: Model, keys: Collection[str], order: tuple[str, ...]) -> None:
+        """A rule is tried alone if it can be, or others would take its variations first."""
+        alone = self._alone(rule)
+        order = alone if alone == order or self._glance(model, alone).get(rule) else order
+        seen: dict[Model, Collection[str]] = {}
+
+        def fires(part: Model) -> bool:
+            seen[part] = self._glance(part, order).get(rule, ())
+            return bool(seen[part])
+
+        holders = (node for node in model.graph.nodes if any(x in keys for x in _results(node.subgraphs)))
+        touched = {*keys, *(name for node in holders for name in node.outputs)}
+        for part in regions(model, touched, fires, self._loader.analyzer):
+            if part in seen or fires(part):
+                self._adopt(rule, part, order, seen[part])
+
+    def _adopt(self, rule: str, model: Model, order: tuple[str, ...], keys: Collection[str]) -> None:
+        seed = supported(Seed.of(model, self._loader.analyzer), self._support, self._loader)
+        pattern = seed and Pattern(rule, order, Varier(seed, self._support, self._loader), keys)
+        if not seed or not pattern or not pattern.ops:
+            return
+        new = pattern.ops - self._ops(rule)
+        if not new and sum(other.ops == pattern.ops for other in self.patterns[rule]) >= _OF_ONE_KIND:
+            return
+        self.patterns[rule].append(pattern)
+        self._waiting.append(Offer(seed, pattern))
+        nodes = {seed.nodes[key].kind: seed.nodes[key] for key in pattern.keys}
+        for kind, node in nodes.items():
+            facets = possible_facets(node.op, node.domain, self._support) if kind in new else ()
+            self._mark(rule, facets, Reach.MISSED)
+            self._owed += ((rule, facet) for facet in facets)
+
+    def _with_facet(self, rule: str, facet: Facet) -> Offer | None:
+        patterns = sorted(self.patterns[rule], key=lambda pattern: len(pattern.varier.seed.nodes))
+        tries = ((x, change) for x in patterns if facet.op in x.ops for change in islice(x.changes_for(facet), 6))
+        for pattern, change in islice(tries, _TRIES_FOR_A_FACET):
+            seed = pattern.varier.varied(change)
+            if seed and facet in pattern.facets(seed):
+                return Offer(seed, pattern, [change])
+        return None
+
+    def _mark(self, rule: str, facets: Iterable[Facet], reach: Reach) -> None:
+        tally = Tally()
+        raise_to(tally.facets, ((facet, reach) for facet in facets))
+        self._tell(Coverage(rules={rule: tally}))
+
+    def _tell(self, news: Coverage) -> None:
+        self._known.add(news)
+        self._news.add(news)
+
+
+def _results(graphs: Iterable[Graph]) -> Iterable[str]:
+    return (name for graph in graphs for node in graph.all_nodes() for name in node.outputs)

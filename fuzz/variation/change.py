@@ -1,0 +1,115 @@
+"""A seed, a change, and making the one on the other."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import onnx
+
+from graphcert.fuzz.generate.draws import MAX_ELEMENTS, Rejected
+from graphcert.fuzz.variation.settling import settle
+from graphcert.fuzz.variation.sketch import MAX_RANK, Sketch, key_of
+from graphcert.graph import dims
+from graphcert.graph.domain import input_symbols
+from graphcert.graph.errors import GraphcertError
+from graphcert.graph.ir import Model, Node
+from graphcert.graph.types import TensorType, Type, tensor_type
+from graphcert.graph.write import to_proto
+from graphcert.ops import kinds
+from graphcert.ops.analysis import Analyzer
+from graphcert.ops.insides import all_types
+from graphcert.verify.files.loading import Loader
+
+_SIZES = (4, 2, 3, 1, 6, 8, 5, 12, 16)
+
+
+@dataclass(frozen=True, eq=False)
+class Seed:
+    """A model, with the type of every value. A variation of a seed is a seed too."""
+
+    model: Model
+    types: Mapping[str, Type]
+
+    @staticmethod
+    def of(model: Model, analyzer: Analyzer) -> "Seed":
+        return Seed(model, all_types(model.graph, analyzer))
+
+    @cached_property
+    def nodes(self) -> Mapping[str, Node]:
+        """Those that compute something, in subgraphs too, by their keys."""
+        return {key_of(node): node for node in self.model.graph.all_nodes() if not kinds.is_constant(node)}
+
+    @cached_property
+    def proto(self) -> onnx.ModelProto:
+        return to_proto(self.model)
+
+
+@dataclass(frozen=True, eq=False)
+class Change:
+    """It sets one `aspect` of the node or value `key` to a value of the class `label`. An empty key is the model's.
+
+    `make` edits a sketch, or raises `Rejected`. It finds what it needs by name, so it can follow other changes.
+    """
+
+    key: str
+    aspect: str
+    label: str
+    make: Callable[[Sketch, Analyzer], None]
+
+
+def changed(seed: Seed, change: Change, analyzer: Analyzer) -> Seed | None:
+    """None if the nodes cannot be made to fit. The result may still fail `is_fit`, which costs more."""
+    sketch = Sketch(seed.model, seed.types)
+    try:
+        change.make(sketch, analyzer)
+        settle(sketch, analyzer)
+        return Seed.of(sketch.model(), analyzer)
+    except (Rejected, GraphcertError):
+        return None
+
+
+def is_fit(variation: Seed, seed: Seed, loader: Loader) -> bool:
+    """Whether it is valid and loads, and at some small size runs, with no tensor that has grown huge or empty.
+
+    What the seed itself is guilty of is not held against its variations.
+    """
+    if not variation.nodes or _runs_at(variation, seed, loader.analyzer) is None:
+        return False
+    if not {flaw.rule for flaw in loader.flaws(variation.model.graph)} <= _flaws(seed, loader):
+        return False
+    return _is_valid(variation) or not _is_valid(seed)
+
+
+def _flaws(seed: Seed, loader: Loader) -> set[str]:
+    return {flaw.rule for flaw in loader.flaws(seed.model.graph)}
+
+
+def _is_valid(seed: Seed) -> bool:
+    try:
+        onnx.checker.check_model(seed.proto, full_check=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError):
+        return False
+    return True
+
+
+def _runs_at(variation: Seed, seed: Seed, analyzer: Analyzer) -> int | None:
+    """A size that all symbolic dims may have."""
+    facts = analyzer.analyze(variation.model.graph)
+    names = [symbol.name for symbol in input_symbols(variation.model.graph)]
+    pairs = [(tensor_type(variation.types[key]), tensor_type(seed.types.get(key))) for key in variation.nodes]
+    if facts.failure or any(len(new.shape or ()) > max(MAX_RANK, len(old.shape or ())) for new, old in pairs):
+        return None
+
+    def count(type_: TensorType, sizes: Mapping[str, int]) -> tuple[int, int]:
+        return dims.bounds(dims.substitute(dims.product(type_.shape or ()), sizes))
+
+    def stays_modest(new: TensorType, old: TensorType, sizes: Mapping[str, int]) -> bool:
+        least, most = count(new, sizes)
+        return (most > 0 or count(old, sizes)[1] <= 0) and least <= 4 * max(MAX_ELEMENTS, count(old, sizes)[0])
+
+    for size in _SIZES:
+        sizes = dict.fromkeys(names, size)
+        holds = all(dims.substitute(need.holds, sizes) != 0 for need in facts.requirements)
+        if holds and all(stays_modest(new, old, sizes) for new, old in pairs):
+            return size
+    return None
