@@ -12,7 +12,7 @@ from itertools import islice
 
 from graphcert.fuzz.coverage import Coverage, Facet, Reach, Tally, raise_to
 from graphcert.fuzz.patterns import Pattern
-from graphcert.fuzz.report import Replaced
+from graphcert.fuzz.report import Replaced, Report
 from graphcert.fuzz.seeds.regions import regions
 from graphcert.fuzz.support import Support
 from graphcert.fuzz.variation.change import Change, Seed
@@ -24,7 +24,7 @@ from graphcert.verify.files.loading import Loader
 
 _OF_ONE_KIND = 3
 """How many patterns a rule keeps that rewrite the same set of ops."""
-_MAX_KINDS = 40
+_MAX_KINDS, _MAX_MIXED_KINDS = 40, 10
 """Beyond so many for one rule, only an op that none of them has makes a new one."""
 _TRIES_FOR_A_FACET = 16
 _TRIES_FOR_AN_OFFER = 40
@@ -130,17 +130,18 @@ class Agenda:
             if len(offer.changes) <= 1:
                 self._mark(pattern.rule, pattern.facets(offer.seed), Reach.DECLINED)
 
-    def learn(self, model: Model, order: tuple[str, ...], replaced: Replaced, tallies: Mapping[str, Tally]) -> None:
-        """From any graph that the target has been given, with what it rewrote there and what that covered."""
-        self._known.add(Coverage(rules={rule: Tally(facets=tally.facets) for rule, tally in tallies.items()}))
+    def learn(self, model: Model, order: tuple[str, ...], report: Report) -> None:
+        """From any graph that the target has been given. In a mixed report, an op may be any rule's."""
+        self._known.add(Coverage(rules={rule: Tally(facets=tally.facets) for rule, tally in report.rules.items()}))
         kind_of = {name: node.kind for node in model.graph.all_nodes() for name in node.outputs}
-        for rule, keys in replaced.items():
+        for rule, keys in report.replaced.items():
             kind, kinds = frozenset(kind_of[key] for key in keys if key in kind_of), self._kinds[rule]
-            has_new_op = not kind <= self._ops(rule)
-            if has_new_op or (kind and kinds[kind] < _OF_ONE_KIND and len(kinds) < _MAX_KINDS):
+            has_new_op = not report.is_mixed and not kind <= self._ops(rule)
+            room = _MAX_MIXED_KINDS if report.is_mixed else _MAX_KINDS
+            if has_new_op or (kind and kinds[kind] < _OF_ONE_KIND and len(kinds) < room):
                 kinds[kind] += 1
                 self._cut(rule, model, keys, order)
-            if not kind <= self._ops(rule):  # That op would otherwise be owed nothing.
+            if has_new_op and not kind <= self._ops(rule):  # That op would otherwise be owed nothing.
                 self._adopt(rule, model, order, keys)
 
     def _ops(self, rule: str) -> set[str]:

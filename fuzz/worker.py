@@ -88,7 +88,8 @@ class Hunter:
         self._agenda.library[f"corpus/{_digest(case).hex()}"] = model
         harvest.coverage.counts["corpus"] += 1
         if not self._is_supported(model):
-            self._agenda.learn(model, (), self._glance(model, ()), {})
+            replaced = self._glance(model, ())
+            self._agenda.learn(model, (), Report("declined", replaced=replaced, is_mixed=True))
             return
         fault = self._try(case, model, coverage)
         harvest.coverage.add(Coverage(rules=coverage.rules))
@@ -220,7 +221,7 @@ class Hunter:
         for counted in (ops, pairs, list(report.replaced)):
             self._reached.update(counted)
         self._fired[_digest(case)] = frozenset(report.replaced)
-        self._agenda.learn(model, case.order, report.replaced, report.rules)
+        self._agenda.learn(model, case.order, report)
         return self._triage.blamed(report)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from graphcert.commands.fuzz import Setup, limits
 from graphcert.fuzz import store
@@ -26,7 +27,7 @@ def certify(names: Sequence[str], seconds: float | None, graphs: int | None, set
     overtime = _OVERTIME if seconds is None and graphs is None else 0
     outcomes: list[tuple[str, CampaignResult]] = []
     for subject in subjects:
-        ends = limits(seconds, graphs) | {"closing": _CLOSING, "overtime": overtime}
+        ends: dict[str, Any] = {**limits(seconds, graphs), "closing": _CLOSING, "overtime": overtime}
         outcome = setup.run(replace(subject, proves=True), cases=cases, until_failure=subject.target != OWN, **ends)
         outcomes.append((subject.target, outcome))
         if outcome.interrupted:

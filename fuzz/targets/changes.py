@@ -16,17 +16,6 @@ def only_in(graph: Graph, other: Graph) -> list[Node]:
     return [node for node in own if node.form in surplus]
 
 
-def touched(before: Graph, after: Graph) -> set[tuple[str, ...]]:
-    """The outputs of each node that is gone or wired otherwise. Most optimizers keep the names of the others."""
-    kept = set(_wiring(after).values())
-    return {node.outputs for node, wiring in _wiring(before).items() if wiring not in kept}
-
-
-def _wiring(graph: Graph) -> dict[Node, Hashable]:
-    marks = {name: weight.digest for name, weight in graph.constants.items()}
-    return {node: (node.form, node.outputs, *(marks.get(name, name) for name in node.reads)) for node in graph.nodes}
-
-
 def as_spelled(graph: Graph) -> list[Hashable]:
     """Its nodes with all their names. A pass that changes these has fired, even if the expression is the same."""
     constants = [(name, weight.digest) for inner in graph.graphs() for name, weight in inner.constants.items()]
