@@ -8,14 +8,15 @@ import random
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from functools import partial
 
 from graphcert.fuzz.coverage import Coverage, Facet, Reach, Tally, raise_to
 from graphcert.fuzz.patterns import Pattern
 from graphcert.fuzz.report import Replaced, Report
 from graphcert.fuzz.seeds.regions import regions
 from graphcert.fuzz.support import Support
-from graphcert.fuzz.variation.change import Change, Seed
+from graphcert.fuzz.variation.by_wiring import without_consumers
+from graphcert.fuzz.variation.change import Change, Seed, changed
 from graphcert.fuzz.variation.facets import possible_facets
 from graphcert.fuzz.variation.varier import Varier, supported
 from graphcert.graph.ir import Graph, Model
@@ -26,17 +27,20 @@ _OF_ONE_KIND = 3
 """How many patterns a rule keeps that rewrite the same set of ops."""
 _MAX_KINDS, _MAX_MIXED_KINDS = 40, 10
 """Beyond so many for one rule, only an op that none of them has makes a new one."""
-_TRIES_FOR_A_FACET = 16
 _TRIES_FOR_AN_OFFER = 40
 
 
 @dataclass(frozen=True)
 class Offer:
-    """A model for the target. If it is a variation of a `pattern`, then by these `changes`."""
+    """A model for the target. If it is a variation of a `pattern`, then by these `changes`.
+
+    One that `is_plain` is a seed of the library, as it stands there.
+    """
 
     seed: Seed
     pattern: Pattern | None = None
     changes: Sequence[Change] = ()
+    is_plain: bool = False
 
 
 class Agenda:
@@ -58,7 +62,7 @@ class Agenda:
         self._variers: dict[str, Varier | None] = {}
         self._kinds: dict[str, Counter[frozenset[str]]] = defaultdict(Counter)
         self._waiting: deque[Offer] = deque()
-        self._owed: deque[tuple[str, Facet]] = deque()
+        self._owed: deque[tuple[Pattern, Facet]] = deque()
         self._known = Coverage(seeds=dict.fromkeys(library, False))
         self._news = Coverage(seeds=dict(self._known.seeds))
 
@@ -88,7 +92,7 @@ class Agenda:
             name = rng.choice([name for name in names if "/" not in name] or names)
             self._tell(Coverage(seeds={name: True}))
             if name in self.library and (varier := self.varier(name)):
-                return Offer(varier.seed)
+                return Offer(varier.seed, is_plain=True)
         return None
 
     def owed(self, rng: random.Random) -> Offer | None:
@@ -96,11 +100,11 @@ class Agenda:
         if self._waiting:
             return self._waiting.popleft()
         while self._owed:
-            rule, facet = self._owed.popleft()
-            if self._known.rules[rule].facets[facet] is Reach.MISSED:
-                if offer := self._with_facet(rule, facet):
-                    return offer
-                self._mark(rule, [facet], Reach.UNFIT)
+            pattern, facet = self._owed.popleft()
+            if self._known.rules[pattern.rule].facets[facet] <= Reach.UNFIT:
+                if offer := pattern.with_facet(facet):
+                    return Offer(offer[0], pattern, [offer[1]])
+                self._mark(pattern.rule, [facet], Reach.UNFIT)
         return None
 
     def systematic(self, rng: random.Random) -> Offer | None:
@@ -161,6 +165,10 @@ class Agenda:
         touched = {*keys, *(name for node in holders for name in node.outputs)}
         for part in regions(model, touched, fires, self._loader.analyzer):
             if part in seen or fires(part):
+                bare = Change("", "", "", partial(without_consumers, seen[part]))
+                seed = changed(Seed.of(part, self._loader.analyzer), bare, self._loader.analyzer)
+                if seed and fires(seed.model) and set(seen[seed.model]) == set(seen[part]):
+                    part = seed.model
                 self._adopt(rule, part, order, seen[part])
 
     def _adopt(self, rule: str, model: Model, order: tuple[str, ...], keys: Collection[str]) -> None:
@@ -174,19 +182,10 @@ class Agenda:
         self.patterns[rule].append(pattern)
         self._waiting.append(Offer(seed, pattern))
         nodes = {seed.nodes[key].kind: seed.nodes[key] for key in pattern.keys}
-        for kind, node in nodes.items():
-            facets = possible_facets(node.op, node.domain, self._support) if kind in new else ()
+        for node in nodes.values():
+            facets = possible_facets(node.op, node.domain, self._support)
             self._mark(rule, facets, Reach.MISSED)
-            self._owed += ((rule, facet) for facet in facets)
-
-    def _with_facet(self, rule: str, facet: Facet) -> Offer | None:
-        patterns = sorted(self.patterns[rule], key=lambda pattern: len(pattern.varier.seed.nodes))
-        tries = ((x, change) for x in patterns if facet.op in x.ops for change in islice(x.changes_for(facet), 6))
-        for pattern, change in islice(tries, _TRIES_FOR_A_FACET):
-            seed = pattern.varier.varied(change)
-            if seed and facet in pattern.facets(seed):
-                return Offer(seed, pattern, [change])
-        return None
+            self._owed += ((pattern, facet) for facet in facets)
 
     def _mark(self, rule: str, facets: Iterable[Facet], reach: Reach) -> None:
         tally = Tally()

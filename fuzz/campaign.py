@@ -123,7 +123,7 @@ def run(
                 batch, failures = pending.pop(future)
                 error = future.exception()
                 if error is None:
-                    barren = 0 if future.result().coverage.counts["graphs"] or not batch.graphs else barren + 1
+                    barren = 0 if future.result().coverage.counts.total() or not batch.graphs else barren + 1
                     outcome.coverage.add(future.result().coverage)
                     outcome.enter(future.result(), subject, out)
                 elif type(error).__name__ == "KilledWorker" and failures < _RETRIES:

@@ -1,19 +1,30 @@
-"""The seeds that a campaign starts with: the motifs of real models, and an example of each rule."""
+"""The seeds that a campaign starts with: the motifs of real models, an example of each rule, and each op alone."""
 
 from collections.abc import Mapping, Sequence
 from functools import cache
 
+from graphcert.fuzz.generate.builder import Builder
+from graphcert.fuzz.generate.draws import SYMBOLS
+from graphcert.fuzz.generate.moves.table import Move, moves
 from graphcert.fuzz.seeds.built_in import built_in_seeds
+from graphcert.fuzz.seeds.patterns import pattern_examples
+from graphcert.fuzz.support import OPSETS
+from graphcert.graph.dtypes import BOOL, FLOAT32
 from graphcert.graph.formats import parse_text
-from graphcert.graph.ir import Model
+from graphcert.graph.ir import Model, schema
 from graphcert.graph.read import read_model
 from graphcert.passes import catalog
 from graphcert.passes.rule import Rule
 
+_OPSET = 18
+_ATTEMPTS = 8
+
 
 def examples_of(rules: Sequence[Rule]) -> dict[str, Model]:
-    """By names without a slash, which tells them from the library's other seeds."""
-    return {rule.name: _parsed(rule.example, rule.opset) for rule in rules if rule.example}
+    """A rule that states none gets some from its pattern. Their names have no slash, unlike those of other seeds."""
+    stated = {rule.name: _parsed(rule.example, rule.opset) for rule in rules if rule.example}
+    others = (rule for rule in rules if not rule.example)
+    return stated | {f"{rule.name} {i}": model for rule in others for i, model in enumerate(pattern_examples(rule))}
 
 
 @cache
@@ -21,6 +32,25 @@ def common_seeds() -> Mapping[str, Model]:
     """Our own rules' examples are among them, since other optimizers look for the same patterns."""
     examples = examples_of([rule for pass_ in catalog.built_in() for rule in pass_.rules])
     return {**built_in_seeds(), **{f"rules/{name}": model for name, model in examples.items()}}
+
+
+@cache
+def single_ops() -> Mapping[str, Model]:
+    """Each op between two other nodes, since many a pass leaves alone what touches an input or an output."""
+    seeds = {name: _around(move) for name, move in moves().items() if not name.islower()}
+    return {f"ops/{name}": model for name, model in seeds.items() if model}
+
+
+def _around(move: Move) -> Model | None:
+    for attempt in range(_ATTEMPTS):
+        g = Builder(_OPSET if schema(move.name, _OPSET) and attempt % 2 == 0 else OPSETS[-1], FLOAT32)
+        g.rng.seed(attempt)
+        with g.attempt():
+            result = move(g, g.op("Neg", g.input(FLOAT32, (SYMBOLS[0], 2, 4, 4))))
+            if result in g.values:
+                g.op("Not" if result.dtype == BOOL else "Abs", result)
+            return g.finish()
+    return None
 
 
 @cache

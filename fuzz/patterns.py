@@ -7,6 +7,7 @@ each of the others, in rows that also hold changes which the rule has accepted. 
 import random
 from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
+from itertools import islice
 from typing import TypeVar
 
 from graphcert.fuzz.coverage import Facet
@@ -19,6 +20,7 @@ T = TypeVar("T")
 _SINGLES = 0.6
 """Their share of the offers, while pairs are waiting too."""
 _MAX_PAIRED_NODES = 6
+_TRIES_FOR_A_FACET = 8
 _FILLERS = (0, 1, 1, 2, 3)
 
 
@@ -49,9 +51,12 @@ class Pattern:
         nodes = (variation.nodes[key] for key in self.keys if key in variation.nodes)
         return (facet for node in nodes if node.kind in self.ops for facet in facets_of(node, variation.types))
 
-    def changes_for(self, facet: Facet) -> Iterator[Change]:
+    def with_facet(self, facet: Facet) -> tuple[Seed, Change] | None:
+        """A variation in which a rewritten node has it, if one change can bring that about."""
         keys = [key for key in self.keys if self.varier.seed.nodes[key].kind == facet.op]
-        return (x for x in self.varier.by_schema if (x.aspect, x.label) == facet[1:] and x.key in keys)
+        changes = (x for x in self.varier.by_schema if (x.aspect, x.label) == facet[1:] and x.key in keys)
+        made = ((self.varier.varied(change), change) for change in islice(changes, _TRIES_FOR_A_FACET))
+        return next(((seed, change) for seed, change in made if seed and facet in self.facets(seed)), None)
 
     def next_changes(self, rng: random.Random) -> Sequence[Change]:
         if self._singles and (not self._pairs or rng.random() < _SINGLES):

@@ -45,6 +45,9 @@ class Support:
         )
 
 
+EVERYTHING = Support()
+
+
 def stated(ops: Sequence[str], types: Sequence[str], opsets: Sequence[str]) -> Support:
     """What `--ops`, `--dtypes` and `--opsets` name. An opset may be a range, as in `13:18`."""
     return Support(

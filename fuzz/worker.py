@@ -16,7 +16,7 @@ from graphcert.fuzz.agenda import Agenda, Offer
 from graphcert.fuzz.case import Batch, Case, Failure, Harvest, Subject
 from graphcert.fuzz.coverage import Coverage, Tally
 from graphcert.fuzz.generate.strategies import Recipe, Steering, build, recipes
-from graphcert.fuzz.library import common_seeds
+from graphcert.fuzz.library import common_seeds, single_ops
 from graphcert.fuzz.report import Replaced, Report, model_of
 from graphcert.fuzz.sandbox import Died, Sandbox
 from graphcert.fuzz.targets.by_name import target
@@ -34,6 +34,8 @@ _DUPLICATES = 5
 _SAVED_CREDIT = 8
 _OFFERED, _OFFERED_WHILE_OWING = 0.55, 0.85
 """The share of a batch that is seeds and their variations. The rest is random graphs."""
+_IDLE_SEEDS = 150
+"""A seed of the library that the target leaves as it is counts as no graph. A batch ends after so many of those."""
 _REPEATS = 4
 """A batch gives up on offers once it has met so many times its size of graphs that were tried before."""
 
@@ -55,8 +57,8 @@ class Hunter:
         self._triage = Triage(subject, self._target)
         self._glances = Sandbox[Case, Replaced](lambda case, excuse: self._target.glance(case))
         own = self._target.examples
-        library = {**own, **{name: seed for name, seed in common_seeds().items() if seed not in own.values()}}
-        self._agenda = Agenda(library, subject.support, self._glance, self._target.alone)
+        self._planted = {**own, **{name: seed for name, seed in common_seeds().items() if seed not in own.values()}}
+        self._agenda = Agenda({**self._planted, **single_ops()}, subject.support, self._glance, self._target.alone)
         self._reached: Counter[str | tuple[str, str]] = Counter()
         self._fired: dict[bytes, frozenset[str]] = {}
         """The rules that fired on each case that has been tried, by its digest."""
@@ -106,7 +108,9 @@ class Hunter:
             fault = self._try(case, offer.seed.model, harvest.coverage, offer) if is_new else None
             self._agenda.note(offer, fired=bool(offer.pattern and offer.pattern.rule in self._fired[_digest(case)]))
             self._enter(fault, batch, harvest)
-            if counts["graphs"] >= share * batch.graphs or tries > _REPEATS * batch.graphs + 100:
+            if counts["idle seeds"] >= _IDLE_SEEDS:
+                raise _Done
+            if counts["graphs"] >= share * batch.graphs or tries > _REPEATS * batch.graphs + 2 * _IDLE_SEEDS:
                 return
 
     def _offers(self, rng: random.Random, *, closing: bool) -> Iterator[tuple[Offer, float]]:
@@ -189,7 +193,7 @@ class Hunter:
     def _steering(self) -> Steering:
         """The target's own patterns are planted as often as the whole library."""
         agenda = self._agenda
-        seeds: dict[str, Callable[[], Varier | None]] = {name: partial(agenda.varier, name) for name in agenda.library}
+        seeds: dict[str, Callable[[], Varier | None]] = {name: partial(agenda.varier, name) for name in self._planted}
         patterns = [pattern for own in agenda.patterns.values() for pattern in own]
         for i in range(max(len(seeds), len(patterns)) if patterns else 0):
             seeds[f"pattern {i}"] = partial(getattr, patterns[i % len(patterns)], "varier")
@@ -212,7 +216,8 @@ class Hunter:
         thorough &= report.outcome not in ("unchanged", "declined")
         self._credit -= thorough
         counts = {"graphs": 1, "nodes": graph.node_count, report.outcome: 1, "thorough": int(thorough)}
-        counts["varied"] = bool(offer)
+        if offer and offer.is_plain and report.outcome == "unchanged":
+            counts = {"idle seeds": 1}
         computing = [node for node in graph.all_nodes() if not kinds.is_constant(node)]
         makers = {name: node.op for node in computing for name in node.outputs}
         ops = Counter(node.op for node in graph.all_nodes())

@@ -28,7 +28,9 @@ def certify(names: Sequence[str], seconds: float | None, graphs: int | None, set
     outcomes: list[tuple[str, CampaignResult]] = []
     for subject in subjects:
         ends: dict[str, Any] = {**limits(seconds, graphs), "closing": _CLOSING, "overtime": overtime}
-        outcome = setup.run(replace(subject, proves=True), cases=cases, until_failure=subject.target != OWN, **ends)
+        outcome = setup.run(
+            replace(subject, proves=True), cases=cases, corpus=setup.seeds, until_failure=subject.target != OWN, **ends
+        )
         outcomes.append((subject.target, outcome))
         if outcome.interrupted:
             return Certification(setup.seed, outcomes, interrupted=True)

@@ -58,6 +58,16 @@ class Setup:
         if not nearest.is_dir() or not os.access(nearest, os.W_OK):
             raise InputError(f"cannot write {self.out}: {nearest} is not a folder that can be written to")
 
+    @cached_property
+    def seeds(self) -> list[bytes]:
+        """The models of the corpus, cut down to a size that a campaign can afford."""
+        if not self.corpus:
+            return []
+        from graphcert.fuzz.seeds.corpus import corpus_seeds  # It needs much that no other campaign's director does.
+
+        self.progress("reading the corpus")
+        return corpus_seeds(self.corpus)
+
     def subject(self, target: str) -> Subject:
         """The named target, as the workers are to load it."""
         return Subject(
@@ -126,7 +136,7 @@ def fuzz(target: str, seconds: float | None, graphs: int | None, setup: Setup) -
     """Try a target on random graphs, after the cases that are saved under `setup.out`."""
     subject = setup.subject(target)
     cases = list(map(store.load, store.saved(setup.out)))
-    return Findings(subject, setup.seed, setup.run(subject, cases=cases, **limits(seconds, graphs)))
+    return Findings(subject, setup.seed, setup.run(subject, cases=cases, corpus=setup.seeds, **limits(seconds, graphs)))
 
 
 def replay(target: str, folders: Sequence[Path], setup: Setup) -> Findings:

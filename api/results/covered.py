@@ -11,7 +11,7 @@ _NAMES = {
     Reach.REWRITTEN: "rewritten",
     Reach.DECLINED: "declined",
     Reach.UNDECIDED: "undecided",
-    Reach.UNFIT: "no valid graph",
+    Reach.UNFIT: "not made",
     Reach.MISSED: "never offered",
 }
 _LEADING = ("rank", "type", "opset")

@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 
 from graphcert.fuzz.generate.draws import MAX_ELEMENTS, SYMBOLS, Dice, Rejected, is_plain
-from graphcert.fuzz.support import Support
+from graphcert.fuzz.support import EVERYTHING, Support
 from graphcert.graph import dims, dtypes
 from graphcert.graph.dims import Dim, Shape
 from graphcert.graph.dtypes import FLOAT32, INT64, Array, DType
@@ -57,7 +57,7 @@ class _OpenGraph:
 class Builder(Dice):
     """`values` are the tensors in sight that are not constants, oldest first. `dtype` is the main float type."""
 
-    def __init__(self, opset: int, dtype: DType, support: Support) -> None:
+    def __init__(self, opset: int, dtype: DType, support: Support = EVERYTHING) -> None:
         super().__init__(opset)
         self.support = support
         self.dtype = dtype
@@ -251,7 +251,7 @@ class Builder(Dice):
         """The outputs are the values that nothing uses, and those that were exposed. Some may be left dead."""
         (scope,) = self._scopes
         if not any(x.maker for x in self.values):
-            self.support = Support()  # Whoever asked for less throws this graph away.
+            self.support = EVERYTHING  # Whoever asked for less throws this graph away.
             self.op("Identity", self.values[-1] if self.values else self.input(FLOAT32, SYMBOLS[:1]))
         used = {name for node in scope.nodes for name in node.reads}
         *others, last = [x for x in self.values if x.maker]

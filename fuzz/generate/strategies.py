@@ -117,7 +117,7 @@ def _varier(name: str) -> Varier:
 
 def recipes(support: Support) -> st.SearchStrategy[Recipe]:
     """Within the support, as far as that says how a graph begins."""
-    opsets = [opset for opset in _OPSETS if opset in support.opsets]
+    opsets = [opset for opset in _OPSETS if opset in support.opsets] or support.opsets
     floats = list(filter(support.has_type, _FLOATS))
     firsts = [dtype for dtype in _FIRST_INPUTS if (floats if dtype is None else support.has_type(dtype))]
     choices = st.sampled_from(opsets), st.sampled_from(floats or [FLOAT32]), st.sampled_from(firsts)

@@ -11,7 +11,7 @@ import onnx
 
 from graphcert.fuzz import causes
 from graphcert.fuzz.case import Case, Failure, Subject
-from graphcert.fuzz.coverage import Proved, Tally
+from graphcert.fuzz.coverage import Tally
 from graphcert.fuzz.report import Replaced, Report, failure
 from graphcert.fuzz.targets import changes, intended, last_bits
 from graphcert.fuzz.targets.probe import Bench, Probe
@@ -33,12 +33,11 @@ from graphcert.verify.files.interface import tied_dims
 from graphcert.verify.files.replacement import as_replacement
 from graphcert.verify.inputs.feeds import fitted
 from graphcert.verify.judge.judge import MovedStep
-from graphcert.verify.models.comparison import compare
+from graphcert.verify.models.comparison import compare, proved_parts
 from graphcert.verify.models.outcome import SearchOptions
 from graphcert.verify.search.regions import rewritten
 
 _EFFORT = 0.3
-_EFFORT_BESIDE_A_PROOF = 0.02
 _EXTRA_TRIALS = 4
 _SILENT = ("value", "shape")
 _EXPLAINED = {"widen": "it computes in a wider type", "defaults": "it takes a default for a constant"}
@@ -47,7 +46,7 @@ _EXPLAINED = {"widen": "it computes in a wider type", "defaults": "it takes a de
 class _Compared(NamedTuple):
     """`finding` is the first difference, if there is one. `word` is that of the intended change which explains it.
 
-    The `trials` are the quick ones. With a search there were `more`, and so much was `proved`.
+    The `trials` are the quick ones. With a search there were `more`.
     """
 
     trials: Sequence[frozenset[str]] = ()
@@ -56,7 +55,6 @@ class _Compared(NamedTuple):
     unrun: bool = False
     word: str = ""
     more: int = 0
-    proved: Proved | None = None
 
 
 class Rewritten:
@@ -106,28 +104,28 @@ class Rewritten:
         if is_same and not (flawed or pair.changes) and changes.as_spelled(source) == changes.as_spelled(model.graph):
             return Report("unchanged")
         try:
-            searches = (thorough and not is_same and not flawed) or tied
-            proves = self._subject.proves and self._replaced and not flawed and self._form not in self._bench.forms
-            compared = self._compared(_EFFORT if searches else _EFFORT_BESIDE_A_PROOF if proves else None)
+            compared = self._compared(searches=(thorough and not is_same and not flawed) or tied)
         except GraphcertError:
             if flawed is None:
                 raise
             return self._refused(flawed)
         wrong = next(iter(sorted(self._faults(compared, flawed), key=self._is_minor)), None)
         unrun = compared.unrun or flaw is not None
-        tally = replace(self._tally(compared), unrun=unrun and not wrong)
+        tally = replace(
+            self._tally(compared, proves=self._subject.proves and not (wrong or unrun)), unrun=unrun and not wrong
+        )
         outcome = "judged" if wrong or (compared.trials and not unrun and not tally.undecided) else "undecided"
         return Report(outcome, wrong, dict.fromkeys(self._rules, tally), self.replaced(), len(self._rules) > 1)
 
-    def _tally(self, compared: _Compared) -> Tally:
+    def _tally(self, compared: _Compared, *, proves: bool) -> Tally:
         """A rule that has left all live nodes as they were has fired only if the optimizer says so."""
         if not self._replaced:
             return Tally(1, len(compared.trials), graphs=1) if self._named else Tally(1, idle=1)
         tally = tally_of(self._replaced, all_types(self._before, self._bench.analyzer), compared.trials)
         tally.trials += compared.more if tally.trials else 0
-        if compared.proved is not None and not compared.finding:
+        if proves and tally.trials and self._form not in self._bench.forms:
             self._bench.forms.add(self._form)
-            tally.forms[self._form] = compared.proved
+            tally.forms[self._form] = proved_of(proved_parts(self._before, self._after, self._bench.analyzer))
         return tally
 
     @cached_property
@@ -211,16 +209,15 @@ class Rewritten:
                 case = replace(case, inputs=None)
         return Probe(self._bench, graph, case, extra=_EXTRA_TRIALS)
 
-    def _compared(self, effort: float | None) -> _Compared:
-        """By a few trials, and with an `effort` by `verify`, which also proves, and makes a counterexample small."""
+    def _compared(self, *, searches: bool) -> _Compared:
+        """By a few trials, or by the whole search of `verify`, which also makes a counterexample small."""
         trials, quick, unrun = self._probe.difference(self._after)
         finding, trial = quick or (None, None)
         compared = _Compared(trials, unrun=unrun)
-        if effort:
-            options = SearchOptions(samples=[trial] if trial else [], seed=self._case.seed, effort=effort)
+        if searches:
+            options = SearchOptions(samples=[trial] if trial else [], seed=self._case.seed, effort=_EFFORT)
             result = compare(self._before, pairing.plain(self._aligned.after.graph), options)
-            parts = result.evidence.proved if result.verdict == "equivalent" else ()
-            compared = compared._replace(more=result.evidence.trials, proved=proved_of(parts))
+            compared = compared._replace(more=result.evidence.trials)
             if result.finding and not self._is_float64_noise(result.finding, result.trial):
                 finding, trial = result.finding, result.trial
         compared = compared._replace(finding=finding, trial=trial)

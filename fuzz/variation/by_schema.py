@@ -8,7 +8,7 @@ import numpy as np
 from graphcert.fuzz.generate.draws import Rejected
 from graphcert.fuzz.support import DTYPES, Support
 from graphcert.fuzz.variation.change import Change, Seed
-from graphcert.fuzz.variation.facets import GIVEN, RANK, TYPE, VERSION, data_slot, optional_ports, site_of
+from graphcert.fuzz.variation.facets import GIVEN, RANK, TYPE, VERSION, data_slot, optional_ports, site_of, version_of
 from graphcert.fuzz.variation.ranks import Reranking
 from graphcert.fuzz.variation.settings import ABSENT, may_be_absent, settings_of
 from graphcert.fuzz.variation.settling import settle
@@ -36,8 +36,8 @@ _OPERANDS: Mapping[str, tuple[float, DType | None]] = {
 def schema_changes(seed: Seed, node: Node, support: Support) -> Iterator[Change]:
     key, data = key_of(node), tensor_type(seed.types.get("".join(node.inputs[data_slot(node.op) :][:1])))
     rules = {opset: schema(node.op, opset) for opset in support.opsets if not node.domain}
-    versions = {version.since_version: opset for opset, version in reversed(rules.items()) if version}
-    yield from (Change(key, VERSION, str(since), partial(set_opset, opset)) for since, opset in versions.items())
+    versions = {version_of(version): opset for opset, version in reversed(rules.items()) if version}
+    yield from (Change(key, VERSION, since, partial(set_opset, opset)) for since, opset in versions.items())
     if data.dtype is not None and data.shape is not None and not node.subgraphs:
         for name in (name for name, dtype in DTYPES.items() if dtype != data.dtype and support.has_type(dtype)):
             if not versions or any(

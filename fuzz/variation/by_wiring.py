@@ -1,6 +1,6 @@
 """Changes to how a seed's nodes are connected: a second consumer, an output in the middle, a sibling op, a branch."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import partial
 
 from graphcert.fuzz.generate.draws import Rejected
@@ -82,11 +82,23 @@ def _main_step(sketch: Sketch, key: str) -> Step:
 
 
 def _user(sketch: Sketch, name: str) -> Step:
-    """A node that loses nothing of the value, and that no pass takes for a copy."""
-    dtype = sketch.dtype(name)
-    if dtype == BOOL or dtype.kind == "u":
-        return sketch.new_step("Not", [name]) if dtype == BOOL else sketch.new_step("Concat", [name, name], axis=0)
-    return sketch.new_step("Neg", [name])
+    """A node that takes any type and rank, and loses nothing of the value."""
+    return sketch.new_step("Transpose", [name])
+
+
+def without_consumers(keys: Collection[str], sketch: Sketch, analyzer: Analyzer) -> None:
+    """What comes after these nodes gives way to one that takes anything, and so limits no rank or type."""
+    needed, main = set(keys), sketch.main
+    for step in reversed(main.steps):
+        needed.update(sketch.node(step).reads if not needed.isdisjoint(step.outputs) else ())
+    kept = [step for step in main.steps if not needed.isdisjoint(step.outputs)]
+    made = {name for step in kept for name in step.outputs}
+    cut = dict.fromkeys(x for step in main.steps if step not in kept for x in sketch.node(step).reads if x in made)
+    if not cut:
+        raise Rejected
+    users = [_user(sketch, name) for name in cut]
+    main.steps = [*kept, *users]
+    main.outputs = [*(name for name in main.outputs if name in made), *(user.outputs[0] for user in users)]
 
 
 def _consume(key: str, besides: bool, sketch: Sketch, analyzer: Analyzer) -> None:

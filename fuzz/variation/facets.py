@@ -10,7 +10,7 @@ from functools import cache
 import onnx
 
 from graphcert.fuzz.coverage import Facet
-from graphcert.fuzz.support import DTYPES, Support
+from graphcert.fuzz.support import DTYPES, OPSETS, Support
 from graphcert.fuzz.variation.settings import ABSENT, FIRST_OPSET, Site, may_be_absent, settings_of
 from graphcert.fuzz.variation.sketch import MAX_RANK, as_setting, formal_inputs, setting_slots
 from graphcert.graph.dims import Shape
@@ -22,6 +22,11 @@ RANK, TYPE, VERSION = "rank", "type", "opset"
 GIVEN, COMPUTED = "given", "computed"
 
 _OPTIONAL = onnx.defs.OpSchema.FormalParameterOption.Optional
+
+
+def version_of(rules: onnx.defs.OpSchema) -> str:
+    """The first opset that has this schema, of those that graphs are made at."""
+    return str(max(rules.since_version, OPSETS[0]))
 
 
 def data_slot(op: str) -> int:
@@ -64,7 +69,7 @@ def facets_of(node: Node, types: Mapping[str, Type]) -> Iterator[Facet]:
         yield Facet(kind, RANK, str(len(data.shape)))
         yield Facet(kind, TYPE, data.dtype.name)
     if rules is not None:
-        yield Facet(kind, VERSION, str(rules.since_version))
+        yield Facet(kind, VERSION, version_of(rules))
     for name, setting in settings_of(*key).items():
         slot, value = setting_slots(*key).get(name), site.other(name)
         if value is not None:
@@ -93,7 +98,7 @@ def _of_schema(op: str, opset: int) -> Sequence[Facet]:
     rules = schema(op, opset)
     if rules is None or rules.deprecated:
         return ()
-    facets = [Facet(op, VERSION, str(rules.since_version))]
+    facets = [Facet(op, VERSION, version_of(rules))]
     if formal_inputs(op, opset) and op not in ("If", "Loop", "Scan"):
         allowed = rules.inputs[data_slot(op)].types
         facets += (Facet(op, TYPE, name) for name, dtype in DTYPES.items() if schema_type(dtype) in allowed)

@@ -14,6 +14,9 @@ from graphcert.fuzz.variation.facets import RANK, VERSION
 from graphcert.graph import dtypes
 from graphcert.verify.files.loading import Loader
 
+_WIDELY_RUN = 22
+"""The opset that is tried first where a change needs a newer one, since most tools and runtimes take it."""
+
 
 def aspect_of(change: Change) -> tuple[str, str]:
     """What it sets. A model has one opset, whichever node asks for it."""
@@ -92,7 +95,8 @@ class Varier:
         yield None
         if change.key not in self.seed.nodes or change.aspect in (VERSION, "uses", "operands"):
             return
-        if (newest := self._support.opsets[-1]) != self.seed.model.opset and change.aspect != RANK:
-            yield Change("", VERSION, "", partial(set_opset, newest))
+        newer = [opset for opset in self._support.opsets if opset > self.seed.model.opset and change.aspect != RANK]
+        for opset in dict.fromkeys([x for x in newer if x <= _WIDELY_RUN][-1:] + newer[-1:]):
+            yield Change("", VERSION, "", partial(set_opset, opset))
         if change.aspect in ("axis", "axes", "start", "end", "perm", "strides", "dilations", "kernel_shape", "repeats"):
             yield from (Change(change.key, RANK, "", partial(set_rank, change.key, 4, at)) for at in (0, 2))

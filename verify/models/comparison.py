@@ -12,8 +12,9 @@ from graphcert.graph.domain import input_symbols, with_sizes
 from graphcert.graph.errors import GraphcertError, ModelError, RunError, UnsupportedError
 from graphcert.graph.ir import Graph, Node
 from graphcert.graph.types import tensor_type
-from graphcert.graph.window import PARTS, Evidence, Finding
+from graphcert.graph.window import PARTS, Evidence, Finding, Part
 from graphcert.interp.values import Mode
+from graphcert.ops.agreement import second_reading
 from graphcert.ops.analysis import Analyzer, Facts, entry_types
 from graphcert.ops.flow import downstream, flow_of
 from graphcert.verify import hashing, pairing
@@ -67,11 +68,26 @@ _QUICK_SAMPLES = 4
 
 def compare(before: Graph, after: Graph, options: SearchOptions) -> Result:
     """The graphs have the same interface."""
+    return past_odd_masks(partial(by_both_readings, _searched), *_prepared(before, after, options), options)
+
+
+def proved_parts(before: Graph, after: Graph, analyzer: Analyzer) -> tuple[Part, ...]:
+    """As much as `compare` would prove, by both readings, with no trial. The caller must make some: they guard it."""
+    options = SearchOptions()
+    before, after = _prepared(before, after, options)
+    reread = second_reading(before, analyzer).graph, second_reading(after, analyzer).graph
+    pairs = (pairing.paired(old, new, ()) for old, new in dict.fromkeys(((before, after), reread)))
+    try:
+        return min((_Search(pair, options).proved() for pair in pairs), key=len)
+    except UnsupportedError:
+        return ()
+
+
+def _prepared(before: Graph, after: Graph, options: SearchOptions) -> tuple[Graph, Graph]:
     stated = {s.name: options.domain.dims.get(s.name, (0, s.high)) for s in input_symbols(before)}
     before, after = with_sizes(pairing.plain(before), stated), pairing.plain(after)
     after = pairing.with_streams_of(before, pairing.in_order_of(before, after))
-    before, after = map(with_rounding_stated, (before, after))
-    return past_odd_masks(partial(by_both_readings, _searched), before, after, options)
+    return with_rounding_stated(before), with_rounding_stated(after)
 
 
 def _searched(before: Graph, after: Graph, options: SearchOptions) -> Result:
@@ -104,7 +120,7 @@ class _Search:
             if any(map(self._is_stated, self._inputs.sizes.meeting([condition]))):
                 tie = Finding("interface", f"the dims {old} and {new} may differ, but now have one name")
                 return Result("different", Evidence("tested", "the interfaces differ"), tie)
-        if self._takes_the_same() and hashing.is_same(self._before, self._after) and not self._pair.obstacle:
+        if self._is_same():
             return Result("equivalent", Evidence("proved", "both models are the same expression", proved=PARTS))
         if self._options.lossy:
             return measure_conversion(self._pair, self._options, self._inputs, self._analyzer)
@@ -139,6 +155,12 @@ class _Search:
         evidence = replace(tested.evidence, proved=proof.parts)
         assumed = (*self._assumptions(tested=True), *(proof.assumed if proof.parts else ()))
         return replace(tested, evidence=evidence, assumptions=assumed, obstacle=proof.obstacle)
+
+    def proved(self) -> tuple[Part, ...]:
+        return PARTS if self._is_same() else () if self._pair.obstacle else self._proof.parts
+
+    def _is_same(self) -> bool:
+        return self._takes_the_same() and hashing.is_same(self._before, self._after) and not self._pair.obstacle
 
     def _assumptions(self, *, tested: bool) -> tuple[str, ...]:
         return assumptions(self._inputs, finite=not self._options.nonfinite, generated=tested)

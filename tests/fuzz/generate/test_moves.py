@@ -8,7 +8,6 @@ import pytest
 
 from graphcert.fuzz.generate.builder import Builder
 from graphcert.fuzz.generate.moves.table import moves
-from graphcert.fuzz.support import Support
 from graphcert.graph.domain import Domain
 from graphcert.graph.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, UINT8
 from graphcert.graph.errors import GraphcertError
@@ -27,7 +26,7 @@ GRAPHS = 400
 def started(seed):
     rng = random.Random(seed)
     opset = rng.randint(11, 24)
-    g = Builder(opset, rng.choice([FLOAT32, FLOAT32, FLOAT16, FLOAT64, *[BFLOAT16] * (opset >= 13)]), Support())
+    g = Builder(opset, rng.choice([FLOAT32, FLOAT32, FLOAT16, FLOAT64, *[BFLOAT16] * (opset >= 13)]))
     g.rng.seed(seed)
     g.input(rng.choice([*[g.dtype] * 12, INT64, INT32, UINT8, BOOL]), g.shape())
     return g
