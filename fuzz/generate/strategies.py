@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
-from itertools import accumulate
+from itertools import accumulate, takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -100,7 +100,10 @@ def models(
         positions, (opset, main, first) = zip(*draw(heads))
         seed = int.from_bytes(draw(_SEEDS)) ^ int.from_bytes(bytes(position % 256 for position in positions))
         steps = (RecipeStep._make(_STEP.unpack(draw(_STEPS))) for _ in range(_MAX_STEPS))
-        return to_proto(build(Recipe(opset, main, first, seed, steps), steering, max_nodes))
+        model = build(Recipe(opset, main, first, seed, takewhile(lambda step: step.back, steps)), steering, max_nodes)
+        for _ in range(model.graph.node_count):  # It shrinks towards fewer draws, which should mean fewer nodes.
+            draw(st.integers(0, 0))
+        return to_proto(model)
 
     return grown()
 

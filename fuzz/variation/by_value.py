@@ -89,8 +89,12 @@ def value_changes(seed: Seed) -> Iterator[Change]:
             yield Change("", old.name, new.name, partial(change_type, old, new))
 
 
+def _table(dtype: DType) -> Mapping[str, _Numbers]:
+    return {**_ANY_TYPE, **(_FLOATS if dtypes.is_float(dtype) else _INTEGERS)}
+
+
 def _constant_changes(name: str, dtype: DType) -> Iterator[Change]:
-    table = {**_ANY_TYPE, **(_FLOATS if dtypes.is_float(dtype) else _INTEGERS)}
+    table = _table(dtype)
     for label in ("0", "1") if dtype == BOOL else table:
         yield Change(name, "numbers", label, partial(_set_numbers, name, table[label]))
     yield from (Change(name, "shape", str(n), partial(_set_ones, name, n)) for n in (0, 1, 2, -1))
@@ -109,6 +113,8 @@ def _array(sketch: Sketch, name: str) -> Array:
 
 def _set_numbers(name: str, numbers: _Numbers, sketch: Sketch, analyzer: Analyzer) -> None:
     old = _array(sketch, name)
+    if numbers not in _table(old.dtype).values():  # An earlier change has given it another type.
+        raise Rejected
     with np.errstate(all="ignore"):
         new = np.broadcast_to(np.asarray(numbers(old.astype(np.float64), old.dtype), np.float64), old.shape)
         sketch.set_constant(name, converted(new.copy(), old.dtype))

@@ -64,7 +64,7 @@ def changed(seed: Seed, change: Change, analyzer: Analyzer) -> Seed | None:
         change.make(sketch, analyzer)
         settle(sketch, analyzer)
         return Seed.of(sketch.model(), analyzer)
-    except (Rejected, GraphcertError):
+    except (Rejected, GraphcertError, LookupError):  # An earlier change may have taken away what this one looks up.
         return None
 
 

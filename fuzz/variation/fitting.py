@@ -262,8 +262,8 @@ def _fit_lists(sketch: Sketch, step: Step, names: Sequence[str], count: int) -> 
     """Lists with an entry for each axis keep their last entries, and repeat the first."""
     for name in names:
         if entries := sketch.setting(step, name):
-            parts = np.split(np.array(entries), 2) if name in ("pads", "roi") else [np.array(entries)]
-            fitted = [np.pad(part, (max(0, count - part.size), 0), "edge")[-count:] for part in parts]
+            parts = np.array_split(np.array(entries), 2) if name in ("pads", "roi") else [np.array(entries)]
+            fitted = [np.pad(part, (max(0, count - part.size), 0), "edge")[-count:] for part in parts if part.size]
             sketch.set_setting(step, name, tuple(np.concatenate(fitted).tolist()))
 
 

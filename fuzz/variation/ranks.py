@@ -144,7 +144,7 @@ class Reranking:
             return
         own = Shift(shift.at + (len(target) - len(old)) * (step.op == "Expand"), shift.size)
         is_there = 0 <= own.at < len(target) and (
-            step.op == "Expand" or target[own.at] in (0, old[shift.at % len(old)])
+            step.op == "Expand" or target[own.at] in (0, *old[shift.at : shift.at + 1])
         )
         if own.at >= 0 and (shift.size is not None or is_there):
             self._sketch.set_setting(step, "shape", own.of_list(target, shift.size))

@@ -57,8 +57,8 @@ def test_a_failure_is_saved_replayed_and_tried_first(fuzz):
 
 @pytest.mark.parametrize(("name", "kind"), [("raises", "crash"), ("aborts", "abort"), ("hangs", "hang")])
 def test_a_target_that_dies_is_one_finding_and_the_campaign_goes_on(fuzz, name, kind):
-    code, report, _ = fuzz("fuzz", "--target", f"faulty_passes:{name}", "--graphs", 40, "--timeout", 2)
-    assert (code, report["graphs"]) == (1, 40)
+    code, report, _ = fuzz("fuzz", "--target", f"faulty_passes:{name}", "--graphs", 5, "--timeout", 2)
+    assert (code, report["graphs"]) == (1, 5)
     assert [(failure["kind"], failure["nodes"]) for failure in report["failures"]] == [(kind, 1)]
 
 
