@@ -113,9 +113,9 @@ def test_the_tour_shows_what_happens(user_folder, capsys):
         assert any(shown.items() <= entry.items() for entry in saved)
 
 
-def test_the_example_of_a_property_test_runs():
+def test_the_example_of_a_property_test_runs(user_folder):
     seen = []
     scope = {"my_pass": lambda model: seen.append(model) or model}
-    exec(blocks("fuzz.md", "python")[0], scope)
+    exec(blocks("certify.md", "python")[-1], scope)
     scope["test_my_pass"]()
     assert len(seen) == 10
