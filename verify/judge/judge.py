@@ -166,7 +166,7 @@ def _overflow_of_a_steady_result(hearing: Hearing) -> Outcome:
 def _within_margin(hearing: Hearing, unsafe: Finding | None) -> Outcome:
     if unsafe is None or hearing.trial.sample or hearing.trial.extreme:  # Such inputs have no margin.
         return unsafe
-    return PastMargin(unsafe) if is_past_margin(hearing, FP16_MARGIN) else unsafe
+    return PastMargin(unsafe) if _is_past_margin(hearing, FP16_MARGIN) else unsafe
 
 
 def _overflow(hearing: Hearing) -> Finding | None:
@@ -302,7 +302,7 @@ def _float64_runs_out(hearing: Hearing, evaluator: Evaluator) -> bool:
     return any(x.shape == y.shape and (x & np.isfinite(y.array)).any() for x, y in zip(exact, kept_finite))
 
 
-def is_past_margin(hearing: Hearing, fp16_margin: float) -> bool:
+def _is_past_margin(hearing: Hearing, fp16_margin: float) -> bool:
     """Whether `before`'s own values around the rewrite are huge. Those that a huge constant causes do not count."""
     before, values = hearing.before, hearing.exact_before
     changed = set(nodes_only_in(hearing.after, before))

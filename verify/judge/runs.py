@@ -17,6 +17,7 @@ from graphcert.graph.ir import Graph
 from graphcert.graph.window import WIDE_MARGIN, Finding, Kind
 from graphcert.interp.compiled.sweep_codes import Sweep
 from graphcert.interp.values import ABSENT, Held, Mode, RunValue, tensors
+from graphcert.ops.flow import downstream, flow_of, names
 from graphcert.verify.differences import flat, is_nan, where
 from graphcert.verify.elementwise import distance, ulps
 from graphcert.verify.evaluation import Evaluator, Trial
@@ -30,7 +31,6 @@ from graphcert.verify.judge.judge import (
     PastMargin,
     Void,
     drowns,
-    is_past_margin,
     unexplained,
 )
 from graphcert.verify.judge.noise import Shaker, Spread
@@ -43,6 +43,7 @@ __all__ = ["Partly", "RunTerms", "WrongOutput", "judge_run"]
 _SHAPE_SAMPLES = 4
 _WAITING_TURNS = 2
 _GROSS = 16
+_FILL = -1e29
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,8 +110,17 @@ def _doubted(hearing: RunHearing, outputs: Sequence[RunValue], wrong: WrongOutpu
         left = {i: x for i, x in enumerate(outputs) if graph.outputs[i].name not in reasons}
         outcome = (_decide(hearing, left) or Partly(reasons[wrong.output])) if left else Void(reasons[wrong.output])
     if isinstance(outcome, Finding) and outcome.kind in ("value", "overflow") and not trial.sample:
-        return PastMargin(outcome) if is_past_margin(hearing, WIDE_MARGIN) else outcome
+        return PastMargin(outcome) if _is_past_margin(hearing) else outcome
     return outcome
+
+
+def _is_past_margin(hearing: RunHearing) -> bool:
+    """Whether a float is so large that another formula may overflow. An infinity or a mask's fill is not."""
+    run = hearing.strict_before
+    computed = (*hearing.trial.inputs, *run.graph.producers)
+    values = (x for name in computed for x in flat([run[name]]) if dtypes.is_float(x.dtype))
+    wide = (x.array for x in values if x.dtype != dtypes.FLOAT16)
+    return any(((np.abs(x) >= WIDE_MARGIN) & (x > _FILL) & (x < np.inf)).any() for x in wide)
 
 
 def _is_disputed(first: RunValue, second: RunValue, given: RunValue) -> bool:
@@ -216,7 +226,7 @@ def regrouped_terms(hearing: Hearing) -> Iterator[Widths]:
     """
     yield from repeat((), _WAITING_TURNS)
     settled = steps_of(hearing.before, hearing.options.analyzer).settled(whole=hearing.whole_inputs)
-    shaker = hearing.shaker_holding(settled)
+    shaker = hearing.shaker_holding(settled | dict.fromkeys(_unrounded_choices(hearing), False))
 
     def sample(by: int) -> list[Held] | None:
         # Jitter does not overflow or underflow as real runs do.
@@ -225,6 +235,13 @@ def regrouped_terms(hearing: Hearing) -> Iterator[Widths]:
 
     spread = Spread(hearing.truth)
     yield from sampled(hearing, spread, hearing.truth, sample)
+
+
+def _unrounded_choices(hearing: Hearing) -> set[str]:
+    """The integers with no rounding ahead of them, such as the ArgMax of an input. A tie there is no near tie."""
+    points = flow_of(hearing.before, hearing.options.analyzer).points
+    rounded = downstream(p for p in points if p.is_float and p.args and not p.name and not p.traits.exact)
+    return names(p for p in points if p.node and not p.is_float and p not in rounded)
 
 
 def flushed_denormals(hearing: Hearing) -> Iterator[Widths]:
