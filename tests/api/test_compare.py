@@ -19,7 +19,8 @@ from graphcert.fuzz.runtimes import trying
 CORPUS = Path(__file__).parents[1] / "corpus" / "models"
 BLOCK = """(float[N,4] x) => (float[N,4] y, int64[N,1] best)
     <float[4,4] w = {1, -2, 0.5, 0.3, 0.7, 1, -1, 2, 0.1, 0.2, 0.3, -0.4, 2, 1, 0.6, -1}, float[4] b = {1, 0.5, -1, 2}>
-    { m = MatMul(x, w) a = Add(m, b) t = Tanh(a) s = Sigmoid(x) r = Add(t, s) y = Softmax(r) best = ArgMax<axis=1>(y) }"""
+    { m = MatMul(x, w) a = Add(m, b) t = Tanh(a) s = Sigmoid(x) r = Add(t, s) y = Softmax(r)
+      best = ArgMax<axis=1>(y) }"""
 X = {"x": np.random.default_rng(0).standard_normal((5, 4)).astype(np.float32)}
 
 
@@ -117,8 +118,10 @@ def test_what_lies_around_random_numbers_is_judged():
 
 
 def test_sequences_and_control_flow():
-    text = """(float[N] x, bool c) => (float[?] y) { t = Tanh(x) q = SequenceConstruct(t, x) j = ConcatFromSequence<axis=0>(q)
-        y = If(c) <then_branch = a () => (float[?] p) { p = Sin(j) }, else_branch = b () => (float[?] n) { n = Neg(j) }> }"""
+    text = """(float[N] x, bool c) => (float[?] y) { t = Tanh(x) q = SequenceConstruct(t, x)
+        j = ConcatFromSequence<axis=0>(q)
+        y = If(c) <then_branch = a () => (float[?] p) { p = Sin(j) },
+                   else_branch = b () => (float[?] n) { n = Neg(j) }> }"""
     assert compared(text, "onnxruntime").verdict == "equivalent"
     assert [compared(text, planted([name], "a scale off by 2%")).node for name in "tjy"] == list("tjy")
 
