@@ -1,6 +1,7 @@
 """Trying a target on one case in a sandbox, and turning what fails into a finding: reduced, and named by its cause."""
 
 import hashlib
+import re
 import statistics
 import time
 from collections import deque
@@ -10,6 +11,7 @@ from dataclasses import replace
 import onnx
 
 from graphcert.fuzz import causes, store
+from graphcert.fuzz.anonymous import anonymous
 from graphcert.fuzz.case import Case, Failure, Harvest, Subject
 from graphcert.fuzz.coverage import Coverage
 from graphcert.fuzz.reducer import reduced
@@ -42,7 +44,7 @@ class Triage:
         """Try a given case with the full check, and add what became of it to the harvest."""
         self._answers.clear()
         report = self.examine(case, thorough=True)
-        fault = report.failure
+        fault = report.failure and self._unnamed(report.failure)
         passes = not fault and report.outcome in _DECIDED
         harvest.coverage.counts.update(replayed=1, passing=int(passes))
         if fault:
@@ -104,6 +106,7 @@ class Triage:
 
     def grouped(self, fault: Failure, known: Mapping[str, int]) -> Failure:
         """Reduced until its signature is final, or is one of the `known`, which come with their least sizes."""
+        fault = self._unnamed(fault)
         if fault.signature in known:
             return self._scripted(fault) if fault.nodes < known[fault.signature] else fault
         self._answers.clear()
@@ -118,6 +121,14 @@ class Triage:
         second = first if least is shrinking[0] else self.grouped(least, {})
         best = {x.signature: x for x in sorted([second, first], key=lambda x: -x.nodes)}
         return [self._polished(x) for x in best.values() if x.signature == first.signature or x.nodes < first.nodes]
+
+    def _unnamed(self, fault: Failure) -> Failure:
+        """If its symptom has a word that the model has as a name, only a try under other names shows whose that is."""
+        words = set(re.findall(r"[^\W_]+", causes.stem(fault.signature))[1:])
+        if fault.allow or words.isdisjoint(causes.names_in(fault.case.model)):
+            return fault
+        again = self.examine(anonymous(fault.case), thorough=False).failure
+        return again if again and again.kind == fault.kind else fault
 
     def _polished(self, fault: Failure) -> Failure:
         """As small as it gets, and confirmed by the full check, which also makes its inputs small."""

@@ -9,7 +9,7 @@ TARGET = "changing_passes:has_faults"
 CONTEXTS = (
     "(float[2] x) => (float[2] y) { y = Erf(x) }",
     "(float16[N,3] a, float16[3] b) => (float16[N,3] sum_7) { m = Mul(a, b) e12 = Erf(m) sum_7 = Add(e12, a) }",
-    "(float[2] x) => (float[2] y) { e = Exp(x) r = Erf(e) y = Softmax(r) }",
+    "(float[2] x) => (float[2] y) { e = Exp(x) scale = Erf(e) y = Softmax(scale) }",
 )
 
 
@@ -18,6 +18,7 @@ CONTEXTS = (
     [
         ("Erf:wrong", "wrong-Erf-to-Sin"),
         ("Erf:raise", "crash-ValueError-cannot-fuse-of-rank-at"),
+        ("Erf:name", "crash-ValueError-the-scale-of-is-not-constant"),
         ("Erf:segfault", "abort-SIGSEGV-Erf"),
         ("Erf:dangle", "broken-nothing-computes-nothing"),
         ("*:segfault", "abort-SIGSEGV-Identity"),

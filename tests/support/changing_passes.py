@@ -116,6 +116,10 @@ def _raise(node):
     raise ValueError(f"cannot fuse {node.output[0]!r} of rank {len(node.output[0])} at {hex(id(node))}")
 
 
+def _name(node):
+    raise ValueError(f"the scale of {node.output[0]} is not constant")
+
+
 def _refuse(node):
     raise ValueError("the operand has no static shape")
 
@@ -135,6 +139,7 @@ _FAULTS = {
     "wrong": lambda node: setattr(node, "op_type", "Sin"),
     "dangle": lambda node: node.input.__setitem__(0, "missing"),
     "raise": _raise,
+    "name": _name,
     "refuse": _refuse,
     "complain": _complain,
     "chatter": lambda node: os.write(2, b"at work\n"),
