@@ -49,6 +49,13 @@ class Standing:
         return self._evidence(unsafe, self.tally.fp16_trials)
 
     @property
+    def is_open(self) -> bool:
+        """Whether more evidence is needed. A known finding may be all that a rule does, but excuses no hole."""
+        if self.failures:
+            return bool(self.tally.unrun or self.tally.having(Reach.MISSED))
+        return self.evidence != "tested"
+
+    @property
     def forms(self) -> str:
         return forms_line(self.tally)
 
@@ -110,7 +117,7 @@ class Standing:
 
     def _in_words(self, evidence: str, fired: int, trials: int) -> str:
         if evidence == "failed":
-            return "FAILED"
+            return "failed, as known" if all(group.is_known for group in self.failures) else "FAILED"
         return f"tested, {trials:,} trials" if evidence == "tested" else self._doubt(fired, trials)
 
 
@@ -123,7 +130,7 @@ def _standings(target: str, outcome: CampaignResult) -> Iterator[Standing]:
     """A rule set that names its rules has a row of its own only for what it has done under no name."""
     rules = outcome.coverage.rules
     for name, tally in rules.items():
-        failures = [group for group in outcome.groups.values() if name in group.failure.rules]
+        failures = [group for group in (outcome.groups | outcome.known).values() if name in group.failure.rules]
         if name != target or len(rules) == 1 or failures or tally.fired > tally.idle:
             yield Standing(target, name, tally, failures)
 
@@ -153,7 +160,7 @@ class Certification:
         if self.interrupted:
             return INTERRUPTED
         failed_to_judge = any(outcome.groups for _, outcome in self.outcomes)
-        return 3 if failed_to_judge or self._uncertified else 0
+        return 3 if failed_to_judge or any(standing.is_open for standing in self.standings) else 0
 
     def to_json(self) -> dict[str, Any]:
         """The report for programs."""
@@ -163,7 +170,7 @@ class Certification:
             "graphs": sum(outcome.coverage.counts["graphs"] for _, outcome in self.outcomes),
             "seconds": round(sum(outcome.seconds for _, outcome in self.outcomes), 2),
             "interrupted": self.interrupted,
-            "certified": not self.exit_code,
+            "certified": not self.exit_code and not self._uncertified,
             "rules": {standing.rule: standing.to_json() for standing in self.standings},
             **findings_json([outcome for _, outcome in self.outcomes]),
         }
@@ -178,8 +185,8 @@ class Certification:
         yield f"{self.verdict}; not {', '.join(missing)}" if missing else self.verdict
 
     def _facet_lines(self) -> Iterator[str]:
-        """Of the rules that did not fail, since a failure may have cut the campaign short."""
-        sound = [standing for standing in self.standings if not standing.failures]
+        """Of the rules without a new finding, since that may have cut the campaign short."""
+        sound = [standing for standing in self.standings if all(x.is_known for x in standing.failures)]
         tables = {x.rule: x.facets for x in sound}
         if sum(map(len, tables.values())) > _ROWS_IN_FULL:
             tables = {x.rule: list(facet_rows(x.tally, [Reach.MISSED]))[:_ROWS_IN_FULL] for x in sound}

@@ -79,7 +79,8 @@ def test_certify_goes_on_past_a_known_finding(run, tmp_path):
     saved("Abs", tmp_path / "out")
     (tmp_path / "known.txt").write_text(f"{RAISED}\nwrong-Cos\n")
     code, report, said = run("Abs:raise", "r.json", "--known", tmp_path / "known.txt", name="certify", graphs=20)
-    assert code != 1 and report["graphs"] >= 20 and RAISED in said
+    assert (code, report["certified"]) == (0, False) and report["graphs"] >= 20
+    assert RAISED in said and "failed, as known" in said
     assert lists(report) == [[], [RAISED], [], ["wrong-Cos"]]
 
 
