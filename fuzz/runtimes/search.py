@@ -30,8 +30,6 @@ _WORK, _OPTIONAL_TRIALS = 4e9, 36
 _LARGE = (17, 67, 259, 1031)
 _LARGEST_OPTIONAL = 1 << 21
 _LONGEST_STRETCH = 16
-_IN_STRETCHES = 2
-"""So many of the first trials are also made in stretches, as is each needed one that says nothing as a whole."""
 
 
 @dataclass(frozen=True)
@@ -82,7 +80,8 @@ class _Search:
         declined = 0
         for count, (trial, is_needed) in enumerate(self._trials() if self._graph.outputs else (), 1):
             self._options.progress(f"trial {count}")
-            outcome = self._try(trial, is_needed=is_needed, in_stretches=is_needed and count <= _IN_STRETCHES)
+            is_early = count == 1 or (count == 2 and self._trier.evaluator.work < _WORK)
+            outcome = self._try(trial, is_needed=is_needed, in_stretches=is_needed and is_early)
             if isinstance(outcome, Conclusion):
                 return outcome
             if outcome is None:

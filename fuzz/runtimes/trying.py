@@ -18,16 +18,20 @@ from graphcert.graph.window import Finding, Kind
 from graphcert.graph.write import to_proto, write_model
 from graphcert.interp.values import Mode
 from graphcert.ops.analysis import Analyzer
+from graphcert.ops.flow import flow_of
 from graphcert.verify.differences import where
 from graphcert.verify.evaluation import Evaluator
 from graphcert.verify.judge.judge import PastMargin, Void
 from graphcert.verify.judge.open_results import RunTerms, why_open
 from graphcert.verify.judge.runs import WrongOutput, judge_run
+from graphcert.verify.search.costs import cost_of
 
 FaultKind: TypeAlias = Kind | Literal["abort", "hang"]
 _Request: TypeAlias = tuple[Stored, Feeds, int, list[str]]
 
 _IN_MEMORY = 1 << 24
+_COSTLY = 1e8
+"""In the units of `TrialCost.work`. A sample of noise then takes seconds."""
 _HASTY_SAMPLES = 4
 _HASTY_SHARE, _HASTY_ROOM = 0.05, 5
 """In haste, a call gets that share of the timeout, or so many times the longest that has ended."""
@@ -94,6 +98,7 @@ class Trier:
         if len(given) != len(names):
             return Fault("interface", f"it gives {len(given)} outputs, not {len(names)}", "count")
         terms = replace(self.terms, samples=_HASTY_SAMPLES, smooth=True) if hasty else self.terms
+        terms = replace(terms, costly=cost_of([flow_of(graph, terms.analyzer)], trial.sizes).work > _COSTLY)
         outcome = judge_run(self.evaluator, graph, trial, [held(given[names.index(name)]) for name in wanted], terms)
         if isinstance(outcome, PastMargin):
             return Void(f"on values past the margin, {outcome.finding.message}")

@@ -46,7 +46,7 @@ def acquits(
     except GraphcertError:
         return False
     truth = flat(exact)
-    return _layout(exact) == _layout(was) and all(_is_as_accurate(old[i], new[i], truth[i]) for i in differing)
+    return _layout(exact) == _layout(was) and all(is_as_accurate(old[i], new[i], truth[i]) for i in differing)
 
 
 def is_all_nan(outputs: Sequence[Held]) -> bool:
@@ -62,7 +62,7 @@ def _is_same(old: Held, new: Held) -> bool:
     return np.array_equal(old.array, new.array) or not distance(old, new).any()
 
 
-def _is_as_accurate(old: Held, new: Held, truth: Held) -> bool:
+def is_as_accurate(old: Held, new: Held, truth: Held) -> bool:
     """An element that is no finite number in one of the three runs must be the same in both real ones."""
     if not dtypes.is_float(old.dtype):
         return False

@@ -33,13 +33,15 @@ class RunTerms:
     """What a runtime is held to. Our `own` kernels draw the interpreter's random numbers, and approximate nothing.
 
     It keeps int64 in `integer_bits`. `samples` and `smooth` are as in `JudgeOptions`. `saved_as` has the outputs that
-    were stored in a narrower type afterwards.
+    were stored in a narrower type afterwards. Of a `costly` graph, an output that is about as accurate as that of
+    strict mode needs no samples of noise.
     """
 
     own: bool = False
     integer_bits: int = 64
     samples: int = MAX_SAMPLES
     smooth: bool = False
+    costly: bool = False
     saved_as: Mapping[str, DType] = field(default_factory=dict)
     analyzer: Analyzer = field(default_factory=Analyzer)
 

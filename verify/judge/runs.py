@@ -18,11 +18,12 @@ from graphcert.graph.window import WIDE_MARGIN, Finding, Kind
 from graphcert.interp.compiled.sweep_codes import Sweep
 from graphcert.interp.values import ABSENT, Held, Mode, RunValue, tensors
 from graphcert.ops.flow import downstream, flow_of, names
-from graphcert.verify.differences import flat, is_nan, where
+from graphcert.verify.differences import flat, where
 from graphcert.verify.elementwise import distance, ulps
 from graphcert.verify.evaluation import Evaluator, Trial
 from graphcert.verify.judge import allowances
 from graphcert.verify.judge.allowances import Allowance, Widths, sampled
+from graphcert.verify.judge.guard import is_all_nan, is_as_accurate
 from graphcert.verify.judge.hearing import Hearing, JudgeOptions
 from graphcert.verify.judge.judge import (
     DROWNED,
@@ -84,10 +85,27 @@ def judge_run(
     with np.errstate(all="ignore"):
         try:
             hearing = RunHearing(evaluator, graph, trial, terms)
+            ports = enumerate(graph.outputs)
+            left = {port.name: outputs[i] for i, port in ports if not _is_acquitted(hearing, port.name, outputs[i])}
+            if terms.costly and len(left) < len(outputs):  # Then only what the others need is sampled.
+                rest = graph.computing(list(left))
+                outcome = judge_run(evaluator, rest, trial, list(left.values()), replace(terms, costly=False))
+                return Partly(outcome.reason) if isinstance(outcome, Void) else outcome
             outcome = _decide(hearing, dict(enumerate(outputs)))
             return _doubted(hearing, outputs, outcome) if isinstance(outcome, WrongOutput) else outcome
         except RunError as error:
             return Void(str(error))
+
+
+def _is_acquitted(hearing: RunHearing, output: str, given: RunValue) -> bool:
+    """By the quick look of the guard, which only a costly graph gets."""
+    if not hearing.terms.costly:
+        return False
+    strict, exact = hearing.strict_before[output], hearing.exact_before[output]
+    if _mismatch(strict, given) or _mismatch(strict, exact) or is_all_nan(flat([strict])):
+        return False
+    triples = zip(*(flat([value]) for value in (strict, given, exact)))
+    return all(not distance(old, new).any() or is_as_accurate(old, new, truth) for old, new, truth in triples)
 
 
 def _doubted(hearing: RunHearing, outputs: Sequence[RunValue], wrong: WrongOutput) -> Outcome:
@@ -146,7 +164,7 @@ def _decide(hearing: RunHearing, given: dict[int, RunValue]) -> Outcome:
             name = graph.outputs[i].name
             return WrongOutput(problem[0], f"output {name!r} {problem[1]}{where(hearing.trial.sizes)}", name)
     new = {place: x for i, value in given.items() for place, x in zip(hearing.places(i), flat([value]))}
-    if any(x.size for x in new.values()) and all(is_nan(hearing.old[place]).all() for place in new):
+    if is_all_nan([hearing.old[place] for place in new]):
         return Void("the outputs are all NaN")
 
     # 2. The elements.

@@ -185,3 +185,10 @@ def test_the_margin_holds_for_generated_inputs_only():
     assert isinstance(judged(*case), PastMargin)
     assert judged(*case, sample=True).kind == "overflow"
     assert judged("{ m = Identity(x) y = Exp(m) }", F32([-3e38, 0]), F32([0, 1.01])).kind == "value"
+
+
+def test_a_costly_graph_is_sampled_only_for_the_outputs_in_doubt(monkeypatch):
+    body, y = "{ y = Gelu(x) z = Exp(x) }", gelu(X)
+    assert judged(body, X, y, np.exp(X) * F32(1.0001), costly=True).output == "z"
+    monkeypatch.setattr(runs, "FOR_RUNTIMES", [])
+    assert judged(body, X, y, np.exp, costly=True) is None and isinstance(judged(body, X, y, np.exp), Finding)
