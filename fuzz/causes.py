@@ -14,7 +14,7 @@ import onnx
 BAR = " | "
 
 _KEY_LENGTH = 90
-_WORDS = 30
+_WORDS = 60
 _TELLING = 3
 _COMPLAINTS = 3
 _SHOWN = 300

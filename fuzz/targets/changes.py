@@ -8,6 +8,8 @@ import onnx
 from graphcert.graph.ir import Graph, Node
 from graphcert.ops import kinds
 
+_MOST_NEW = 4
+
 
 def only_in(graph: Graph, other: Graph) -> list[Node]:
     """The nodes of a form that `other` has less often."""
@@ -36,6 +38,7 @@ def place_of_ops(old: Collection[str], new: Collection[str]) -> str:
     """The ops that went, and the others that came. An Identity comes and goes with the context."""
     went = sorted(set(old) - {"Identity", "Constant"} or set(old) - {"Constant"})
     came = sorted(set(new) - {*old, "Identity", "Constant"})
+    came = came if len(came) <= _MOST_NEW else ["many"]  # An op that is spelled out needs others for each attribute.
     return " ".join([*(went or ["nothing"]), *(["->", *came] if came else [])])
 
 

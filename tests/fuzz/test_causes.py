@@ -4,6 +4,7 @@ import pytest
 from given_cases import failures
 
 from graphcert.fuzz import causes
+from graphcert.fuzz.targets.changes import place_of_ops
 
 TARGET = "changing_passes:has_faults"
 CONTEXTS = (
@@ -63,6 +64,11 @@ def test_related_ops_with_one_bug_have_one_key(monkeypatch):
 )
 def test_the_gist_of_what_a_program_wrote(output, gist):
     assert causes.of_output(output, {"scale", "Out_a"})[1] == gist
+
+
+def test_an_op_that_is_spelled_out_has_one_place_for_all_its_attributes():
+    plain = ["MatMul", "Mul", "Softmax", "Transpose", "Reshape"]
+    assert place_of_ops(["Attention"], plain) == place_of_ops(["Attention"], [*plain, "Where"]) == "Attention -> many"
 
 
 def test_long_messages_that_differ_at_the_end_have_short_keys_that_differ():
