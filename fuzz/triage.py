@@ -20,6 +20,7 @@ from graphcert.fuzz.repro.script import script
 from graphcert.fuzz.sandbox import Died, Sandbox
 from graphcert.fuzz.targets.foreign import ForeignPass
 from graphcert.fuzz.targets.properties import validity_problem
+from graphcert.graph.errors import ModelError
 from graphcert.graph.ir import Weight
 
 _TIMED = 15
@@ -72,7 +73,10 @@ class Triage:
             kind = "checker" if death.excused else "abort" if death.how else "hang"
             how = death.how.replace(" status", "")
             rules = self._target.rules if len(self._target.rules) == 1 else ()
-            fault = stopped(case, kind, f"{message}: {said}" if said else message, how, gist if how else "", rules)
+            try:
+                fault = stopped(case, kind, f"{message}: {said}" if said else message, how, gist if how else "", rules)
+            except ModelError:  # One generated graph that we cannot read back must not end a campaign.
+                return Report("undecided")
             return Report("undecided" if death.excused else "judged", fault)
         self._times.append(time.monotonic() - start)
         return report

@@ -2,8 +2,11 @@
 
 import pytest
 from given_cases import failures
+from graphs import proto
+from hunting import hunt
 
 from graphcert.fuzz import causes
+from graphcert.fuzz.case import Case
 from graphcert.fuzz.targets.changes import place_of_ops
 
 TARGET = "changing_passes:has_faults"
@@ -69,6 +72,12 @@ def test_the_gist_of_what_a_program_wrote(output, gist):
 def test_an_op_that_is_spelled_out_has_one_place_for_all_its_attributes():
     plain = ["MatMul", "Mul", "Softmax", "Transpose", "Reshape"]
     assert place_of_ops(["Attention"], plain) == place_of_ops(["Attention"], [*plain, "Where"]) == "Attention -> many"
+
+
+def test_a_graph_that_cannot_be_read_back_is_no_failure():
+    model = proto('(float["y#dim1"] x) => (float[?] y) { y = Erf(x) }').SerializeToString()
+    harvest = hunt("changing_passes:fixes_dims", cases=[Case(model)])
+    assert (harvest.failures, harvest.coverage.counts["passing"]) == ([], 0)
 
 
 def test_long_messages_that_differ_at_the_end_have_short_keys_that_differ():
