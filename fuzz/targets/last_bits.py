@@ -42,13 +42,16 @@ def with_folds_of(before: Graph, run: Evaluation, after: Graph) -> Graph | None:
     known, kept = set(before.constants), {weight.digest for weight in before.constants.values()}
     folds = [weight for weight in after.constants.values() if weight.digest not in kept]
     nodes, taken = [], dict[str, Weight]()
+    rough: set[str] = set()  # What a norm computes in float32 is no better than that, whatever its type.
     for node in before.nodes:
         fold = None
         if known.issuperset(node.reads):
             known.update(node.outputs)
+            if node.attr("stash_type") == _STASHES_SINGLES or not rough.isdisjoint(node.reads):
+                rough.update(node.outputs)
             x = run[node.outputs[0]] if len(node.outputs) == 1 else None
             if isinstance(x, Held) and x.dtype in (FLOAT32, FLOAT64):
-                room = _SINGLE if x.dtype == FLOAT32 or node.attr("stash_type") == _STASHES_SINGLES else _DOUBLE
+                room = _SINGLE if x.dtype == FLOAT32 or node.outputs[0] in rough else _DOUBLE
                 fold = next((weight for weight in folds if _is_near(x.declared(), weight.array, room)), None)
         if fold is None:
             nodes.append(node)

@@ -88,6 +88,15 @@ def folds_windows(model):
     return model
 
 
+def folds_in_float32(model):
+    """A graph without inputs, as a norm's `stash_type` allows."""
+    (y,) = ReferenceEvaluator(model).run(None, {})
+    del model.graph.node[:]
+    model.graph.initializer.append(numpy_helper.from_array(y.astype(np.float32).astype(y.dtype), "folded"))
+    model.graph.node.append(onnx.helper.make_node("Identity", ["folded"], ["y"]))
+    return model
+
+
 def nudges_constants(model):
     for tensor in model.graph.initializer:
         x = numpy_helper.to_array(tensor)

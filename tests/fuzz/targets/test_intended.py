@@ -74,3 +74,10 @@ def test_the_last_bits_of_float64_are_no_finding(monkeypatch):
     monkeypatch.setenv("NUDGE", "1e-10")
     (failure,) = failures("changing_passes:nudges_constants", text)
     assert (failure.kind, failure.fp16) == ("value", False)
+
+
+@pytest.mark.parametrize(("op", "count"), [("LayerNormalization", 0), ("Div", 1)])
+def test_only_a_norm_may_be_folded_in_float32(op, count):
+    constants = "<double[3] k = {0.1, 0.7, 2.3}, double[3] s = {1.1, 1.3, 1.7}>"
+    text = f"() => (double[3] y) {constants} {{ n = {op}(k, s) y = Neg(n) }}"
+    assert len(failures("changing_passes:folds_in_float32", text, reduces=False)) == count
