@@ -34,13 +34,14 @@ _TRIES_FOR_AN_OFFER = 40
 class Offer:
     """A model for the target. If it is a variation of a `pattern`, then by these `changes`.
 
-    One that `is_plain` is a seed of the library, as it stands there.
+    One that `is_plain` is a seed of the library, as it stands there. Without an `order`, any will do.
     """
 
     seed: Seed
     pattern: Pattern | None = None
     changes: Sequence[Change] = ()
     is_plain: bool = False
+    order: tuple[str, ...] | None = None
 
 
 class Agenda:
@@ -92,7 +93,7 @@ class Agenda:
             name = rng.choice([name for name in names if "/" not in name] or names)
             self._tell(Coverage(seeds={name: True}))
             if name in self.library and (varier := self.varier(name)):
-                return Offer(varier.seed, is_plain=True)
+                return Offer(varier.seed, is_plain=True, order=() if "/" in name else self._alone(name.split()[0]))
         return None
 
     def owed(self, rng: random.Random) -> Offer | None:

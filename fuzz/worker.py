@@ -102,7 +102,8 @@ class Hunter:
         for tries, (offer, share) in enumerate(self._offers(rng, closing=batch.closing)):
             if time.monotonic() > deadline:
                 raise _Done
-            order = offer.pattern.order if offer.pattern else ()
+            order = offer.pattern.order if offer.pattern else offer.order
+            order = self._target.order(rng) if order is None else order
             case = Case(offer.seed.proto.SerializeToString(), rng.getrandbits(32), order)
             is_new = _digest(case) not in self._fired
             fault = self._try(case, offer.seed.model, harvest.coverage, offer) if is_new else None

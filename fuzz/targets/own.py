@@ -33,6 +33,8 @@ from graphcert.verify.rewrites.pass_check import Checker
 from graphcert.verify.validity import broken_wiring
 
 SPECIALIZE = "specialize"
+_STANDARD = "standard ops"
+"""First in an `order`, this leaves out the rules for one runtime, which would take the patterns of the others."""
 _RULE = "rule "
 """In an `order`, this stands ahead of the name of a rule, which a pass may have too."""
 
@@ -65,17 +67,18 @@ class OwnPasses(Target):
         self.rules: Sequence[str] = [rule.name for rule in rules]
         self.examples: Mapping[str, Model] = examples_of(rules)
         self._passes = {pass_.name: pass_ for pass_ in passes}
+        self._standard = {x.name: replace(x, rules=tuple(rule for rule in x.rules if not rule.target)) for x in passes}
         self._alone = {rule.name: replace(pass_, rules=(rule,)) for pass_ in passes for rule in pass_.rules}
         self._specializes = specializes
         self._bench = Bench()
         self._prover = Prover(self._bench.analyzer) if proves else None
 
     def order(self, rng: random.Random) -> tuple[str, ...]:
-        """All passes to the end, one alone, or some in a random order."""
-        names, how = list(self._passes), rng.random()
+        """All passes to the end, one alone, or some in a random order. Each with or without a runtime's own ops."""
+        names, how, standard = list(self._passes), rng.random(), (_STANDARD,) * rng.randrange(2)
         if how < 0.25:
-            return (SPECIALIZE, *names) if how < 0.02 and self._specializes else ()
-        return tuple(rng.sample(names, 1 if how < 0.35 else rng.randint((len(names) + 1) // 2, len(names))))
+            return (SPECIALIZE, *names) if how < 0.02 and self._specializes else standard
+        return *standard, *rng.sample(names, 1 if how < 0.35 else rng.randint((len(names) + 1) // 2, len(names)))
 
     def alone(self, rule: str) -> tuple[str, ...]:
         return (_RULE + rule,)
@@ -130,11 +133,14 @@ class OwnPasses(Target):
         if is_checked and (problem := validity_problem(to_proto(result))) and not validity_problem(to_proto(source)):
             return failed("invalid", f"onnx's checker refuses the result: {problem}", fired)
         replaced, types = _replaced(check.windows, before), all_types(before, analyzer)
-        tallies = {rule: tally_of(nodes, types, trials) if nodes else Tally() for rule, nodes in replaced.items()}
-        for rule, tally in tallies.items():
-            tally.fired = 0
-            for window, evidence in (pair for pair in check.windows if pair[0].rule == rule):
-                tally.add(self._of_window(window, evidence, alone=thorough))
+        tallies = {}
+        for rule, nodes in replaced.items():
+            windows = [pair for pair in check.windows if pair[0].rule == rule]
+            # A rule that only removes dead nodes or moves constants has no new node for a trial to run.
+            idle = Tally(trials=0 if any(window.after.nodes for window, _ in windows) else len(trials))
+            tallies[rule] = replace(tally_of(nodes, types, trials), fired=0) if nodes else idle
+            for window, evidence in windows:
+                tallies[rule].add(self._of_window(window, evidence, alone=thorough))
         outcome = "unchanged" if after is before else "judged" if trials else "undecided"
         return Report(outcome, None, tallies, _keys(replaced))
 
@@ -150,14 +156,15 @@ class OwnPasses(Target):
         return tally
 
     def _optimized(self, manager: PassManager, graph: Graph, case: Case, opset: int) -> Graph:
-        if not case.order:
-            return manager.run(graph, list(self._passes.values()))
+        passes = self._standard if _STANDARD in case.order else self._passes
+        if case.order in ((), (_STANDARD,)):
+            return manager.run(graph, list(passes.values()))
         for name in case.order:
             if name == SPECIALIZE:
                 cases = {s.name: [1, 3] for s in input_symbols(graph)[:1]}
                 with suppress(InputError):  # An If of this opset cannot give some output.
                     graph = manager.replace(name, graph, specialized(graph, cases, opset))
-            elif pass_ := self._passes.get(name) or self._alone.get(name.removeprefix(_RULE)):
+            elif pass_ := passes.get(name) or self._alone.get(name.removeprefix(_RULE)):
                 graph = manager.once(graph, pass_)
         return graph
 
