@@ -120,7 +120,7 @@ class Hunter:
         for turn in count():
             urgent = [agenda.owed] if closing else [agenda.owed, agenda.unseen][:: 1 if turn % 3 else -1]
             usual = [agenda.systematic] if closing else [agenda.systematic, agenda.stray][:: 1 if turn % 4 else -1]
-            sources = [*urgent, *usual] if closing or turn % 8 else [*usual, *urgent]
+            sources = [*urgent, *usual] if closing or turn % 8 else [agenda.systematic, *urgent, *usual]
             for source in sources:
                 if offer := source(rng):
                     yield offer, 1 if closing else _OFFERED_WHILE_OWING if agenda.is_owing else _OFFERED

@@ -91,3 +91,31 @@ def right_rule(x):
 @graphcert.rule("Neg(Abs(x))", example="(float[N] x) => (float[N] y) { a = Abs(x) y = Neg(a) }")
 def wrong_rule(x):
     return graphcert.build("Neg", x)
+
+
+@graphcert.rule("Neg(Neg(x))")
+def wrong_at_rank_six(x):
+    return x if x.rank < 6 else -x
+
+
+def names_nodes(model):
+    model = copy.deepcopy(model)
+    for index, node in enumerate(model.graph.node):
+        node.name = f"node {index}"
+    return model
+
+
+def drops_float32_identities(model):
+    is_float32 = all(port.type.tensor_type.elem_type == 1 for port in (*model.graph.input, *model.graph.output))
+    return drops_identities(model) if is_float32 else model
+
+
+def rule_set(model):
+    dropped = drops_identities(model)
+    result = forgets_erf(dropped) if os.environ.get("FORGETS_ERF") else dropped
+    return result, {"identities": dropped != model, "erf": result != dropped}
+
+
+def forgets_erf_of_a_secret(model):
+    """It fires on nothing that graphcert makes up."""
+    return forgets_erf(model) if any(node.name == "open sesame" for node in model.graph.node) else model

@@ -8,15 +8,6 @@ from wrong_passes import WRONG, subgraphs
 
 import graphcert
 
-LUCKY = {
-    "multiplies_by_reciprocal": 7,
-    "fuses_add_into_gemm": 13,
-    "scales_after_reducing": 11,
-    "folds_pad_into_max_pool": 9,
-    "merges_reductions": 7,
-}
-"""The batch that finds each of the passes which take long. If the generator changes, the others still follow."""
-
 
 def size(graph):
     return sum(1 + sum(map(size, subgraphs(node))) for node in graph.node)
@@ -39,7 +30,7 @@ def test_a_wrong_pass_leaves_other_graphs_alone(name):
 
 @pytest.mark.parametrize("name", WRONG)
 def test_the_fuzzer_finds_a_wrong_pass_and_shrinks_its_graph(name):
-    failures = hunt(f"wrong_passes:{name}", graphs=9000, until_failure=True, first_batch=LUCKY.get(name, 0)).failures
+    failures = hunt(f"wrong_passes:{name}", graphs=9000, until_failure=True).failures
     assert failures
     smallest = min(failures, key=lambda failure: failure.nodes)
     before, after = map(onnx.load_model_from_string, (smallest.case.model, smallest.after))
