@@ -78,11 +78,15 @@ def _is_constant(graph: Graph, name: str) -> bool:
 
 def simpler(graph: Graph) -> Iterator[Graph]:
     """With one node bypassed, opened or made plainer, or one output less. Many of these are not valid."""
+    outputs = [port.name for port in graph.outputs]
     for i, node in reversed(list(enumerate(graph.nodes))):
         yield from (_spliced(graph, i, (), {node.outputs[0]: name}) for name in _operands(node))
         stated = stated_constant(node)
         if stated:
             yield _spliced(replace(graph, constants={**graph.constants, node.outputs[0]: stated}), i, (), {})
+        for slot in range(len(node.outputs)) if node.kind == "If" and len(node.outputs) > 1 else ():
+            if not any(node.outputs[slot] in names for names in (outputs, *(other.reads for other in graph.nodes))):
+                yield _spliced(graph, i, (_without_result(node, slot),), {})
         for body in node.subgraphs:
             yield from opened(graph, i, body)
             for new in (*_shortened(body), *simpler(body)):
@@ -104,6 +108,16 @@ def plainer(graph: Graph) -> Iterator[Graph]:
             yield _spliced(graph, i, (replace(node, attrs={k: v for k, v in node.attrs.items() if k != name}),), {})
         if len(node.inputs) > 1 and node.inputs[-2]:
             yield _spliced(graph, i, (replace(node, inputs=node.inputs[:-1]),), {})
+
+
+def _without_result(node: Node, slot: int) -> Node:
+    """Of an If, and of its branches."""
+
+    def shorter(body: Graph) -> Graph:
+        outputs = body.outputs[:slot] + body.outputs[slot + 1 :]
+        return replace(body.computing([port.name for port in outputs]), outputs=outputs)
+
+    return replace(node.map_subgraphs(shorter), outputs=node.outputs[:slot] + node.outputs[slot + 1 :])
 
 
 def _operands(node: Node) -> list[str]:
