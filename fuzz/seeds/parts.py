@@ -10,7 +10,7 @@ import onnx
 from graphcert.fuzz.generate import subgraphs
 from graphcert.graph import dims, dtypes
 from graphcert.graph.dims import Dim
-from graphcert.graph.domain import Domain, with_sizes
+from graphcert.graph.domain import Domain, input_symbols, with_sizes
 from graphcert.graph.errors import GraphcertError
 from graphcert.graph.ir import Graph, Model, Node, Port, Weight
 from graphcert.graph.traversal import reached
@@ -33,8 +33,8 @@ class Parts:
     """
 
     def __init__(self, model: Model, analyzer: Analyzer) -> None:
-        self.model, self.graph = model, model.graph
-        self.types = analyzer.analyze(model.graph).types
+        self.model, self.graph = model, _never_empty(model.graph)
+        self.types = analyzer.analyze(self.graph).types
         self._analyzer = analyzer
 
     @cached_property
@@ -105,6 +105,7 @@ class Parts:
         graph = subgraphs.keeping(self.graph, nodes, self.types, {})
         if graph is None:
             return None
+        graph = with_sizes(graph, {s.name: (s.low, s.high) for s in input_symbols(self.model.graph)})
         # What is only claimed by the file, as for an op without a definition, still holds.
         claimed = (*self.graph.annotations, *self.graph.outputs)
         return typed(self.model, replace(subgraphs.trimmed(graph), annotations=claimed), self._analyzer)
@@ -117,7 +118,7 @@ def typed(model: Model, graph: Graph, analyzer: Analyzer) -> Model | None:
     the graph runs at no size.
     """
     try:
-        facts = analyzer.analyze(with_sizes(graph, Domain().sizes_in(graph)))  # As exporters do, it takes no dim for 0.
+        facts = analyzer.analyze(_never_empty(graph))
     except GraphcertError:
         return None
     claimed = {port.name: port for port in graph.annotations if port.stated.tensor_type.HasField("shape")}
@@ -128,6 +129,11 @@ def typed(model: Model, graph: Graph, analyzer: Analyzer) -> Model | None:
         return None
     inner = tuple(port for name, port in ports.items() if port and name not in names)
     return Model(replace(graph, outputs=outputs, annotations=inner), model.opset, model.source)
+
+
+def _never_empty(graph: Graph) -> Graph:
+    """A 0 in the target of a Reshape copies a dim. Unless that is ruled out, the dims behind it lose their names."""
+    return with_sizes(graph, Domain().sizes_in(graph))
 
 
 def _stated(name: str, type_: Type) -> Port | None:
