@@ -15,10 +15,12 @@ from graphcert.fuzz.patterns import Pattern
 from graphcert.fuzz.report import Replaced, Report
 from graphcert.fuzz.seeds.regions import regions
 from graphcert.fuzz.support import Support
+from graphcert.fuzz.variation.by_schema import to_opset, to_type
 from graphcert.fuzz.variation.by_wiring import without_consumers
 from graphcert.fuzz.variation.change import Change, Seed, changed
 from graphcert.fuzz.variation.facets import possible_facets
 from graphcert.fuzz.variation.varier import Varier, supported
+from graphcert.graph.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INT32, INT64
 from graphcert.graph.ir import Graph, Model
 from graphcert.ops.analysis import Analyzer
 from graphcert.verify.files.loading import Loader
@@ -28,6 +30,7 @@ _OF_ONE_KIND = 3
 _MAX_KINDS, _MAX_MIXED_KINDS = 40, 10
 """Beyond so many for one rule, only an op that none of them has makes a new one."""
 _TRIES_FOR_AN_OFFER = 40
+_OTHER_TYPES = (FLOAT16,) * 5 + (BFLOAT16, FLOAT64, INT32, INT64)
 
 
 @dataclass(frozen=True)
@@ -121,10 +124,15 @@ class Agenda:
         return None
 
     def stray(self, rng: random.Random) -> Offer | None:
-        """A random variation of any seed in the library. It may fire a rule that the seed itself does not."""
+        """A random variation of any seed in the library. It may fire a rule that the seed itself does not.
+
+        Many rules wait for one opset or for float16, so those change far more often than anything else.
+        """
         for _ in range(_TRIES_FOR_AN_OFFER):
             varier = self.varier(rng.choice(list(self.library)))
-            if made := varier and varier.combined(varier.drawn(rng, rng.randint(1, 4))):
+            wholes = [to_opset(rng.choice(self._support.opsets)), to_type(FLOAT32, rng.choice(_OTHER_TYPES))]
+            changes = [change for change in wholes if rng.random() < 0.4]
+            if made := varier and varier.combined([*changes, *varier.drawn(rng, rng.randint(not changes, 3))]):
                 return Offer(made[0])
         return None
 

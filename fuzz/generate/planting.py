@@ -4,8 +4,7 @@ from functools import partial
 
 from graphcert.fuzz.generate.builder import Builder, Val
 from graphcert.fuzz.generate.draws import SYMBOLS, Rejected
-from graphcert.fuzz.variation.by_schema import change_type, set_opset
-from graphcert.fuzz.variation.change import Change
+from graphcert.fuzz.variation.by_schema import to_opset, to_type
 from graphcert.fuzz.variation.varier import Varier
 from graphcert.graph import dtypes
 from graphcert.graph.dims import Dim
@@ -21,9 +20,9 @@ def plant(g: Builder, varier: Varier, x: Val) -> Val:
     """The seed takes `x` as an input if that fits."""
     nodes = varier.seed.nodes.values()
     g.need(len(nodes) <= _MAX_NODES and not any(node.domain for node in nodes))
-    changes = [Change("", "", "", partial(set_opset, g.opset))] * (varier.seed.model.opset != g.opset)
+    changes = [to_opset(g.opset)] * (varier.seed.model.opset != g.opset)
     if (dtype := x.dtype if dtypes.is_float(x.dtype) else g.dtype) != FLOAT32:
-        changes.append(Change("", "", "", partial(change_type, FLOAT32, dtype)))
+        changes.append(to_type(FLOAT32, dtype))
     changes += varier.drawn(g.rng, g.choice(0, 0, 1, 1, 2))
     model = varier.steps(changes)[-1][0].model
     g.need(model.opset == g.opset)

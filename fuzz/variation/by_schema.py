@@ -37,7 +37,7 @@ def schema_changes(seed: Seed, node: Node, support: Support) -> Iterator[Change]
     key, data = key_of(node), tensor_type(seed.types.get("".join(node.inputs[data_slot(node.op) :][:1])))
     rules = {opset: schema(node.op, opset) for opset in support.opsets if not node.domain}
     versions = {version_of(version): opset for opset, version in reversed(rules.items()) if version}
-    yield from (Change(key, VERSION, since, partial(set_opset, opset)) for since, opset in versions.items())
+    yield from (Change(key, VERSION, since, partial(_set_opset, opset)) for since, opset in versions.items())
     if data.dtype is not None and data.shape is not None and not node.subgraphs:
         for name in (name for name, dtype in DTYPES.items() if dtype != data.dtype and support.has_type(dtype)):
             if not versions or any(
@@ -54,6 +54,14 @@ def schema_changes(seed: Seed, node: Node, support: Support) -> Iterator[Change]
             for label in (GIVEN, ABSENT):
                 make = partial(_set_result if side else _set_operand, key, name, slot, label == GIVEN)
                 yield Change(key, name, label, make)
+
+
+def to_opset(opset: int) -> Change:
+    return Change("", VERSION, str(opset), partial(_set_opset, opset))
+
+
+def to_type(old: DType, new: DType) -> Change:
+    return Change("", old.name, new.name, partial(_change_type, old, new))
 
 
 def _setting_changes(seed: Seed, node: Node, opsets: list[int]) -> Iterator[Change]:
@@ -117,7 +125,7 @@ def _next_to(sketch: Sketch, key: str) -> set[str]:
     return {name for step in readers for name in step.inputs if sketch.is_free(name) and name not in elsewhere}
 
 
-def set_opset(opset: int, sketch: Sketch, analyzer: Analyzer) -> None:
+def _set_opset(opset: int, sketch: Sketch, analyzer: Analyzer) -> None:
     """What was an attribute may become an operand, or the other way round. The meaning need not stay."""
     sketch.opset = opset
     for step in (step for step in sketch.steps() if not step.domain):
@@ -148,10 +156,10 @@ def set_rank(key: str, rank: int, at: int, sketch: Sketch, analyzer: Analyzer) -
 
 def _set_type(key: str, dtype: DType, sketch: Sketch, analyzer: Analyzer) -> None:
     step = sketch.step(key)
-    change_type(sketch.dtype(step.operand(data_slot(step.op))), dtype, sketch, analyzer)
+    _change_type(sketch.dtype(step.operand(data_slot(step.op))), dtype, sketch, analyzer)
 
 
-def change_type(old: DType, new: DType, sketch: Sketch, analyzer: Analyzer) -> None:
+def _change_type(old: DType, new: DType, sketch: Sketch, analyzer: Analyzer) -> None:
     """Wherever it stands, but in operands that cannot have the new type, such as shapes and scales."""
     _retype(sketch, old, new, {*sketch.main.inputs, *sketch.constants})
     for step in sketch.steps():

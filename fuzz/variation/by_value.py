@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from graphcert.fuzz.generate.draws import Rejected, near_the_ends
-from graphcert.fuzz.variation.by_schema import change_type
+from graphcert.fuzz.variation.by_schema import to_type
 from graphcert.fuzz.variation.change import Change, Seed
 from graphcert.fuzz.variation.fitting import reshape
 from graphcert.fuzz.variation.sketch import MAX_RANK, Sketch, converted, setting_slots
@@ -86,7 +86,7 @@ def value_changes(seed: Seed) -> Iterator[Change]:
     present = {tensor_type(type_).dtype for type_ in seed.types.values()}
     for old, new in _SIBLINGS.items():
         if old in present:
-            yield Change("", old.name, new.name, partial(change_type, old, new))
+            yield to_type(old, new)
 
 
 def _table(dtype: DType) -> Mapping[str, _Numbers]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 
 from graphcert.fuzz.support import DTYPES, Support
-from graphcert.fuzz.variation.by_schema import change_type, schema_changes, set_opset, set_rank
+from graphcert.fuzz.variation.by_schema import schema_changes, set_rank, to_opset, to_type
 from graphcert.fuzz.variation.by_value import value_changes
 from graphcert.fuzz.variation.by_wiring import wiring_changes
 from graphcert.fuzz.variation.change import Change, Seed, changed, is_fit
@@ -30,9 +30,8 @@ def supported(seed: Seed, support: Support, loader: Loader) -> Seed | None:
     opset = min(support.opsets, key=lambda opset: (opset < seed.model.opset, abs(opset - seed.model.opset)))
     own = [dtype for dtype in DTYPES.values() if support.dtypes and dtype in support.dtypes]
     lacking = [dtype for dtype in DTYPES.values() if not support.has_type(dtype) and dtypes.is_float(dtype)]
-    makes = [partial(set_opset, opset), *(partial(change_type, dtype, own[0]) for dtype in lacking)]
     varier = Varier(seed, support, loader)
-    variation = varier.steps(Change("", "", "", make) for make in makes)[-1][0]
+    variation = varier.steps([to_opset(opset), *(to_type(dtype, own[0]) for dtype in lacking)])[-1][0]
     return variation if varier.is_offerable(variation) else None
 
 
@@ -97,6 +96,6 @@ class Varier:
             return
         newer = [opset for opset in self._support.opsets if opset > self.seed.model.opset and change.aspect != RANK]
         for opset in dict.fromkeys([x for x in newer if x <= _WIDELY_RUN][-1:] + newer[-1:]):
-            yield Change("", VERSION, "", partial(set_opset, opset))
+            yield to_opset(opset)
         if change.aspect in ("axis", "axes", "start", "end", "perm", "strides", "dilations", "kernel_shape", "repeats"):
             yield from (Change(change.key, RANK, "", partial(set_rank, change.key, 4, at)) for at in (0, 2))
