@@ -1,9 +1,11 @@
 """The graph reducer: cutting a failing graph down for as long as it goes on failing."""
 
+import math
 import re
+import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, takewhile
 from typing import TypeAlias
 
 import numpy as np
@@ -41,9 +43,14 @@ _RELATED = (
 """Ops that take the same operands, the one to stand for them all first."""
 
 
-def reduced(failure: Failure, fails: Fails, support: Support, known: Collection[str] = ()) -> Failure:
-    """`fails` answers None for a case that passes or fails in another way. It stops at a `known` signature."""
-    state, size = _Failing(failure, support), failure.nodes
+def reduced(
+    failure: Failure, fails: Fails, support: Support, known: Collection[str] = (), deadline: float = math.inf
+) -> Failure:
+    """`fails` answers None for a case that passes or fails in another way.
+
+    It stops at a `known` signature, and at the `deadline`, which is a time of `time.monotonic`.
+    """
+    state, size = _Failing(failure, support, deadline), failure.nodes
     while state.failure.signature not in known:
         size = max(1, min(size, len(state.graph.nodes) // 2))
         smaller = state.first_failing(subgraphs.chunks(state.graph, state.types, state.values, size), fails)
@@ -55,7 +62,7 @@ def reduced(failure: Failure, fails: Fails, support: Support, known: Collection[
         smaller = smaller or state.with_stand_in(fails)
         if smaller is None:
             break
-        state = _Failing(smaller, support)
+        state = _Failing(smaller, support, deadline)
     return state.failure
 
 
@@ -81,8 +88,9 @@ class _Values(Mapping[str, Array]):
 class _Failing:
     """A failure, and what its graph computes on the inputs that show it."""
 
-    def __init__(self, failure: Failure, support: Support) -> None:
+    def __init__(self, failure: Failure, support: Support, deadline: float) -> None:
         self.failure = failure
+        self._deadline = deadline
         self._support = support
         proto = onnx.load_model_from_string(failure.case.model)
         self._model, self._bench = read_model(proto), Bench()
@@ -95,7 +103,8 @@ class _Failing:
         self.values = _Values(probe.first[1] if probe.first else None)
 
     def first_failing(self, graphs: Iterable[Graph], fails: Fails) -> Failure | None:
-        return next(filter(None, map(fails, filter(None, map(self._case, graphs)))), None)
+        in_time = takewhile(lambda _: time.monotonic() < self._deadline, graphs)
+        return next(filter(None, map(fails, filter(None, map(self._case, in_time)))), None)
 
     def settled(self) -> Iterator[Graph]:
         """With its dims at the sizes that show the fault, or with an input that has lost its default."""

@@ -24,6 +24,8 @@ from graphcert.graph.errors import ModelError
 from graphcert.graph.ir import Weight
 
 _TIMED = 15
+_REDUCING = 3
+"""A failure is reduced for so many times the target's patience. Of a large fusion every part must be tried, in vain."""
 _DECIDED = ("judged", "unchanged")
 
 
@@ -35,6 +37,7 @@ class Triage:
         self._target = target
         self._answers: dict[Hashable, Failure | None] = {}
         """For the failure at hand. The reducer comes back to the same graphs, and a program takes long to start."""
+        self._deadline = 0.0
         self._times = deque[float](maxlen=_TIMED)
         self._sandbox = Sandbox[tuple[Case, bool], Report](lambda asked, excuse: target.examine(*asked, excuse))
 
@@ -43,8 +46,8 @@ class Triage:
 
     def replay(self, case: Case, harvest: Harvest) -> Report:
         """Try a given case with the full check, and add what became of it to the harvest."""
-        self._answers.clear()
         report = self.examine(case, thorough=True)
+        self._begin()
         fault = report.failure and self._unnamed(report.failure)
         passes = not fault and report.outcome in _DECIDED
         harvest.coverage.counts.update(replayed=1, passing=int(passes))
@@ -110,11 +113,11 @@ class Triage:
 
     def grouped(self, fault: Failure, known: Mapping[str, int]) -> Failure:
         """Reduced until its signature is final, or is one of the `known`, which come with their least sizes."""
+        self._begin()
         fault = self._unnamed(fault)
         if fault.signature in known:
             return self._scripted(fault) if fault.nodes < known[fault.signature] else fault
-        self._answers.clear()
-        small = reduced(fault, self.like(fault), self._subject.support, known)
+        small = reduced(fault, self.like(fault), self._subject.support, known, self._deadline)
         if small.kind == "hang":  # It was reduced with less patience, so it may only be slow.
             small = self.examine(small.case, thorough=True).failure or fault
         return small if small.nodes >= known.get(small.signature, small.nodes + 1) else self._scripted(small)
@@ -126,6 +129,11 @@ class Triage:
         best = {x.signature: x for x in sorted([second, first], key=lambda x: -x.nodes)}
         return [self._polished(x) for x in best.values() if x.signature == first.signature or x.nodes < first.nodes]
 
+    def _begin(self) -> None:
+        """On another failure."""
+        self._answers.clear()
+        self._deadline = time.monotonic() + _REDUCING * self._subject.patience
+
     def _unnamed(self, fault: Failure) -> Failure:
         """If its symptom has a word that the model has as a name, only a try under other names shows whose that is."""
         words = set(re.findall(r"[^\W_]+", causes.stem(fault.signature))[1:])
@@ -136,7 +144,7 @@ class Triage:
 
     def _polished(self, fault: Failure) -> Failure:
         """As small as it gets, and confirmed by the full check, which also makes its inputs small."""
-        small = reduced(fault, self.like(fault), self._subject.support)
+        small = reduced(fault, self.like(fault), self._subject.support, (), self._deadline)
         if small is not fault or small.kind != "hang":
             confirmed = self.examine(small.case, thorough=True).failure
             is_confirmed = confirmed and confirmed.signature == small.signature
