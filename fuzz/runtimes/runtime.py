@@ -1,5 +1,6 @@
 """What a runtime is, and what one call of it gives."""
 
+import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -69,7 +70,10 @@ def answer(
     except (InputError, DeviceError):  # These are the user's to mend.
         raise
     except (Exception, SystemExit) as error:
-        return Raised(*causes.of_exception(error, names))
+        message, cause = causes.of_exception(error, names)
+        if runtime.packages and not runtime.own:  # The line that raised is ours, and tells nothing.
+            message = re.sub(r" at \S+:\d+:", ":", message, count=1)
+        return Raised(message, cause)
 
 
 def loaded(model: Stored) -> onnx.ModelProto:

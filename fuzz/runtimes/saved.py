@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from graphcert.fuzz.runtimes.pieces import Piece
 from graphcert.fuzz.runtimes.runtime import held
 from graphcert.fuzz.runtimes.search import Conclusion
-from graphcert.fuzz.runtimes.trying import Fault
+from graphcert.fuzz.runtimes.trying import Fault, is_costly
 from graphcert.graph import dtypes
 from graphcert.graph.arrays import flattened, regrouped
 from graphcert.graph.dtypes import BOOL, STRING, Array
@@ -19,6 +20,7 @@ from graphcert.graph.types import TensorType
 from graphcert.graph.window import Finding
 from graphcert.interp.values import ABSENT, Held, Maps, Mode, RunValue, hold, to_arrays
 from graphcert.ops import kinds
+from graphcert.ops.analysis import Analyzer
 from graphcert.verify import pairing
 from graphcert.verify.evaluation import Evaluation, Evaluator, Trial
 from graphcert.verify.judge.judge import Void
@@ -41,7 +43,7 @@ def judged(graph: Graph, trial: Trial, results: Mapping[str, Any]) -> Conclusion
     given = {name: _as_expected(name, named[name], run[name], notes) for name in names}
     narrow = {name: named[name].dtype for name in names if _is_narrowed(named[name], run[name])}
     fed = {name: x for name, x in given.items() if name not in narrow and _may_be_fed(name, x, run)}
-    terms = RunTerms(saved_as=narrow)
+    terms = RunTerms(saved_as=narrow, costly=is_costly(Piece(part, trial), Analyzer()))
     cut, cut_trial = _fed_with(part, trial, fed)
     outcome = judge_run(evaluator, cut, cut_trial, list(given.values()), terms) if names else None
     if isinstance(outcome, Void) and fed:  # The model may not run on a wrong index.

@@ -98,7 +98,7 @@ class Trier:
         if len(given) != len(names):
             return Fault("interface", f"it gives {len(given)} outputs, not {len(names)}", "count")
         terms = replace(self.terms, samples=_HASTY_SAMPLES, smooth=True) if hasty else self.terms
-        terms = replace(terms, costly=cost_of([flow_of(graph, terms.analyzer)], trial.sizes).work > _COSTLY)
+        terms = replace(terms, costly=is_costly(piece, terms.analyzer))
         outcome = judge_run(self.evaluator, graph, trial, [held(given[names.index(name)]) for name in wanted], terms)
         if isinstance(outcome, PastMargin):
             return Void(f"on values past the margin, {outcome.finding.message}")
@@ -122,6 +122,10 @@ class Trier:
             return Fault("hang", f"it did not finish in {patience:g} s{said}", "hang")
         self._slowest = max(self._slowest, time.monotonic() - start)
         return Fault("failure", given.message, given.cause) if isinstance(given, Raised) else given
+
+
+def is_costly(piece: Piece, analyzer: Analyzer) -> bool:
+    return cost_of([flow_of(piece.graph, analyzer)], piece.trial.sizes).work > _COSTLY
 
 
 @contextmanager

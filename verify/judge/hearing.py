@@ -142,6 +142,11 @@ class Hearing:
     def settled_shaker(self) -> Shaker:
         return self.shaker_holding(self.settled)
 
+    @cached_property
+    def shaker_of_all(self) -> Shaker:
+        """Its samples start from the inputs."""
+        return self.shaker_holding({})
+
     def shaker_holding(self, settled: Mapping[str, bool]) -> Shaker:
         return Shaker(self._evaluator, self.trial, settled)
 

@@ -87,9 +87,9 @@ def judge_run(
             hearing = RunHearing(evaluator, graph, trial, terms)
             ports = enumerate(graph.outputs)
             left = {port.name: outputs[i] for i, port in ports if not _is_acquitted(hearing, port.name, outputs[i])}
-            if terms.costly and len(left) < len(outputs):  # Then only what the others need is sampled.
+            if len(left) < len(outputs):  # Then only what the others need is sampled.
                 rest = graph.computing(list(left))
-                outcome = judge_run(evaluator, rest, trial, list(left.values()), replace(terms, costly=False))
+                outcome = judge_run(evaluator, rest, trial, list(left.values()), terms)
                 return Partly(outcome.reason) if isinstance(outcome, Void) else outcome
             outcome = _decide(hearing, dict(enumerate(outputs)))
             return _doubted(hearing, outputs, outcome) if isinstance(outcome, WrongOutput) else outcome
@@ -174,11 +174,13 @@ def _decide(hearing: RunHearing, given: dict[int, RunValue]) -> Outcome:
         return NOISY_SHAPES
     results = [new.get(place, x) for place, x in enumerate(hearing.truth)]
     gaps = list(map(_gaps, hearing.truth, results, map(hearing.terms.saved_as.get, hearing.labels)))
+    if new and hearing.terms.costly and all(_is_unsteady(hearing, place, gaps[place]) for place in new):
+        return DROWNED
     allowed = FOR_OWN_KERNELS if hearing.terms.own else FOR_RUNTIMES
     if found := unexplained(hearing, "value", hearing.truth, results, gaps, allowed):
         place, finding = found
         is_lost = np.isfinite(hearing.old[place].array) & ~np.isfinite(results[place].array)
-        if is_lost.any() and _is_unsteady(hearing, place):
+        if (is_lost.any() or hearing.terms.costly) and _is_unsteady(hearing, place, gaps[place]):
             return DROWNED
         message = finding.message.replace("where the original gives", "instead of")
         return WrongOutput("overflow" if is_lost.any() else "value", message, hearing.labels[place])
@@ -187,10 +189,16 @@ def _decide(hearing: RunHearing, given: dict[int, RunValue]) -> Outcome:
     return None
 
 
-def _is_unsteady(hearing: RunHearing, place: int) -> bool:
-    """Whether noise is as large as this output. Its inner values may then be of any size, and overflow."""
-    widths = next(approximate_functions(hearing)) if not hearing.terms.own else None
-    return widths is not None and drowns(widths[place], hearing.truth[place])
+def _is_unsteady(hearing: RunHearing, place: int, gap: Array) -> bool:
+    """Whether noise may be as large as this output, and the gap is no larger than such noise would explain.
+
+    Samples then miss some of its peaks, and inner values may be of any size, and overflow.
+    """
+    if hearing.terms.own or not dtypes.is_float(hearing.truth[place].dtype) or not gap.any():
+        return False
+    allowed = allowances.WIDTHS_FOR_ONE * next(approximate_functions(hearing))[place]
+    is_near = gap[np.isfinite(gap)].max(initial=0) <= _GROSS * allowed.max()
+    return drowns(allowed, hearing.truth[place]) and bool(is_near)
 
 
 def _gaps(truth: Held, given: Held, saved_as: DType | None) -> Array:
@@ -233,8 +241,9 @@ def approximate_functions(hearing: Hearing) -> Iterator[Widths]:
 
     A value of 16 bits may stay in float32 from one node to the next, also through a Cast.
     """
-    graph, shaker = APPROXIMATE.of(hearing.before), hearing.shaker_holding({})
-    return sampled(hearing, Spread(hearing.truth), hearing.truth, lambda by: shaker.outputs(graph, Mode.JITTER, by))
+    graph, shaker = APPROXIMATE.of(hearing.before), hearing.shaker_of_all
+    spread = hearing.spread("approximations")
+    return sampled(hearing, spread, hearing.truth, lambda by: shaker.outputs(graph, Mode.JITTER, by))
 
 
 def regrouped_terms(hearing: Hearing) -> Iterator[Widths]:
@@ -266,7 +275,7 @@ def flushed_denormals(hearing: Hearing) -> Iterator[Widths]:
     """Most GPUs, and some kernels for the CPU, take a denormal of float32 for 0."""
     yield from repeat((), _WAITING_TURNS)
     spread = Spread(hearing.truth)
-    spread.add(hearing.shaker_holding({}).outputs(FLUSHING.of(hearing.before), Mode.STRICT, 0), hearing.truth, 1)
+    spread.add(hearing.shaker_of_all.outputs(FLUSHING.of(hearing.before), Mode.STRICT, 0), hearing.truth, 1)
     yield spread.widths
 
 
