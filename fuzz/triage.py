@@ -17,6 +17,7 @@ from graphcert.fuzz.coverage import Coverage
 from graphcert.fuzz.reducer import reduced
 from graphcert.fuzz.report import Report, Target, stopped
 from graphcert.fuzz.repro.script import script
+from graphcert.fuzz.runtimes.devices import DEVICES
 from graphcert.fuzz.sandbox import Died, Sandbox
 from graphcert.fuzz.targets.foreign import ForeignPass
 from graphcert.fuzz.targets.properties import validity_problem
@@ -65,7 +66,10 @@ class Triage:
         return None if fault and validity_problem(onnx.load_model_from_string(fault.case.model)) else fault
 
     def examine(self, case: Case, *, thorough: bool, patience: float | None = None) -> Report:
-        patience = patience or self._subject.patience * (1 if isinstance(self._target, ForeignPass) else 6)
+        is_runtime = self._subject.role == "runtime" and self._subject.target not in DEVICES
+        patience = patience or self._subject.patience * (
+            1 if is_runtime or isinstance(self._target, ForeignPass) else 6
+        )
         start = time.monotonic()
         try:
             report = self._sandbox.call((case, thorough), patience)
