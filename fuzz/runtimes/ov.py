@@ -16,7 +16,8 @@ from graphcert.graph.errors import InputError, Unsupported
 _TELEMETRY = "openvino_telemetry"
 _LACKS = re.compile(
     r"No conversion rule|[Uu]nsupported|(?:[Nn]ot|n't) (?:yet |currently )?(?:support|implemented)|Not Implemented"
-    r"|[Oo]nly supports?|supports only|[Oo]nly .{0,60} supported|[Ss]upported .{0,20}only|(?:must|should) be (?:static|const)"
+    r"|[Oo]nly supports?|supports only|[Oo]nly .{0,60} supported|[Ss]upported .{0,20}only"
+    r"|(?:must|should) be (?:static|const)"
 )
 """How it says that it lacks an op, a type or a form. Its classes of errors do not tell."""
 

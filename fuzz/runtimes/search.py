@@ -121,7 +121,8 @@ class _Search:
         cutter, whole = Cutter(run, trial, self._inputs.facts.types), Piece(self._graph, trial)
         verdict = self._trier.verdict(whole, hasty=self._hasty, whole=self._whole)
         first = Suspects(cutter.nodes, whole, verdict) if isinstance(verdict, Fault) else None
-        if (isinstance(verdict, Void) and is_needed) or (verdict is None and in_stretches):
+        is_owed = trial.sample or not self._options.samples or self._trier.evaluator.work < _WORK
+        if (isinstance(verdict, Void) and is_needed and is_owed) or (verdict is None and in_stretches):
             in_parts = self._stretches(cutter)
             first = in_parts if isinstance(in_parts, Suspects) else None
             if isinstance(verdict, Void) and in_parts is True:

@@ -271,6 +271,19 @@ def _unrounded_choices(hearing: Hearing) -> set[str]:
     return names(p for p in points if p.node and not p.is_float and p not in rounded)
 
 
+def beside_a_pole(hearing: Hearing) -> Iterator[Widths]:
+    """A quotient whose divisor is all noise has no bound, though each sample of it has one.
+
+    Such an element's noise may be as large as itself, and is larger than most elements of its tensor are.
+    """
+    yield from repeat((), _WAITING_TURNS)
+    sizes = [np.abs(x.array.astype(np.float64)) for x in hearing.truth]
+    usual = [np.median(x[x > 0]) if (x > 0).any() else np.inf for x in sizes]
+    bars = [np.maximum(x / allowances.WIDTHS_FOR_ONE, most) for x, most in zip(sizes, usual)]
+    for _ in range(hearing.options.samples):
+        yield [np.where(x > bar, np.inf, 0) for x, bar in zip(hearing.spread("approximations").widths, bars)]
+
+
 def flushed_denormals(hearing: Hearing) -> Iterator[Widths]:
     """Most GPUs, and some kernels for the CPU, take a denormal of float32 for 0."""
     yield from repeat((), _WAITING_TURNS)
@@ -279,5 +292,11 @@ def flushed_denormals(hearing: Hearing) -> Iterator[Widths]:
     yield spread.widths
 
 
-FOR_RUNTIMES: list[Allowance] = [allowances.own_error, approximate_functions, regrouped_terms, flushed_denormals]
+FOR_RUNTIMES: list[Allowance] = [
+    allowances.own_error,
+    approximate_functions,
+    regrouped_terms,
+    beside_a_pole,
+    flushed_denormals,
+]
 FOR_OWN_KERNELS: list[Allowance] = [allowances.own_error, allowances.neighbouring_inputs, flushed_denormals]

@@ -50,6 +50,11 @@ NEEDED = {
         F32([3]),
         lambda x: (x.astype(float) * F32(0.1) - F32(3) * F32(0.1)).astype(F32),  # With a fused multiply-add.
     ),
+    "beside_a_pole": (
+        "<float a = {3}, float b = {0.3333335}> { t = Div(x, a) d = Sub(t, b) y = Reciprocal(d) }",
+        F32([1, 4, 7, 10]),
+        lambda x: np.where(x == 1, F32(1e12), 1 / (x / 3 - F32(0.3333335))),
+    ),
     "flushed_denormals": ("<float k = {1e30}> { s = Mul(x, x) y = Mul(s, k) }", F32([1e-19, 1]), F32([0, 1e30])),
 }
 
