@@ -44,6 +44,12 @@ class CampaignResult(Ledger):
     seconds: float = 0
     interrupted: bool = False
 
+    @property
+    def is_settled(self) -> bool:
+        """Whether its one rule has failed. One that has only crashed so far may yet show what it does when it fires."""
+        tallies = self.coverage.rules.values()
+        return bool(self.groups) and len(tallies) == 1 and all(tally.fired > tally.idle for tally in tallies)
+
 
 @contextmanager
 def pool(jobs: int | None, scheduler: str | None) -> Iterator[Pool]:
@@ -99,13 +105,13 @@ def run(
     seeds, barren = count(seed << 32), 0
 
     def next_batch() -> Batch | None:
-        if outcome.interrupted or (until_failure and outcome.groups) or barren >= _BARREN_BATCHES:
+        if outcome.interrupted or (until_failure and outcome.is_settled) or barren >= _BARREN_BATCHES:
             return None
         if waiting:
             return replace(waiting.pop(0), known=outcome.least_sizes())
         spent, coverage = time.monotonic() - start, outcome.coverage
         made = coverage.counts["graphs"] + sum(batch.graphs for batch, _ in pending.values())
-        longest = seconds + (0 if coverage.is_complete else overtime)
+        longest = seconds + (0 if coverage.is_complete or outcome.groups else overtime)
         for share, is_closing in ((1 - closing, False), (1, True)):
             left, wanted = share * longest - spent, math.ceil(min(_BATCH, share * graphs - made))
             if left > 0 and wanted > 0:

@@ -20,7 +20,7 @@ _OVERTIME = 540
 def certify(names: Sequence[str], seconds: float | None, graphs: int | None, setup: Setup) -> Certification:
     """The evidence for the named passes, rules and functions, or without any names for all of our rules.
 
-    Our own passes and rules share one campaign. Each function gets one of its own, which ends if it fails.
+    Our own passes and rules share one campaign. Each function gets one of its own, which ends if its one rule fails.
     """
     subjects = _subjects(names, setup)
     cases = list(map(store.load, store.saved(setup.out)))

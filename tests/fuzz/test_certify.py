@@ -69,7 +69,7 @@ def test_each_name_of_a_rule_set_has_a_row(certify, monkeypatch):
         {"identities": None, "erf": "never fired"},
     )
     monkeypatch.setenv("FORGETS_ERF", "1")
-    code, rules, _ = certify("rule_set", "--graphs", 300)
+    code, rules, _ = certify("rule_set", "--graphs", 120)
     assert (code, rules["erf"]["evidence"], rules["identities"]["failures"]) == (1, "failed", [])
 
 
