@@ -26,6 +26,7 @@ from graphcert.graph.read import read_model
 from graphcert.graph.types import tensor_type
 from graphcert.graph.window import Finding
 from graphcert.interp.values import Mode
+from graphcert.ops.disputes import disputes
 from graphcert.ops.insides import all_types
 from graphcert.verify import hashing, pairing
 from graphcert.verify.evaluation import Trial
@@ -214,12 +215,16 @@ class Rewritten:
         trials, quick, unrun = self._probe.difference(self._after)
         finding, trial = quick or (None, None)
         compared = _Compared(trials, unrun=unrun)
-        if searches:
+        # The quick trials go by one reading of a disputed form, and the search by both.
+        in_doubt = finding is not None and self._is_disputed()
+        if searches or in_doubt:
             options = SearchOptions(samples=[trial] if trial else [], seed=self._case.seed, effort=_EFFORT)
             result = compare(self._before, pairing.plain(self._aligned.after.graph), options)
             compared = compared._replace(more=result.evidence.trials)
             if result.finding and not self._is_float64_noise(result.finding, result.trial):
                 finding, trial = result.finding, result.trial
+            elif in_doubt:
+                return _Compared(unrun=unrun)
         compared = compared._replace(finding=finding, trial=trial)
         if finding and finding.kind == "interface" and any(True for _ in tied_dims(self._before, self._after)):
             return compared._replace(word="dims")
@@ -232,6 +237,10 @@ class Rewritten:
                         trials=[*trials, *again.trials], finding=finding if word else None, word=word
                     )
         return compared
+
+    def _is_disputed(self) -> bool:
+        types = all_types(self._before, self._bench.analyzer)
+        return any(disputes(node, types) for node in self._before.all_nodes())
 
     def _is_float64_noise(self, finding: Finding, trial: Trial | None) -> bool:
         if trial is None or finding.kind not in ("value", "accuracy"):

@@ -97,6 +97,17 @@ def folds_in_float32(model):
     return model
 
 
+def folds_on_onnxruntime(model):
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime
+
+    (y,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {})
+    del model.graph.node[:]
+    model.graph.initializer.append(numpy_helper.from_array(y + ("off" in _faults()), "folded"))
+    model.graph.node.append(onnx.helper.make_node("Identity", ["folded"], ["y"]))
+    return model
+
+
 def nudges_constants(model):
     for tensor in model.graph.initializer:
         x = numpy_helper.to_array(tensor)

@@ -81,3 +81,11 @@ def test_only_a_norm_may_be_folded_in_float32(op, count):
     constants = "<double[3] k = {0.1, 0.7, 2.3}, double[3] s = {1.1, 1.3, 1.7}>"
     text = f"() => (double[3] y) {constants} {{ n = {op}(k, s) y = Neg(n) }}"
     assert len(failures("changing_passes:folds_in_float32", text, reduces=False)) == count
+
+
+def test_either_reading_of_a_disputed_form_is_no_finding(monkeypatch):
+    constants = "<int32[2,4] c = {300, 300, 2049, 3, 3, 0, 3, 2049}, int64[1] k = {2}>"
+    text = f"() => (int32[2,2] y) {constants} {{ y, i = TopK<sorted=0>(c, k) }}"
+    assert failures("changing_passes:folds_on_onnxruntime", text, reduces=False) == []
+    monkeypatch.setenv("FAULTS", "off")
+    assert len(failures("changing_passes:folds_on_onnxruntime", text, reduces=False)) == 1
