@@ -180,7 +180,7 @@ def _substitute(sketch: Sketch, sizes: Mapping[str, Dim]) -> None:
 def _set_dim(name: str, axis: int, label: str, sketch: Sketch, analyzer: Analyzer) -> None:
     if name not in sketch.main.inputs or axis >= len(shape := list(sketch.shape(name))):
         raise Rejected
-    shape[axis] = int(label) if label.isdecimal() else dims.symbol(f"{name}_{axis}", 1)
+    shape[axis] = int(label) if label.isdecimal() else sketch.new_symbol()
     sketch.retype(name, sketch.dtype(name), shape)
 
 

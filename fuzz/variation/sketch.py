@@ -15,7 +15,7 @@ from graphcert.graph import dims, dtypes
 from graphcert.graph.dims import Dim, Shape
 from graphcert.graph.dtypes import FLOAT32, INT64, Array, DType
 from graphcert.graph.ir import Graph, Model, Names, Node, Port, Weight, schema, standard_domain
-from graphcert.graph.types import TensorType, Type, dims_of, tensor_type
+from graphcert.graph.types import TensorType, Type, tensor_type
 from graphcert.ops.annotation import declared
 from graphcert.ops.standard.creation import stated_constant
 
@@ -110,6 +110,7 @@ class Sketch:
         self._seed = seed
         self._as_nodes: set[str] = set()
         self._weights: dict[str, Weight] = {}
+        self._new_symbols: set[str] = set()
         self.main = self._block(seed.graph)
         self.types.update((port.name, port.type) for port in seed.graph.inputs)
 
@@ -184,6 +185,11 @@ class Sketch:
         self.types[name] = TensorType(dtype, tuple(shape))
         return name
 
+    def new_symbol(self) -> Dim:
+        name = Names(self._symbols()).fresh("D")
+        self._new_symbols.add(name)
+        return dims.symbol(name, 1)
+
     def new_step(self, op: str, inputs: Sequence[str], **attrs: Any) -> Step:
         """It is in no block yet."""
         name = self.names.fresh("w")
@@ -202,7 +208,7 @@ class Sketch:
             table[name] = converted(_resized(table[name], sizes), dtype)
         if name in self.constants:
             self.set_constant(name, self.constants[name])
-        elif all(isinstance(dim, int) or isinstance(dim.atom, dims.Symbol) for dim in shape):
+        elif all(isinstance(dim, int) or str(dim) in self._symbols() for dim in shape):
             self.types[name] = TensorType(dtype, tuple(shape))
         else:
             raise Rejected
@@ -262,7 +268,9 @@ class Sketch:
         return Model(graph, self.opset, shell.SerializeToString())
 
     def _symbols(self) -> set[str]:
-        return {s.name for name in self.main.inputs for s in dims.symbols(*dims_of(self.types[name]))}
+        """Those that an input can state, unlike the size of an inner value."""
+        shapes = (tensor_type(self.types[name]).shape or () for name in self.main.inputs)
+        return self._new_symbols | {s.name for shape in shapes for s in dims.symbols(*shape)}
 
     def _ports(self, names: Sequence[str]) -> tuple[Port, ...]:
         symbols = self._symbols()

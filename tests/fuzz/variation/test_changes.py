@@ -112,6 +112,7 @@ def test_no_variation_of_a_seed_is_invalid_or_raises(share):
         own = Varier(Seed.of(model, LOADER.analyzer), Support(), LOADER)
         if (result := own.combined(own.drawn(rng, 2))) and is_valid(own.seed.proto):
             onnx.checker.check_model(result[0].proto, full_check=True)
+            read_model(result[0].proto)
             count += 1
     assert count > len(common_seeds()) / 8
 
