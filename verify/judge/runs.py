@@ -128,7 +128,8 @@ def _doubted(hearing: RunHearing, outputs: Sequence[RunValue], wrong: WrongOutpu
         left = {i: x for i, x in enumerate(outputs) if graph.outputs[i].name not in reasons}
         outcome = (_decide(hearing, left) or Partly(reasons[wrong.output])) if left else Void(reasons[wrong.output])
     if isinstance(outcome, Finding) and outcome.kind in ("value", "overflow") and not trial.sample:
-        return PastMargin(outcome) if _is_past_margin(hearing) else outcome
+        is_excused = _is_past_margin(hearing) or (outcome.kind == "overflow" and _overflows_inside(hearing))
+        return PastMargin(outcome) if is_excused else outcome
     return outcome
 
 
@@ -139,6 +140,14 @@ def _is_past_margin(hearing: RunHearing) -> bool:
     values = (x for name in computed for x in flat([run[name]]) if dtypes.is_float(x.dtype))
     wide = (x.array for x in values if x.dtype != dtypes.FLOAT16)
     return any(((np.abs(x) >= WIDE_MARGIN) & (x > _FILL) & (x < np.inf)).any() for x in wide)
+
+
+def _overflows_inside(hearing: RunHearing) -> bool:
+    """Whether strict mode itself overflows on the way. In another order, the infinities may then meet."""
+    runs = hearing.strict_before, hearing.exact_before
+    pairs = (pair for name in hearing.before.producers for pair in zip(*(flat([run[name]]) for run in runs)))
+    floats = ((x, y) for x, y in pairs if dtypes.is_float(x.dtype) and x.shape == y.shape)
+    return any((np.isinf(x.array) & np.isfinite(y.array)).any() for x, y in floats)
 
 
 def _is_disputed(first: RunValue, second: RunValue, given: RunValue) -> bool:

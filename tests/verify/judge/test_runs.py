@@ -51,7 +51,8 @@ NEEDED = {
         lambda x: (x.astype(float) * F32(0.1) - F32(3) * F32(0.1)).astype(F32),  # With a fused multiply-add.
     ),
     "beside_a_pole": (
-        "<float a = {3}, float b = {0.3333335}> { t = Div(x, a) d = Sub(t, b) y = Reciprocal(d) }",
+        """<float a = {3}, float b = {0.3333335}, float c = {1e-8}>
+            { t = Div(x, a) d = Sub(t, b) e = Add(d, c) y = Reciprocal(e) }""",
         F32([1, 4, 7, 10]),
         lambda x: np.where(x == 1, F32(1e12), 1 / (x / 3 - F32(0.3333335))),
     ),
@@ -189,6 +190,7 @@ def test_the_margin_holds_for_generated_inputs_only():
     case = "{ s = Add(x, x) y = Sub(s, x) }", F32([1e30]), F32([np.inf])
     assert isinstance(judged(*case), PastMargin)
     assert judged(*case, sample=True).kind == "overflow"
+    assert isinstance(judged("{ s = Add(x, x) y = Relu(s) }", F32([-3e38, 1]), F32([np.nan, 2])), PastMargin)
     assert judged("{ m = Identity(x) y = Exp(m) }", F32([-3e38, 0]), F32([0, 1.01])).kind == "value"
 
 
