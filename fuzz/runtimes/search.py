@@ -9,7 +9,7 @@ from typing import Literal
 from graphcert.fuzz.runtimes.locate import Suspects, narrowed
 from graphcert.fuzz.runtimes.pieces import Cutter, Piece
 from graphcert.fuzz.runtimes.runtime import Declined, Stored
-from graphcert.fuzz.runtimes.trying import Fault, Trier, Verdict
+from graphcert.fuzz.runtimes.trying import Fault, Trier, Verdict, is_costly
 from graphcert.graph.errors import GraphcertError, RunError, UnsupportedError
 from graphcert.graph.ir import Graph, Node
 from graphcert.interp.values import Mode
@@ -19,7 +19,7 @@ from graphcert.verify.inputs import distributions
 from graphcert.verify.inputs.assumptions import assumptions
 from graphcert.verify.inputs.generate import Inputs, special_numbers
 from graphcert.verify.inputs.sizes import Sizes, hints
-from graphcert.verify.judge.judge import Void
+from graphcert.verify.judge.judge import DROWNED, Void
 from graphcert.verify.judge.runs import Partly
 from graphcert.verify.models.comparison import MIN_TRIALS
 from graphcert.verify.models.outcome import SearchOptions
@@ -72,6 +72,7 @@ class _Search:
         self._options = options
         self._obstacle = obstacle
         self._hasty = True
+        self._is_chaotic = False
         self._passed: list[Sizes] = []
         self._voids: list[str] = []
         self._warnings: dict[str, None] = {}
@@ -120,6 +121,10 @@ class _Search:
         run = self._trier.evaluator.evaluate(self._graph, trial, Mode.STRICT)
         cutter, whole = Cutter(run, trial, self._inputs.facts.types), Piece(self._graph, trial)
         verdict = self._trier.verdict(whole, hasty=self._hasty, whole=self._whole)
+        if isinstance(verdict, Void) and verdict.noisy and is_costly(whole, self._trier.terms.analyzer):
+            self._is_chaotic = True
+        elif self._is_chaotic and isinstance(verdict, Fault) and verdict.kind in ("value", "overflow"):
+            verdict = DROWNED  # Such noise has peaks that no few samples show, so only stretches can tell.
         first = Suspects(cutter.nodes, whole, verdict) if isinstance(verdict, Fault) else None
         is_owed = trial.sample or not self._options.samples or self._trier.evaluator.work < _WORK
         if (isinstance(verdict, Void) and is_needed and is_owed) or (verdict is None and in_stretches):

@@ -90,7 +90,7 @@ def judge_run(
             if len(left) < len(outputs):  # Then only what the others need is sampled.
                 rest = graph.computing(list(left))
                 outcome = judge_run(evaluator, rest, trial, list(left.values()), terms)
-                return Partly(outcome.reason) if isinstance(outcome, Void) else outcome
+                return Partly(outcome.reason, noisy=outcome.noisy) if isinstance(outcome, Void) else outcome
             outcome = _decide(hearing, dict(enumerate(outputs)))
             return _doubted(hearing, outputs, outcome) if isinstance(outcome, WrongOutput) else outcome
         except RunError as error:

@@ -97,9 +97,24 @@ def _approximated(y: Tensor, precision: DType | None = None) -> Tensor:
         return y + where(absolute(y) < np.inf, (_jitter(y, precision) - y) * (math.sqrt(count) / 4), 0)
     if y.function == "cast" and dtypes.is_float(x.dtype) and y.dtype.itemsize == 2:
         return convert(x, y.dtype)
+    if y.function == "mul" and (offset := _subtrahend(x)) is not None:  # (q - z) * s may be q * s - z * s.
+        size = absolute(convert(offset, y.dtype) * y.args[1])
+        return y + where(size < np.inf, _ulp_of_one(size, precision) * size, 0)
     if y.function is not None and y.function in _ERROR_SIZES:
         return _moved_on_its_side(y, _ulp_of_one(x, precision) * _ERROR_SIZES[y.function](x, y))
     return _moved_on_its_side(y, _ulp_of_one(y.args[1], precision)) if _is_logistic(y) else y
+
+
+def _subtrahend(x: Tensor) -> Tensor | None:
+    """What is taken off, if it is a difference of whole numbers. No ulp of the inputs moves one of those."""
+    while x.function == "convert":
+        (x,) = x.args
+    if x.function != "sub":
+        return None
+    source = x.args[0]
+    while source.function == "convert" or len(source.moved_args) == 1:
+        source = source.args[0]
+    return x.args[1] if dtypes.is_integer(source.dtype) else None
 
 
 def _terms(y: Tensor) -> int:

@@ -87,6 +87,11 @@ APPROXIMATIONS = {
     "asinh by log": ("{ y = Asinh(x) }", SMALL, lambda x: np.log(x + np.sqrt(x * x + 1))),
     "softplus by log": ("{ y = Softplus(x) }", X * 4, lambda x: np.log(1 + np.exp(x))),
     "a sum term by term": ("<int64 a = {0}> { y = CumSum(x, a) }", LONG, np.cumsum),
+    "a zero point that is scaled first": (
+        "<float s = {0.1}, int8 z = {-3}> { y = DequantizeLinear(x, s, z) }",
+        np.int8([-3, 7]),
+        F32([7.5e-9, 1]),
+    ),
     "a dropped Cast to fp16": (HALVED, X, X),
     "statistics of float64 in float32": (
         NORM.replace("float[", "double["),
