@@ -233,7 +233,7 @@ def _named_axes(y: Value) -> list[int]:
 
 def _renamed_axes(y: Value, named: Sequence[int], order: Order) -> Mapping[str, Argument]:
     parameter = _axis_parameter(y)
-    if parameter is None or (y.attr(parameter) in (None, ()) and y.op != "Slice"):
+    if parameter is None or not named or (y.attr(parameter) in (None, ()) and y.op != "Slice"):
         return {}
     axes = [order.index(axis) for axis in named]
     if (operand := y.operand(parameter)) is not None:

@@ -11,6 +11,7 @@ import numpy as np
 
 from graphcert.graph.dims import Shape
 from graphcert.graph.dtypes import FLOAT16, FLOAT32
+from graphcert.passes.analysis.reordering import transposed
 from graphcert.passes.analysis.reshaping import RESHAPES
 from graphcert.passes.attention.probe import scalar_factor
 from graphcert.passes.value import Unknown, Value, build
@@ -195,10 +196,6 @@ def _ordered(x: Value, own: str, wanted: str) -> Value:
     if sorted(own) != sorted(wanted) or len(set(own)) < len(own):
         raise Unknown
     return transposed(x, list(map(own.index, wanted)))
-
-
-def transposed(x: Value, order: list[int]) -> Value:
-    return x if order == sorted(order) else build("Transpose", x, perm=order)
 
 
 def guarded(y: Value) -> Value:

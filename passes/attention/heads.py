@@ -16,8 +16,8 @@ import numpy as np
 from graphcert.graph import dims
 from graphcert.graph.dims import Dim, Shape
 from graphcert.graph.dtypes import Array
+from graphcert.passes.analysis.reordering import transposed
 from graphcert.passes.analysis.reshaping import reshaped
-from graphcert.passes.attention.block import transposed
 from graphcert.passes.attention.probe import Link, Probe
 from graphcert.passes.value import Unknown, Value, build, integers
 

@@ -8,10 +8,11 @@ from contextlib import suppress
 
 from graphcert.graph import dtypes
 from graphcert.graph.dtypes import FLOAT32, INT32
+from graphcert.passes.analysis.reordering import transposed
 from graphcert.passes.analysis.reshaping import reshaped
 from graphcert.passes.analysis.shape_values import shape_vector
 from graphcert.passes.attention import masks
-from graphcert.passes.attention.block import guarded, transposed
+from graphcert.passes.attention.block import guarded
 from graphcert.passes.attention.heads import Operand, split
 from graphcert.passes.attention.masks import Pattern, Switch
 from graphcert.passes.attention.reading import Reading

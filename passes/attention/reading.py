@@ -11,9 +11,10 @@ import numpy as np
 
 from graphcert.graph.dims import Dim, Shape
 from graphcert.graph.traversal import nearest_first
+from graphcert.passes.analysis.reordering import transposed
 from graphcert.passes.analysis.reshaping import reshaped
 from graphcert.passes.attention import masks
-from graphcert.passes.attention.block import Block, block_ending_in, transposed
+from graphcert.passes.attention.block import Block, block_ending_in
 from graphcert.passes.attention.heads import Cache, Operand, Operands, cache_of, grouped
 from graphcert.passes.attention.masks import Pattern
 from graphcert.passes.attention.probe import Probe

@@ -147,3 +147,8 @@ def test_a_product_keeps_the_order_of_its_factors():
     after = proto("(float[40,2] x) => (float[1,1] y) { y = ReduceProd(x) }")
     assert ops(graphcert.optimize(before).model) == ["Transpose", "ReduceProd"]
     assert graphcert.verify_rewrite(before, after, effort=0).evidence != "proved"
+
+
+def test_a_scalar_has_no_axis_to_rename():
+    model = proto("(float x) => (uint8 y) <float s = {0.05}> { t = Transpose(x) y = QuantizeLinear(t, s) }")
+    assert not graphcert.optimize(model, passes=["sink_transpose"]).certificate.rejected
