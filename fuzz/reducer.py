@@ -14,6 +14,7 @@ import onnx
 from graphcert.fuzz.case import Case, Failure
 from graphcert.fuzz.causes import BAR
 from graphcert.fuzz.generate import subgraphs
+from graphcert.fuzz.generate.families import PLAIN, RELATED
 from graphcert.fuzz.support import Support
 from graphcert.fuzz.targets.probe import Bench, Probe
 from graphcert.fuzz.targets.properties import validity_problem
@@ -30,17 +31,6 @@ from graphcert.ops.annotation import declared
 from graphcert.verify.evaluation import Evaluation
 
 Fails: TypeAlias = Callable[[Case], Failure | None]
-
-_PLAIN = ("Identity", "Neg", "Abs", "Sign", "Not")
-_RELATED = (
-    ("Add", "Sub", "Mul", "Div", "Max", "Min", "Pow", "Sum", "Mean"),
-    ("Less", "Greater", "Equal", "LessOrEqual", "GreaterOrEqual"),
-    tuple(f"Reduce{name}" for name in "Max Min Mean Prod Sum L1 L2 SumSquare LogSum LogSumExp".split()),
-    ("MaxPool", "AveragePool", "LpPool"),
-    ("GlobalMaxPool", "GlobalAveragePool", "GlobalLpPool"),
-    ("Softmax", "LogSoftmax", "Hardmax"),
-)
-"""Ops that take the same operands, the one to stand for them all first."""
 
 
 def reduced(
@@ -124,7 +114,7 @@ class _Failing:
         """
         place = re.split(r"[ .]", self.failure.signature.partition(BAR)[2])
         for op in dict.fromkeys(node.op for node in self.graph.all_nodes() if node.op in place):
-            for family in (_PLAIN, *(family for family in _RELATED if op in family)):
+            for family in (PLAIN, *(family for family in RELATED if op in family)):
                 rank, failing = family.index(op) if op in family else len(family), list[Failure]()
                 for i, other in enumerate(family):
                     if other != op and self._support.has_op(other) and (failing or i < rank) and len(failing) < 2:
@@ -164,6 +154,6 @@ def _with_op(graph: Graph, old: str, new: str, opset: int) -> Graph:
     def changed(node: Node) -> Node:
         if node.op != old or not node.reads:
             return node.map_subgraphs(lambda body: _with_op(body, old, new, opset))
-        return Node(new, node.reads[:1], node.outputs[:1], opset) if new in _PLAIN else replace(node, op=new)
+        return Node(new, node.reads[:1], node.outputs[:1], opset) if new in PLAIN else replace(node, op=new)
 
     return replace(graph, nodes=tuple(map(changed, graph.nodes)), annotations=())

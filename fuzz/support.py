@@ -11,6 +11,7 @@ from graphcert.graph.dtypes import BOOL, INT64, DType
 from graphcert.graph.errors import InputError
 from graphcert.graph.ir import Model
 from graphcert.graph.types import SequenceType, Type
+from graphcert.ops import kinds
 from graphcert.ops.registry import NEWEST_OPSET
 
 OPSETS = range(11, NEWEST_OPSET + 1)
@@ -30,7 +31,7 @@ class Support:
     opsets: Sequence[int] = OPSETS
 
     def has_op(self, kind: str) -> bool:
-        return self.ops is None or kind in self.ops or kind == "Constant"
+        return self.ops is None or kind in self.ops or kind == kinds.CONSTANT
 
     def has_type(self, dtype: DType | None) -> bool:
         return self.dtypes is None or dtype is None or dtype in self.dtypes or dtype in (INT64, BOOL)

@@ -16,9 +16,9 @@ from graphcert.fuzz.agenda import Agenda, Offer
 from graphcert.fuzz.case import Batch, Case, Failure, Harvest, Subject
 from graphcert.fuzz.coverage import Coverage, Tally
 from graphcert.fuzz.generate.strategies import Recipe, Steering, build, recipes
-from graphcert.fuzz.library import common_seeds, single_ops
 from graphcert.fuzz.report import Replaced, Report, model_of
 from graphcert.fuzz.sandbox import Died, Sandbox
+from graphcert.fuzz.seeds.library import common_seeds, single_ops
 from graphcert.fuzz.targets.by_name import target
 from graphcert.fuzz.triage import Triage
 from graphcert.fuzz.variation.varier import Varier

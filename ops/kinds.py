@@ -48,14 +48,18 @@ _REARRANGING = frozenset({*_POSITION_SLOTS, "Identity", "SequenceLength"})
 _OF_OPTIONALS = frozenset({"Optional", "OptionalGetElement", "OptionalHasElement"})
 
 
+CONSTANT, IDENTITY = "Constant", "Identity"
+"""For those who have only an op's name."""
+
+
 def is_identity(node: Node) -> bool:
     """Whether it only gives its operand a second name."""
-    return node.kind == "Identity"
+    return node.kind == IDENTITY
 
 
 def is_constant(node: Node) -> bool:
     """Whether it states a value. `stated_constant` gives that value, unless it is sparse."""
-    return node.kind == "Constant"
+    return node.kind == CONSTANT
 
 
 def negates(node: Node) -> bool:

@@ -1,7 +1,8 @@
 """Whatever reasons about values works on primitives, so most of the source may not name an op.
 
-Outside the places that define ops, rewrite them or read them from a file, a string that names ops must be control flow,
-or the op of a node that is being built. To learn something else of a node, ask `ops/summary.py` or `ops/kinds.py`.
+Outside the places that define, generate or rewrite ops, or read them from a file, a string that names ops must be
+control flow, or the op of a node being built. To learn something else of a node, ask `ops/summary.py` or
+`ops/kinds.py`.
 """
 
 import ast
@@ -20,6 +21,8 @@ MAY_NAME_OPS = (
     "passes/attention/",
     "passes/edits/",
     "fuzz/generate/",
+    "fuzz/seeds/",
+    "fuzz/variation/",
     "graph/read.py",
     "graph/runtimes.py",
 )

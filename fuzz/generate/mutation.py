@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from graphcert.fuzz.generate import subgraphs
-from graphcert.fuzz.variation.by_wiring import FAMILIES
+from graphcert.fuzz.generate.families import FAMILIES
 from graphcert.graph import dtypes
 from graphcert.graph.ir import Graph, Names, Node, Weight
 

@@ -22,7 +22,7 @@ from graphcert.fuzz.generate.builder import Builder, Val
 from graphcert.fuzz.generate.draws import Rejected
 from graphcert.fuzz.generate.moves.table import Move, moves
 from graphcert.fuzz.generate.planting import plant
-from graphcert.fuzz.library import common_seeds
+from graphcert.fuzz.seeds.library import common_seeds
 from graphcert.fuzz.support import OPSETS, Support
 from graphcert.fuzz.variation.change import Seed
 from graphcert.fuzz.variation.varier import Varier

@@ -36,8 +36,8 @@ def place(old: Sequence[Node], new: Sequence[Node]) -> str:
 
 def place_of_ops(old: Collection[str], new: Collection[str]) -> str:
     """The ops that went, and the others that came. An Identity comes and goes with the context."""
-    went = sorted(set(old) - {"Identity", "Constant"} or set(old) - {"Constant"})
-    came = sorted(set(new) - {*old, "Identity", "Constant"})
+    went = sorted(set(old) - {kinds.IDENTITY, kinds.CONSTANT} or set(old) - {kinds.CONSTANT})
+    came = sorted(set(new) - {*old, kinds.IDENTITY, kinds.CONSTANT})
     came = came if len(came) <= _MOST_NEW else ["many"]  # An op that is spelled out needs others for each attribute.
     return " ".join([*(went or ["nothing"]), *(["->", *came] if came else [])])
 

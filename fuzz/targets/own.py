@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from graphcert.fuzz.case import Case
 from graphcert.fuzz.coverage import Tally
-from graphcert.fuzz.library import examples_of
 from graphcert.fuzz.report import Replaced, Report, Target, failure, model_of
+from graphcert.fuzz.seeds.library import examples_of
 from graphcert.fuzz.targets.probe import Bench, Probe, Probed
 from graphcert.fuzz.targets.properties import analysis_problem, range_problem, round_trip_problem, validity_problem
 from graphcert.fuzz.targets.tallies import digest, live, proved_of, tally_of

@@ -14,8 +14,8 @@ from graphcert.fuzz.case import Case
 from graphcert.fuzz.coverage import Tally
 from graphcert.fuzz.generate import attention_forms as forms
 from graphcert.fuzz.generate.mutation import mutated
-from graphcert.fuzz.library import examples_of
 from graphcert.fuzz.report import Report, Target, failure, listed, model_of
+from graphcert.fuzz.seeds.library import examples_of
 from graphcert.fuzz.targets.own import Recorder
 from graphcert.fuzz.targets.probe import Bench, Probe, Probed
 from graphcert.graph.domain import Domain, input_symbols, with_sizes

@@ -4,29 +4,11 @@ from collections.abc import Collection, Iterator
 from functools import partial
 
 from graphcert.fuzz.generate.draws import Rejected
+from graphcert.fuzz.generate.families import FAMILIES
 from graphcert.fuzz.variation.change import Change, Seed
 from graphcert.fuzz.variation.sketch import Block, Sketch, Step, attribute_names
 from graphcert.graph.dtypes import BOOL
 from graphcert.ops.analysis import Analyzer
-
-FAMILIES = [
-    family.split()
-    for family in (
-        "Add Sub Mul Div Max Min Pow",
-        "Relu Abs Neg Floor Ceil Round Sign Sigmoid Tanh Exp Erf Sqrt Reciprocal LeakyRelu Identity Log",
-        "Relu Clip Elu HardSigmoid HardSwish Softplus Gelu",
-        "Less LessOrEqual Greater GreaterOrEqual Equal",
-        "And Or Xor",
-        "ReduceSum ReduceMean ReduceMax ReduceMin ReduceProd ReduceL1 ReduceL2 ReduceSumSquare ReduceLogSumExp",
-        "ArgMax ArgMin",
-        "Softmax LogSoftmax Hardmax",
-        "MaxPool AveragePool LpPool",
-        "GlobalAveragePool GlobalMaxPool",
-        "Conv ConvTranspose",
-        "Max Min Sum Mean",
-    )
-]
-"""Ops that take the same operands, and that a pass is likely to treat alike."""
 
 _VARIADIC = ("Concat", "Max", "Min", "Sum", "Mean")
 

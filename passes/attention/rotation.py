@@ -120,7 +120,7 @@ def _turned(x: Array, interleaved: bool) -> Array:
 def _angles(root: Value, table: Value, heads_first: bool, interleaved: bool) -> Value:
     """The table with one entry for each pair, and no axis for the heads."""
     size, length = integers(root.shape[-1:])[0], root.shape[2 if heads_first else 1]
-    if table.shape[-1] == size:
+    if table.shape[-1:] == (size,):
         end, step = (size, 2) if interleaved else (size // 2, 1)
         table = build("Slice", table, starts=[0], ends=[end], axes=[table.rank - 1], steps=[step])
     batch = table.shape[0] if table.rank == root.rank else 1

@@ -57,7 +57,8 @@ def one_hot_to_select(root: Value, indices: Value, depth: Value, values: Value) 
     column = build("Unsqueeze", whole, axes=[axis])
     classes = np.arange(count, dtype=INT64).reshape(count, *[1] * (root.rank - axis - 1))
     hit = build("Equal", column, classes)
-    if root.scope.opset >= 11:  # Before that, a negative index is out of range.
+    # Before opset 11 a negative index is out of range, and so is a huge unsigned one that the Cast made negative.
+    if root.scope.opset >= 11 and indices.dtype.kind != "u":
         hit = build("Or", hit, build("Equal", column, classes - count))
     off, on = (build("Gather", values, np.array(i, INT64)) for i in (0, 1))
     return build("Where", hit, on, off)

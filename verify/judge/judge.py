@@ -34,6 +34,7 @@ from graphcert.verify.judge.noise import Shaker
 from graphcert.verify.undefined import why_void
 
 _MANY = 8
+_ROOT_OF_GREATEST = 1e154
 _SHAPE_SAMPLES = 4
 _ROUNDS, _GROSS = 4, 64
 """After so many rounds, each allowance has drawn a sample."""
@@ -281,7 +282,8 @@ def drowns(gap: Array, truth: Held) -> bool:
 def _float64_runs_out(hearing: Hearing, evaluator: Evaluator) -> bool:
     """Whether a rewritten node's exact result is infinite only for want of range, as in Log(Softmax(x)).
 
-    Exact mode then no longer says what `before` means. Jitter mode keeps such values finite.
+    Exact mode then no longer says what `before` means. Jitter mode keeps such values finite, unless the node's own
+    operands are so large that their product overflows.
     """
 
     def infinite(values: Sequence[RunValue]) -> Iterator[Array]:
@@ -292,6 +294,12 @@ def _float64_runs_out(hearing: Hearing, evaluator: Evaluator) -> bool:
     suspects = [name for name in names if any(x.any() for x in infinite([hearing.exact_before[name]]))]
     if not suspects:
         return False
+    reads = {read for name in suspects for read in hearing.before.producers[name].reads}
+    operands = flat([hearing.exact_before[name] for name in reads if name not in hearing.exact_before.unstored])
+    if any(
+        ((np.abs(x.array) > _ROOT_OF_GREATEST) & np.isfinite(x.array)).any() for x in operands if x.dtype == FLOAT64
+    ):
+        return True
     part, run = hearing.before.computing(suspects), replace(hearing.trial.run(), amplitude=0)
 
     def step(node: Node, operands: list[RunValue]) -> list[RunValue]:

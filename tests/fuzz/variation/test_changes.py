@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, find, given, settings
 
 import graphcert
 from graphcert.fuzz.coverage import Facet
-from graphcert.fuzz.library import common_seeds
+from graphcert.fuzz.seeds.library import common_seeds
 from graphcert.fuzz.support import Support, stated
 from graphcert.fuzz.variation.change import Seed
 from graphcert.fuzz.variation.facets import facets_of, possible_facets
