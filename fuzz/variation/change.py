@@ -11,8 +11,9 @@ from graphcert.fuzz.variation.settling import settle
 from graphcert.fuzz.variation.sketch import MAX_RANK, Sketch, key_of
 from graphcert.graph import dims
 from graphcert.graph.domain import input_symbols
+from graphcert.graph.dtypes import FLOAT16, FLOAT32
 from graphcert.graph.errors import GraphcertError
-from graphcert.graph.ir import Model, Node
+from graphcert.graph.ir import Model, Node, schema
 from graphcert.graph.types import TensorType, Type, tensor_type
 from graphcert.graph.write import to_proto
 from graphcert.ops import kinds
@@ -73,11 +74,22 @@ def is_fit(variation: Seed, seed: Seed, loader: Loader) -> bool:
 
     What the seed itself is guilty of is not held against its variations.
     """
+    if not all(_keeps_types(node, variation, seed) for node in variation.nodes.values()):
+        return False
     if not variation.nodes or _runs_at(variation, seed, loader.analyzer) is None:
         return False
     if not {flaw.rule for flaw in loader.flaws(variation.model.graph)} <= _flaws(seed, loader):
         return False
     return _is_valid(variation) or not _is_valid(seed)
+
+
+def _keeps_types(node: Node, variation: Seed, seed: Seed) -> bool:
+    """Whether analysis still follows the node. One without a schema is given no new type but the usual floats."""
+    key = key_of(node)
+    if tensor_type(variation.types[key]).shape is None and tensor_type(seed.types.get(key)).shape is not None:
+        return False
+    old, new = ({tensor_type(x.types.get(name)).dtype for name in node.reads} for x in (seed, variation))
+    return schema(node.op, node.opset, node.domain) is not None or new <= {*old, FLOAT32, FLOAT16}
 
 
 def _flaws(seed: Seed, loader: Loader) -> set[str]:
