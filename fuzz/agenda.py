@@ -14,6 +14,7 @@ from graphcert.fuzz.coverage import Coverage, Facet, Reach, Tally, raise_to
 from graphcert.fuzz.patterns import Pattern
 from graphcert.fuzz.report import Replaced, Report
 from graphcert.fuzz.seeds.regions import regions
+from graphcert.fuzz.seeds.sheets import sheet
 from graphcert.fuzz.support import Support
 from graphcert.fuzz.variation.by_schema import to_opset, to_type
 from graphcert.fuzz.variation.by_wiring import without_consumers
@@ -29,6 +30,7 @@ _OF_ONE_KIND = 3
 """How many patterns a rule keeps that rewrite the same set of ops."""
 _MAX_KINDS, _MAX_MIXED_KINDS = 40, 10
 """Beyond so many for one rule, only an op that none of them has makes a new one."""
+_MAX_OFFSPRING = 6
 _TRIES_FOR_AN_OFFER = 40
 _OTHER_TYPES = (FLOAT16,) * 5 + (BFLOAT16, FLOAT64, INT32, INT64)
 
@@ -65,6 +67,7 @@ class Agenda:
         self.library = dict(library)
         self._variers: dict[str, Varier | None] = {}
         self._kinds: dict[str, Counter[frozenset[str]]] = defaultdict(Counter)
+        self._offspring: Counter[str] = Counter()
         self._waiting: deque[Offer] = deque()
         self._owed: deque[tuple[Pattern, Facet]] = deque()
         self._known = Coverage(seeds=dict.fromkeys(library, False))
@@ -87,7 +90,7 @@ class Agenda:
         """Of a seed in the library, in a form that the target supports, if there is one."""
         if name not in self._variers:
             seed = supported(Seed.of(self.library[name], self._loader.analyzer), self._support, self._loader)
-            self._variers[name] = Varier(seed, self._support, self._loader) if seed else None
+            self._variers[name] = self._varier_of(seed) if seed else None
         return self._variers[name]
 
     def unseen(self, rng: random.Random) -> Offer | None:
@@ -136,12 +139,29 @@ class Agenda:
                 return Offer(made[0])
         return None
 
+    def pairs_of_ops(self, rng: random.Random) -> Offer | None:
+        model = sheet(rng, self._support)
+        seed = model and Seed.of(model, self._loader.analyzer)
+        return Offer(seed) if seed and self._support.admits(seed.model, seed.types.values()) else None
+
     def note(self, offer: Offer, *, fired: bool) -> None:
-        """A variation has been offered. Only one with a single change shows what the rule declines."""
-        if pattern := offer.pattern:
-            pattern.note(offer.changes, fired=fired)
-            if len(offer.changes) <= 1:
-                self._mark(pattern.rule, pattern.facets(offer.seed), Reach.DECLINED)
+        """A variation has been offered. Only one with a single change shows what the rule declines.
+
+        One on which the rule fires, with a change that it has declined alone, lies in a new corner and is varied too.
+        """
+        if (pattern := offer.pattern) is None:
+            return
+        rule, is_surprise = pattern.rule, fired and pattern.has_declined(offer.changes)
+        pairs, offered = pattern.note(offer.changes, fired=fired)
+        self._news.add(Coverage(rules={rule: Tally(pairs=pairs, pairs_offered=offered)}))
+        if len(offer.changes) <= 1:
+            self._mark(rule, pattern.facets(offer.seed), Reach.DECLINED)
+        elif is_surprise and self._offspring[rule] < _MAX_OFFSPRING:
+            self._offspring[rule] += 1
+            self.patterns[rule].append(Pattern(rule, pattern.order, self._varier_of(offer.seed), pattern.keys))
+
+    def _varier_of(self, seed: Seed) -> Varier:
+        return Varier(seed, self._support, self._loader)
 
     def learn(self, model: Model, order: tuple[str, ...], report: Report) -> None:
         """From any graph that the target has been given. In a mixed report, an op may be any rule's."""
@@ -182,7 +202,7 @@ class Agenda:
 
     def _adopt(self, rule: str, model: Model, order: tuple[str, ...], keys: Collection[str]) -> None:
         seed = supported(Seed.of(model, self._loader.analyzer), self._support, self._loader)
-        pattern = seed and Pattern(rule, order, Varier(seed, self._support, self._loader), keys)
+        pattern = seed and Pattern(rule, order, self._varier_of(seed), keys)
         if not seed or not pattern or not pattern.ops:
             return
         new = pattern.ops - self._ops(rule)

@@ -47,7 +47,7 @@ class Tally:
     `alone` of its rewrites were also checked on their own, and `proved` of those were proved. Range analysis showed
     that `fp16_proved` of them cannot overflow. It fired on so many `graphs`, of which no trial counted on `undecided`.
     On `unrun` it gave a result that could not be run. Those on which it only renamed or dropped dead nodes are `idle`.
-    `forms` are the distinct rewrites, by digest.
+    `forms` are the distinct rewrites, by digest. Its patterns have so many `pairs` of values that may be offered.
     """
 
     fired: int = 0
@@ -61,6 +61,8 @@ class Tally:
     graphs: int = 0
     undecided: int = 0
     idle: int = 0
+    pairs: int = 0
+    pairs_offered: int = 0
     forms: dict[bytes, Proved] = field(default_factory=dict)
     facets: dict[Facet, Reach] = field(default_factory=dict)
 

@@ -7,21 +7,25 @@ each of the others, in rows that also hold changes which the rule has accepted. 
 import random
 from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
-from itertools import islice
+from itertools import combinations, islice
 from typing import TypeVar
 
 from graphcert.fuzz.coverage import Facet
 from graphcert.fuzz.variation.change import Change, Seed
-from graphcert.fuzz.variation.facets import facets_of
+from graphcert.fuzz.variation.facets import RANK, TYPE, facets_of
 from graphcert.fuzz.variation.varier import Varier, aspect_of
 
 T = TypeVar("T")
 
 _SINGLES = 0.6
-"""Their share of the offers, while pairs are waiting too."""
+"""Their share of the offers, for as long as any are left."""
 _MAX_PAIRED_NODES = 6
 _TRIES_FOR_A_FACET = 8
-_FILLERS = (0, 1, 1, 2, 3)
+_FILLED = (0, 0.15, 0.6, 0.6)
+"""The chances that a row sets each further aspect."""
+_WEIGHTS = {"op": 0.1, "uses": 0.1, "operands": 0.1, "place": 0.1, "standing": 0.2, TYPE: 0.4, RANK: 0.5}
+"""These aspects are set less often, since they tend to hide what the others do."""
+_MAX_FILLERS = 10
 
 
 class Pattern:
@@ -33,14 +37,19 @@ class Pattern:
         self.varier = varier
         self.keys = sorted(key for key in keys if key in varier.seed.nodes)
         self.ops = {varier.seed.nodes[key].kind for key in self.keys}
-        self._accepted: list[Change] = []
+        self._accepted: dict[tuple[str, str], list[Change]] = {}
+        self._declined: set[Change] = set()
         self._paired: dict[tuple[str, str, str], Change] = {}
         self._pairs: list[tuple[Change, Change]] = []
-        self._covered: set[frozenset[tuple[str, str, str]]] = set()
+        self._owed: set[frozenset[tuple[str, str, str]]] = set()
 
     @cached_property
     def _singles(self) -> list[Change]:
         return list(self.varier.changes)
+
+    @cached_property
+    def _by_schema(self) -> frozenset[Change]:
+        return frozenset(self.varier.by_schema)
 
     @property
     def has_singles(self) -> bool:
@@ -59,28 +68,50 @@ class Pattern:
         return next(((seed, change) for seed, change in made if seed and facet in self.facets(seed)), None)
 
     def next_changes(self, rng: random.Random) -> Sequence[Change]:
-        if self._singles and (not self._pairs or rng.random() < _SINGLES):
+        if self._singles and (len(self._accepted) < 2 or rng.random() < _SINGLES):
             return [_taken(self._singles, rng)]
         while self._pairs:
             pair = _taken(self._pairs, rng)
-            if frozenset(map(_class_of, pair)) not in self._covered:
+            if frozenset(map(_class_of, pair)) in self._owed:
                 return self._filled(pair, rng)
         return self._filled(self.varier.drawn(rng, 2), rng)
 
-    def note(self, changes: Sequence[Change], *, fired: bool) -> None:
-        """These changes have been offered together."""
-        if len(changes) > 1:
-            classes = list(map(_class_of, changes if fired else ()))
-            self._covered.update(frozenset((a, b)) for a in classes for b in classes)
-            return
-        self._accepted += changes if fired else ()
-        for change in changes if len(self.keys) <= _MAX_PAIRED_NODES else ():
-            if change.key in self.keys and _class_of(change) not in self._paired:
-                self._pairs += ((x, change) for x in self._paired.values() if aspect_of(x) != aspect_of(change))
-                self._paired[_class_of(change)] = change
+    def has_declined(self, changes: Sequence[Change]) -> bool:
+        """Whether the rule has declined one of them, when it was offered alone."""
+        return not self._declined.isdisjoint(changes)
+
+    def note(self, changes: Sequence[Change], *, fired: bool) -> tuple[int, int]:
+        """These changes have been offered together. Gives how many pairs that adds, and how many it has offered."""
+        if len(changes) != 1:
+            pairs = {frozenset(pair) for pair in combinations(map(_class_of, changes), 2)} & self._owed
+            # Where the rule declines a wide row, any one of its changes may be why.
+            offered = pairs if fired or len(changes) == 2 else set()
+            self._owed -= offered
+            return 0, len(offered)
+        (change,), count = changes, len(self._owed)
+        if fired:
+            self._accepted.setdefault(aspect_of(change), []).append(change)
+        else:
+            self._declined.add(change)
+        if self._is_paired(change) and _class_of(change) not in self._paired:
+            new = [(other, change) for other in self._paired.values() if aspect_of(other) != aspect_of(change)]
+            self._pairs += new
+            self._owed.update(frozenset(map(_class_of, pair)) for pair in new)
+            self._paired[_class_of(change)] = change
+        return len(self._owed) - count, 0
+
+    def _is_paired(self, change: Change) -> bool:
+        return len(self.keys) <= _MAX_PAIRED_NODES and change.key in self.keys and change in self._by_schema
 
     def _filled(self, changes: Sequence[Change], rng: random.Random) -> list[Change]:
-        fillers = rng.sample(self._accepted, min(len(self._accepted), rng.choice(_FILLERS)))
+        """With changes that the rule has accepted: none, a few, or one for most aspects.
+
+        Wide rows cover many pairs at once, and reach what takes three values or more.
+        """
+        is_accepted = not self.has_declined(changes)
+        share = rng.choice(_FILLED if is_accepted else _FILLED[:2])
+        aspects = [own for aspect, own in self._accepted.items() if rng.random() < share * _WEIGHTS.get(aspect[1], 1)]
+        fillers = [rng.choice(own) for own in rng.sample(aspects, min(len(aspects), _MAX_FILLERS))]
         return list({aspect_of(change): change for change in (*fillers, *changes)}.values())
 
 

@@ -28,6 +28,7 @@ class Report:
     """`outcome` is `unchanged`, `judged`, `undecided` or `declined`.
 
     It `is_mixed` if several rules of a foreign set fired, so that nobody knows which of them rewrote which node.
+    A graph `is_spared` the full check if a proof has made that needless.
     """
 
     outcome: str
@@ -35,6 +36,7 @@ class Report:
     rules: Mapping[str, Tally] = field(default_factory=dict)
     replaced: Replaced = field(default_factory=dict)
     is_mixed: bool = False
+    is_spared: bool = False
 
 
 @dataclass(frozen=True)

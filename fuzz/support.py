@@ -36,6 +36,10 @@ class Support:
     def has_type(self, dtype: DType | None) -> bool:
         return self.dtypes is None or dtype is None or dtype in self.dtypes or dtype in (INT64, BOOL)
 
+    def has_data(self, dtype: DType) -> bool:
+        """Whether an op's data may be given that type."""
+        return self.dtypes is None or dtype in self.dtypes
+
     def admits(self, model: Model, types: Iterable[Type]) -> bool:
         """`types` are those of the model's values."""
         tensors = (x for type_ in types for x in (type_.items if isinstance(type_, SequenceType) else (type_,)))

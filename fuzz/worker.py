@@ -119,7 +119,8 @@ class Hunter:
         agenda = self._agenda
         for turn in count():
             urgent = [agenda.owed] if closing else [agenda.owed, agenda.unseen][:: 1 if turn % 3 else -1]
-            usual = [agenda.systematic] if closing else [agenda.systematic, agenda.stray][:: 1 if turn % 4 else -1]
+            wide = [agenda.stray, agenda.pairs_of_ops][:: rng.choice((1, -1))]
+            usual = [agenda.systematic] if closing else [agenda.systematic, *wide] if turn % 4 else wide
             sources = [*urgent, *usual] if closing or turn % 8 else [agenda.systematic, *urgent, *usual]
             for source in sources:
                 if offer := source(rng):
@@ -214,7 +215,7 @@ class Hunter:
         self._credit = min(self._credit + 1 / self._subject.thorough, _SAVED_CREDIT)
         thorough, graph = self._credit >= 1, model.graph
         report = _attributed(self._triage.examine(case, thorough=thorough), offer)
-        thorough &= report.outcome not in ("unchanged", "declined")
+        thorough &= report.outcome not in ("unchanged", "declined") and not report.is_spared
         self._credit -= thorough
         counts = {"graphs": 1, "nodes": graph.node_count, report.outcome: 1, "thorough": int(thorough)}
         if offer and offer.is_plain and report.outcome == "unchanged":

@@ -57,7 +57,8 @@ class Standing:
 
     @property
     def forms(self) -> str:
-        return forms_line(self.tally)
+        line = forms_line(self.tally)
+        return f"besides, {line}" if line and self.failures else line
 
     @property
     def facets(self) -> list[tuple[str, str, str]]:
@@ -187,12 +188,16 @@ class Certification:
     def _facet_lines(self) -> Iterator[str]:
         """Of the rules without a new finding, since that may have cut the campaign short."""
         sound = [standing for standing in self.standings if all(x.is_known for x in standing.failures)]
-        tables = {x.rule: x.facets for x in sound}
+        tables, tallies = {x.rule: x.facets for x in sound}, {x.rule: x.tally for x in sound}
         if sum(map(len, tables.values())) > _ROWS_IN_FULL:
             tables = {x.rule: list(facet_rows(x.tally, [Reach.MISSED]))[:_ROWS_IN_FULL] for x in sound}
             yield "--json and --html list the ranks, types and attributes that each rule rewrote or declined"
         for rule, rows in tables.items():
-            yield from [f"{rule}:", *columns(rows)] if rows else ()
+            tally = tallies[rule]
+            pairs = f" {tally.pairs_offered:,} of {tally.pairs:,} pairs of these values were offered" * bool(
+                tally.pairs
+            )
+            yield from [f"{rule}:{pairs}", *columns(rows)] if rows else ()
         if any(x.tally.having(Reach.MISSED) for x in sound):
             yield "to offer the rest, search for longer, or narrow the claim with --ops, --dtypes or --opsets"
 

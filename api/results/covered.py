@@ -63,6 +63,7 @@ def covered_json(tally: Tally) -> dict[str, Any]:
             "proved_in_meaning": levels[Proved.MEANING],
             "highest_rank": highest_rank(tally),
         },
+        "pairs": {"count": tally.pairs, "offered": tally.pairs_offered},
         "coverage": coverage,
         "never_offered": sorted(" ".join(facet) for facet in tally.having(Reach.MISSED)),
     }

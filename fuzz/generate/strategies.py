@@ -23,7 +23,7 @@ from graphcert.fuzz.generate.draws import Rejected
 from graphcert.fuzz.generate.moves.table import Move, moves
 from graphcert.fuzz.generate.planting import plant
 from graphcert.fuzz.seeds.library import common_seeds
-from graphcert.fuzz.support import OPSETS, Support
+from graphcert.fuzz.support import DTYPES, OPSETS, Support
 from graphcert.fuzz.variation.change import Seed
 from graphcert.fuzz.variation.varier import Varier
 from graphcert.graph.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, DType
@@ -122,7 +122,8 @@ def recipes(support: Support) -> st.SearchStrategy[Recipe]:
     """Within the support, as far as that says how a graph begins."""
     opsets = [opset for opset in _OPSETS if opset in support.opsets] or support.opsets
     floats = list(filter(support.has_type, _FLOATS))
-    firsts = [dtype for dtype in _FIRST_INPUTS if (floats if dtype is None else support.has_type(dtype))]
+    firsts = [dtype for dtype in _FIRST_INPUTS if (floats if dtype is None else support.has_data(dtype))]
+    firsts = firsts or [dtype for dtype in DTYPES.values() if support.has_data(dtype)]
     choices = st.sampled_from(opsets), st.sampled_from(floats or [FLOAT32]), st.sampled_from(firsts)
     return st.tuples(*choices, _SEEDS, st.lists(_STEPS, min_size=6, max_size=_MAX_STEPS)).map(_decoded)
 

@@ -36,15 +36,11 @@ _STORE_BYTES = 32 << 20
 
 
 class Bench:
-    """What is kept from graph to graph, since small graphs share many nodes and shapes.
-
-    `forms` are those of the rewrites that have been to the prover.
-    """
+    """What is kept from graph to graph, since small graphs share many nodes and shapes."""
 
     def __init__(self) -> None:
         self.analyzer = Analyzer()
         self.evaluator = Evaluator(_STORE_BYTES)
-        self.forms: set[bytes] = set()
 
 
 class Probed(NamedTuple):

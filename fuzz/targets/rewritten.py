@@ -11,7 +11,7 @@ import onnx
 
 from graphcert.fuzz import causes
 from graphcert.fuzz.case import Case, Failure, Subject
-from graphcert.fuzz.coverage import Tally
+from graphcert.fuzz.coverage import Proved, Tally
 from graphcert.fuzz.report import Replaced, Report, failure
 from graphcert.fuzz.targets import changes, intended, last_bits
 from graphcert.fuzz.targets.probe import Bench, Probe
@@ -105,29 +105,34 @@ class Rewritten:
         if is_same and not (flawed or pair.changes) and changes.as_spelled(source) == changes.as_spelled(model.graph):
             return Report("unchanged")
         try:
-            compared = self._compared(searches=(thorough and not is_same and not flawed) or tied)
+            proves = self._subject.proves and self._replaced and not flaw
+            is_spared = bool(thorough and proves and self._proved is Proved.ALL)
+            compared = self._compared(searches=(thorough and not (is_same or flawed or is_spared)) or tied)
         except GraphcertError:
             if flawed is None:
                 raise
             return self._refused(flawed)
         wrong = next(iter(sorted(self._faults(compared, flawed), key=self._is_minor)), None)
         unrun = compared.unrun or flaw is not None
-        tally = replace(
-            self._tally(compared, proves=self._subject.proves and not (wrong or unrun)), unrun=unrun and not wrong
-        )
+        tally = replace(self._tally(compared), unrun=unrun and not wrong)
+        if proves and tally.trials and not (wrong or unrun):
+            tally.forms[self._form] = self._proved
         outcome = "judged" if wrong or (compared.trials and not unrun and not tally.undecided) else "undecided"
-        return Report(outcome, wrong, dict.fromkeys(self._rules, tally), self.replaced(), len(self._rules) > 1)
+        tallies = dict.fromkeys(self._rules, tally)
+        return Report(outcome, wrong, tallies, self.replaced(), len(self._rules) > 1, is_spared)
 
-    def _tally(self, compared: _Compared, *, proves: bool) -> Tally:
+    def _tally(self, compared: _Compared) -> Tally:
         """A rule that has left all live nodes as they were has fired only if the optimizer says so."""
         if not self._replaced:
             return Tally(1, len(compared.trials), graphs=1) if self._named else Tally(1, idle=1)
         tally = tally_of(self._replaced, all_types(self._before, self._bench.analyzer), compared.trials)
         tally.trials += compared.more if tally.trials else 0
-        if proves and tally.trials and self._form not in self._bench.forms:
-            self._bench.forms.add(self._form)
-            tally.forms[self._form] = proved_of(proved_parts(self._before, self._after, self._bench.analyzer))
         return tally
+
+    @cached_property
+    def _proved(self) -> Proved:
+        """Of this graph, and not of an earlier one with the same form: what stands around a rewrite may matter."""
+        return proved_of(proved_parts(self._before, self._after, self._bench.analyzer))
 
     @cached_property
     def _replaced(self) -> list[Node]:

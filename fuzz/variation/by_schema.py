@@ -39,7 +39,7 @@ def schema_changes(seed: Seed, node: Node, support: Support) -> Iterator[Change]
     versions = {version_of(version): opset for opset, version in reversed(rules.items()) if version}
     yield from (Change(key, VERSION, since, partial(_set_opset, opset)) for since, opset in versions.items())
     if data.dtype is not None and data.shape is not None and not node.subgraphs:
-        for name in (name for name, dtype in DTYPES.items() if dtype != data.dtype and support.has_type(dtype)):
+        for name in (name for name, dtype in DTYPES.items() if dtype != data.dtype and support.has_data(dtype)):
             if not versions or any(
                 x and schema_type(DTYPES[name]) in x.inputs[data_slot(node.op)].types for x in rules.values()
             ):
@@ -54,6 +54,8 @@ def schema_changes(seed: Seed, node: Node, support: Support) -> Iterator[Change]
             for label in (GIVEN, ABSENT):
                 make = partial(_set_result if side else _set_operand, key, name, slot, label == GIVEN)
                 yield Change(key, name, label, make)
+            if not side:
+                yield Change(key, name, GIVEN, partial(_set_operand, key, name, slot, True, zero=True))
 
 
 def to_opset(opset: int) -> Change:
@@ -187,13 +189,15 @@ def _is_fixed(step: Step, slot: int, dtype: DType) -> bool:
     return is_setting or formal.type_str == "Tind" or schema_type(dtype) not in formal.types
 
 
-def _set_operand(key: str, name: str, slot: int, given: bool, sketch: Sketch, analyzer: Analyzer) -> None:
+def _set_operand(
+    key: str, name: str, slot: int, given: bool, sketch: Sketch, analyzer: Analyzer, *, zero: bool = False
+) -> None:
     """A new operand is a scalar, which the op's fitter gives its shape."""
     step = sketch.step(key)
     if name not in optional_ports(step.op, step.opset, step.domain)[0] or bool(step.operand(slot)) == given:
         raise Rejected
     value, dtype = _OPERANDS.get(name, (3, UINT8 if step.op == "QuantizeLinear" else None))
-    array = converted(np.array(value, np.float64), dtype or sketch.dtype(step.inputs[0]))
+    array = converted(np.array(0 if zero else value, np.float64), dtype or sketch.dtype(step.inputs[0]))
     step.set_operand(slot, sketch.new_constant(array) if given else "")
 
 

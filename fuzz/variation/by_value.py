@@ -1,5 +1,6 @@
 """Changes to a seed's constants and inputs: special numbers and their neighbours, shapes, and being constant at all."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
@@ -9,7 +10,7 @@ from graphcert.fuzz.generate.draws import Rejected, near_the_ends
 from graphcert.fuzz.variation.by_schema import to_type
 from graphcert.fuzz.variation.change import Change, Seed
 from graphcert.fuzz.variation.fitting import reshape
-from graphcert.fuzz.variation.sketch import MAX_RANK, Sketch, converted, setting_slots
+from graphcert.fuzz.variation.sketch import MAX_RANK, Sketch, converted, key_of, setting_slots
 from graphcert.graph import dims, dtypes
 from graphcert.graph.dims import Dim
 from graphcert.graph.domain import input_symbols
@@ -36,6 +37,7 @@ def _noise(x: Array, dtype: DType) -> Array:
 
 _ANY_TYPE: Mapping[str, _Numbers] = {
     **{str(value): partial(lambda value, x, dtype: value, value) for value in (0, 1, -1, 2, 3, 6, 100)},
+    "the same": lambda x, dtype: x,
     "next above": lambda x, dtype: _ulps(x, 1, dtype),
     "next below": lambda x, dtype: _ulps(x, -1, dtype),
     "negated": lambda x, dtype: -x,
@@ -77,10 +79,19 @@ def value_changes(seed: Seed) -> Iterator[Change]:
             for label in ("next above", "next below", "last differs", "reversed"):
                 yield Change(name, "numbers", label, partial(_set_numbers, name, _ANY_TYPE[label]))
             yield Change(name, "standing", "default", partial(_make_input, name, True))
+    constants, uses = all_constants(graph), Counter(name for _, _, name in slots)
+    for node, slot, name in (use for use in slots if use[2] in data and use[2]):
+        use, aspect = (key_of(node), slot), f"operand {slot}"
+        if name in constants and uses[name] > 1:  # A pass may forget to compare what a seed always shares.
+            for label in ("the same", "next above", "doubled", "3"):
+                yield Change(use[0], aspect, label, partial(_unshare, *use, _ANY_TYPE[label]))
+        elif name not in constants:
+            yield Change(use[0], aspect, "zeros", partial(_cut_operand, *use, True))
+            yield Change(use[0], aspect, "an input of its own", partial(_cut_operand, *use, False))
     for port in graph.inputs:
         yield Change(port.name, "standing", "constant", partial(_make_constant, port.name))
         for axis in range(len(tensor_type(port.type).shape or ())):
-            for label in ("1", "2", "5", "17", "symbol"):
+            for label in ("1", "2", "5", "6", "17", "symbol"):
                 yield Change(port.name, f"dim {axis}", label, partial(_set_dim, port.name, axis, label))
     yield from (Change("", "dims", label, partial(_set_dims, label)) for label in ("fixed", "1", "2", "3"))
     present = {tensor_type(type_).dtype for type_ in seed.types.values()}
@@ -118,6 +129,24 @@ def _set_numbers(name: str, numbers: _Numbers, sketch: Sketch, analyzer: Analyze
     with np.errstate(all="ignore"):
         new = np.broadcast_to(np.asarray(numbers(old.astype(np.float64), old.dtype), np.float64), old.shape)
         sketch.set_constant(name, converted(new.copy(), old.dtype))
+
+
+def _unshare(key: str, slot: int, numbers: _Numbers, sketch: Sketch, analyzer: Analyzer) -> None:
+    """One use of a constant gets a copy, with these numbers."""
+    step = sketch.step(key)
+    step.set_operand(slot, sketch.new_constant(_array(sketch, step.operand(slot)), step.operand(slot)))
+    _set_numbers(step.operand(slot), numbers, sketch, analyzer)
+
+
+def _cut_operand(key: str, slot: int, zeros: bool, sketch: Sketch, analyzer: Analyzer) -> None:
+    """One use of a value gets a new input, or a constant of zeros, in its place."""
+    step = sketch.step(key)
+    old = step.operand(slot)
+    step.set_operand(slot, name := sketch.new_input(sketch.dtype(old), ()))
+    sketch.retype(name, sketch.dtype(old), sketch.shape(old))
+    if zeros:
+        _make_constant(name, sketch, analyzer)
+        sketch.set_constant(name, np.zeros_like(sketch.constants[name]))
 
 
 def _partner(sketch: Sketch, name: str) -> str:

@@ -11,7 +11,7 @@ import onnx
 
 from graphcert.fuzz.coverage import Facet
 from graphcert.fuzz.support import DTYPES, OPSETS, Support
-from graphcert.fuzz.variation.settings import ABSENT, FIRST_OPSET, Site, may_be_absent, settings_of
+from graphcert.fuzz.variation.settings import ABSENT, FIRST_OPSET, LEFT_ALONE, Site, may_be_absent, settings_of
 from graphcert.fuzz.variation.sketch import MAX_RANK, as_setting, formal_inputs, setting_slots
 from graphcert.graph.dims import Shape
 from graphcert.graph.ir import Node, schema
@@ -89,7 +89,7 @@ def possible_facets(op: str, domain: str, support: Support) -> Sequence[Facet]:
     ranks = [] if op in ("If", "Loop", "Scan") else [Facet(kind, RANK, str(rank)) for rank in range(MAX_RANK + 1)]
     versions = [opset for opset in support.opsets if not domain and (lookup(kind, opset) or not ranks)]
     of_schemas = (facet for opset in versions for facet in _of_schema(op, opset))
-    wanted = (x for x in of_schemas if x.aspect not in (TYPE, "to") or support.has_type(DTYPES[x.value]))
+    wanted = (x for x in of_schemas if x.aspect not in (TYPE, "to") or support.has_data(DTYPES[x.value]))
     return list(dict.fromkeys([*ranks, *wanted]))
 
 
@@ -105,6 +105,9 @@ def _of_schema(op: str, opset: int) -> Sequence[Facet]:
     for name, setting in settings_of(op, opset).items():
         labels = [*setting.labels, *[ABSENT] * may_be_absent(op, opset, "", name)]
         facets += (Facet(op, name, label) for label in labels if FIRST_OPSET.get(label, 0) <= opset)
+    facets += (
+        Facet(op, name, "other values") for name in sorted(LEFT_ALONE & {*rules.attributes, *setting_slots(op, opset)})
+    )
     ports = (name for slots in optional_ports(op, opset) for name in slots)
     return [*facets, *(Facet(op, name, value) for name in ports for value in (GIVEN, ABSENT))]
 

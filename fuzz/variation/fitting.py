@@ -132,6 +132,15 @@ def _product(sketch: Sketch, step: Step) -> None:
             reshape(sketch, step.inputs[1], _with(right, inner, left[-1]))
 
 
+@_fits("Einsum")
+def _einsum(sketch: Sketch, step: Step) -> None:
+    """A letter has the size that it first stands for."""
+    terms, sizes = step.attrs["equation"].replace(" ", "").partition("->")[0].split(","), dict[str, Dim]()
+    for term, name in zip(terms, step.inputs):
+        if term.isalpha() and len(term) == len(shape := sketch.shape(name)):
+            reshape(sketch, name, [dim if dim == 1 else sizes.setdefault(x, dim) for x, dim in zip(term, shape)])
+
+
 @_fits("Gemm")
 def _gemm(sketch: Sketch, step: Step) -> None:
     """An operand that is now taken transposed is stored transposed, so that the sizes of the product stay."""

@@ -3,6 +3,7 @@
 Values fall into a few classes, each with a label. Coverage counts classes, and variation tries each value of each.
 """
 
+import string
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -20,14 +21,15 @@ from graphcert.graph.ir import schema
 
 ABSENT = "absent"
 END = 2**63 - 1
+_BACKWARDS = str.maketrans(string.ascii_lowercase, string.ascii_lowercase[::-1])
 
 LEFT_ALONE = frozenset(
-    "activation_alpha activation_beta dtype equation hidden_size kv_num_heads momentum num_heads num_outputs"
+    "activation_alpha activation_beta dtype hidden_size kv_num_heads momentum num_heads num_outputs"
     " num_scan_inputs offset_group output_datatype output_dtype output_shape pooled_shape precision q_num_heads roi"
     " round_mode sample_size saturate scan_input_axes scan_input_directions scan_output_axes scan_output_directions"
     " seed softmax_precision stash_type training_mode value".split()
 )
-"""These follow from the operands, or concern training, chance or types that graphs are not made of."""
+"""These follow from the operands, or concern training, chance or types that graphs are not made of. Reports say so."""
 
 
 @dataclass(frozen=True)
@@ -224,6 +226,26 @@ def _group_values(site: Site) -> Iterator[int]:
     return iter((1, 2, 3, *filter(None, dims.static(site.shape[1:2]) or ())))
 
 
+def _equations(site: Site) -> Iterator[str]:
+    """Its letters in other orders and under other names, with its result stated and implied."""
+    left, _, result = site.other("equation").replace(" ", "").partition("->")
+    terms = left.split(",")
+    turned = ([*terms[:i], _turned(term), *terms[i + 1 :]] for i, term in enumerate(terms))
+    for inputs in (left, *map(",".join, turned)):
+        for equation in (inputs, *(f"{inputs}->{x}" for x in (result, _turned(result), result[1:], result[:-1]))):
+            yield from (equation, equation.translate(_BACKWARDS))
+    if "." not in left and all(term[:1] == result[:1] != "" for term in terms):
+        yield f"{left}->{result}".replace(result[0], "...")
+
+
+def _turned(term: str) -> str:
+    return term[:-2] + term[-2:][::-1] if term[-2:].isalpha() else term
+
+
+def _equation_class(equation: str, site: Site) -> str:
+    return "with an ellipsis" if "." in equation else "explicit" if "->" in equation else "implicit"
+
+
 def _activations(site: Site) -> Iterator[tuple[str, ...]]:
     count = {"RNN": 1, "GRU": 2, "LSTM": 3}[site.op] * (1 + (site.other("direction") == "bidirectional"))
     return ((name,) * count for name in ("Tanh", "Relu", "Sigmoid"))
@@ -248,8 +270,9 @@ _TABLE: Mapping[str, Setting] = {
     "block_size": _among(0, 2),
     "cubic_coeff_a": _numbers(-0.5, -0.75),
     "direction": _words("forward reverse bidirectional"),
-    "ends": _each("1, above 1, negative", 1, 2, 3, END, -1, -2, -END),
+    "ends": _each("1, above 1, negative", 1, 2, 3, 5, 8, 100, END, -1, -2, -END),
     "epsilon": _numbers(1e-12, 1e-6, 1e-3, 0.1, 1.0),
+    "equation": Setting(("explicit", "implicit", "with an ellipsis"), _equations, _equation_class),
     "extrapolation_value": _numbers(0.0, 2.0),
     "group": Setting(("1", "several", "depthwise"), _group_values, _group_class),
     "ignore_index": _numbers(0, 1, -1),

@@ -11,7 +11,10 @@ from graphcert.fuzz.variation.by_value import value_changes
 from graphcert.fuzz.variation.by_wiring import wiring_changes
 from graphcert.fuzz.variation.change import Change, Seed, changed, is_fit
 from graphcert.fuzz.variation.facets import RANK, VERSION
+from graphcert.fuzz.variation.fitting import reshape
+from graphcert.fuzz.variation.sketch import Sketch
 from graphcert.graph import dtypes
+from graphcert.ops.analysis import Analyzer
 from graphcert.verify.files.loading import Loader
 
 _WIDELY_RUN = 22
@@ -33,6 +36,12 @@ def supported(seed: Seed, support: Support, loader: Loader) -> Seed | None:
     varier = Varier(seed, support, loader)
     variation = varier.steps([to_opset(opset), *(to_type(dtype, own[0]) for dtype in lacking)])[-1][0]
     return variation if varier.is_offerable(variation) else None
+
+
+def _with_channels(key: str, sketch: Sketch, analyzer: Analyzer) -> None:
+    """Enough of them for each kind of grouping."""
+    data = sketch.step(key).inputs[0]
+    reshape(sketch, data, (sketch.shape(data)[0], 4, *sketch.shape(data)[2:]))
 
 
 class Varier:
@@ -65,7 +74,7 @@ class Varier:
         return [rng.choice(changes) for changes in rng.sample(aspects, min(count, len(aspects)))]
 
     def varied(self, change: Change) -> Seed | None:
-        """With that change, and with no other unless it needs a newer opset or a higher rank."""
+        """With that change, and with no other unless it needs a newer opset, a higher rank or more channels."""
         for first in self._preparations(change):
             start = changed(self.seed, first, self._loader.analyzer) if first else self.seed
             variation = start and changed(start, change, self._loader.analyzer)
@@ -97,5 +106,7 @@ class Varier:
         newer = [opset for opset in self._support.opsets if opset > self.seed.model.opset and change.aspect != RANK]
         for opset in dict.fromkeys([x for x in newer if x <= _WIDELY_RUN][-1:] + newer[-1:]):
             yield to_opset(opset)
+        if change.aspect == "group":
+            yield Change(change.key, "", "", partial(_with_channels, change.key))
         if change.aspect in ("axis", "axes", "start", "end", "perm", "strides", "dilations", "kernel_shape", "repeats"):
             yield from (Change(change.key, RANK, "", partial(set_rank, change.key, 4, at)) for at in (0, 2))
