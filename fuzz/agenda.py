@@ -26,8 +26,8 @@ from graphcert.graph.ir import Graph, Model
 from graphcert.ops.analysis import Analyzer
 from graphcert.verify.files.loading import Loader
 
-_OF_ONE_KIND = 3
-"""How many patterns a rule keeps that rewrite the same set of ops."""
+_OF_ONE_KIND, _CUTS_OF_ONE_KIND = 5, 8
+"""How many patterns a rule keeps that rewrite the same set of ops, and how many graphs are cut up for them."""
 _MAX_KINDS, _MAX_MIXED_KINDS = 40, 10
 """Beyond so many for one rule, only an op that none of them has makes a new one."""
 _MAX_OFFSPRING = 6
@@ -135,7 +135,9 @@ class Agenda:
             varier = self.varier(rng.choice(list(self.library)))
             wholes = [to_opset(rng.choice(self._support.opsets)), to_type(FLOAT32, rng.choice(_OTHER_TYPES))]
             changes = [change for change in wholes if rng.random() < 0.4]
-            if made := varier and varier.combined([*changes, *varier.drawn(rng, rng.randint(not changes, 3))]):
+            if made := varier and varier.combined(
+                [*changes, *varier.drawn(rng, rng.choice((not changes, 1, 2, 3, 6)))]
+            ):
                 return Offer(made[0])
         return None
 
@@ -171,7 +173,7 @@ class Agenda:
             kind, kinds = frozenset(kind_of[key] for key in keys if key in kind_of), self._kinds[rule]
             has_new_op = not report.is_mixed and not kind <= self._ops(rule)
             room = _MAX_MIXED_KINDS if report.is_mixed else _MAX_KINDS
-            if has_new_op or (kind and kinds[kind] < _OF_ONE_KIND and len(kinds) < room):
+            if has_new_op or (kind and kinds[kind] < _CUTS_OF_ONE_KIND and len(kinds) < room):
                 kinds[kind] += 1
                 self._cut(rule, model, keys, order)
             if has_new_op and not kind <= self._ops(rule):  # That op would otherwise be owed nothing.
@@ -205,8 +207,8 @@ class Agenda:
         pattern = seed and Pattern(rule, order, self._varier_of(seed), keys)
         if not seed or not pattern or not pattern.ops:
             return
-        new = pattern.ops - self._ops(rule)
-        if not new and sum(other.ops == pattern.ops for other in self.patterns[rule]) >= _OF_ONE_KIND:
+        alike = [other.outline for other in self.patterns.get(rule, ()) if other.ops == pattern.ops]
+        if len(alike) >= _OF_ONE_KIND or pattern.outline in alike:
             return
         self.patterns[rule].append(pattern)
         self._waiting.append(Offer(seed, pattern))

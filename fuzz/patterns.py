@@ -5,7 +5,7 @@ each of the others, in rows that also hold changes which the rule has accepted. 
 """
 
 import random
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from functools import cached_property
 from itertools import combinations, islice
 from typing import TypeVar
@@ -42,6 +42,12 @@ class Pattern:
         self._paired: dict[tuple[str, str, str], Change] = {}
         self._pairs: list[tuple[Change, Change]] = []
         self._owed: set[frozenset[tuple[str, str, str]]] = set()
+
+    @cached_property
+    def outline(self) -> Hashable:
+        """Equal for patterns whose variations would be much the same."""
+        seed = self.varier.seed
+        return frozenset(self.facets(seed)), len(seed.nodes), len(seed.model.graph.inputs)
 
     @cached_property
     def _singles(self) -> list[Change]:

@@ -1,5 +1,6 @@
 """Giving a model's data one axis more, or one fewer. Each node's settings follow, so that it still does the same."""
 
+import string
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -80,11 +81,13 @@ class Reranking:
             self._follow_window(step, shift)
         elif step.op == "Transpose" and "perm" in step.attrs:
             shift = self._follow_perm(step, shift)
+        elif step.op == "Einsum":
+            self._follow_equation(step, shift)
         elif step.op in ("Reshape", "Expand"):
             self._follow_target(step, shift, old)
         else:
             self._follow_axes(step, shift, len(old))
-        if len(self._old_shape(step.outputs[0]) or ()) == len(old) and step.op != "Reshape":
+        if len(self._old_shape(step.outputs[0]) or ()) == len(old) and step.op not in ("Reshape", "Einsum"):
             self._shifts.update(dict.fromkeys(step.outputs, shift))
 
     def _old_shape(self, name: str) -> Shape | None:
@@ -137,6 +140,23 @@ class Reranking:
         if not step.attrs["perm"]:
             del step.attrs["perm"]
         return result
+
+    def _follow_equation(self, step: Step, shift: Shift) -> None:
+        """A new letter is a batch axis of every operand. One that goes, goes from them all."""
+        equation = step.attrs["equation"].replace(" ", "")
+        terms, arrow, result = equation.partition("->")
+        if "." in equation:
+            return
+        grows = shift.size is not None
+        letter = min(set(string.ascii_lowercase) - set(equation)) if grows else terms[shift.at]
+        new = []
+        for term, name in zip(terms.split(","), step.inputs):
+            own = shift if grows else Shift(term.find(letter), None)
+            new.append("".join(own.of_list(term, letter)) if own.at >= 0 else term)
+            if own.at >= 0 and self._sketch.is_free(name) and len(shape := self._sketch.shape(name)) == len(term):
+                self._sketch.retype(name, self._sketch.dtype(name), own.of_list(shape, shift.size))
+        result = letter + result if grows and arrow else result.replace(letter, "")
+        step.attrs["equation"] = ",".join(new) + arrow + result
 
     def _follow_target(self, step: Step, shift: Shift, old: Shape) -> None:
         target = self._sketch.setting(step, "shape")

@@ -56,7 +56,7 @@ def test_every_facet_that_the_pattern_allows_is_made(text, key, unfit):
     variations = [own.seed, *filter(None, (own.varied(x) for x in own.by_schema if x.key == key))]
     reached = {facet for seed in variations for facet in facets_of(seed.nodes[key], seed.types)}
     missing = set(possible_facets(own.seed.nodes[key].op, "", Support())) - reached
-    assert {f"{facet.aspect} {facet.value}" for facet in missing} <= unfit
+    assert {f"{x.aspect} {x.value}" for x in missing if x.aspect not in LEFT_ALONE} <= unfit
 
 
 def test_groups_reshape_the_weights_and_the_scales_ahead():
@@ -146,3 +146,21 @@ def test_the_public_strategy_shrinks_to_the_one_change_that_matters():
     model = find(graphcert.fuzz.variations(proto(SCALED_CONV)), has_groups, settings=options)
     assert [node.op_type for node in model.graph.node] == ["Mul", "Conv"]
     assert {a.name for a in model.graph.node[1].attribute} == {"group", "pads"}
+
+
+@pytest.mark.parametrize(("rank", "equation"), [(2, "ij,jk->ik"), (4, "abij,abjk->abik")])
+def test_an_equation_follows_the_rank(rank, equation):
+    text = '(float[2,3,4] x, float[2,4,5] w) => (float[2,3,5] y) { y = Einsum<equation="bij,bjk->bik">(x, w) }'
+    assert made(text, "y", "rank", str(rank))[0].nodes["y"].attrs["equation"] == equation
+
+
+def test_one_use_of_a_shared_constant_gets_another_value():
+    text = """(uint8[N] x) => (uint8[N] y) <float s = {0.5}, uint8 z = {7}>
+        { d = DequantizeLinear(x, s, z) y = QuantizeLinear(d, s, z) }"""
+    (seed,) = made(text, "y", "operand 2", "next above")
+    assert [seed.types[seed.nodes[key].inputs[2]].elements for key in "dy"] == [(7,), (8,)]
+
+
+def test_a_convolution_of_one_channel_can_become_depthwise():
+    text = "(float[1,1,4] x) => (float[1,1,4] y) <float[1,1,1] w = {2}> { y = Conv(x, w) }"
+    assert made(text, "y", "group", "depthwise")[0].nodes["y"].attrs["group"] == 4
