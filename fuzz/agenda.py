@@ -31,6 +31,7 @@ _OF_ONE_KIND, _CUTS_OF_ONE_KIND = 5, 8
 _MAX_KINDS, _MAX_MIXED_KINDS = 40, 10
 """Beyond so many for one rule, only an op that none of them has makes a new one."""
 _MAX_OFFSPRING = 6
+_OWN_EXAMPLES = 0.8
 _TRIES_FOR_AN_OFFER = 40
 _OTHER_TYPES = (FLOAT16,) * 5 + (BFLOAT16, FLOAT64, INT32, INT64)
 
@@ -129,16 +130,19 @@ class Agenda:
     def stray(self, rng: random.Random) -> Offer | None:
         """A random variation of any seed in the library. It may fire a rule that the seed itself does not.
 
-        Many rules wait for one opset or for float16, so those change far more often than anything else.
+        Many rules wait for one opset or for float16, so those change far more often than anything else. A rule that
+        has not fired yet gets mostly its own examples.
         """
+        own = [name for name in self.library if "/" not in name and name.split()[0] not in self.patterns]
         for _ in range(_TRIES_FOR_AN_OFFER):
-            varier = self.varier(rng.choice(list(self.library)))
+            name = rng.choice(own if own and rng.random() < _OWN_EXAMPLES else list(self.library))
+            varier = self.varier(name)
             wholes = [to_opset(rng.choice(self._support.opsets)), to_type(FLOAT32, rng.choice(_OTHER_TYPES))]
             changes = [change for change in wholes if rng.random() < 0.4]
             if made := varier and varier.combined(
                 [*changes, *varier.drawn(rng, rng.choice((not changes, 1, 2, 3, 6)))]
             ):
-                return Offer(made[0])
+                return Offer(made[0], order=self._alone(name.split()[0]) if name in own else None)
         return None
 
     def pairs_of_ops(self, rng: random.Random) -> Offer | None:

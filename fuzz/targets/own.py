@@ -98,7 +98,9 @@ class OwnPasses(Target):
         excuse()
         if not thorough and any(window.is_guess for window, _ in check.windows):  # Only its proof makes it a rewrite.
             return self.examine(case, True, excuse)
-        thorough &= after is not before or self._specializes  # Only a campaign on all of graphcert has time for more.
+        # Our analysis and files are checked on an unchanged graph only in a campaign on all of graphcert.
+        if after is before and not (manager.record.rejected or self._specializes):
+            return Report("unchanged")
         fired = tuple(sorted({window.rule for window, _ in check.windows}))
         result = replace(source, graph=annotated(after, analyzer) if thorough else after)
         probe = Probe(self._bench, before, case, empty=True)
