@@ -25,11 +25,17 @@ _VARYING = re.compile(
     re.IGNORECASE,
 )
 _COMPLAINT = re.compile(r"error|fail|assert|fatal|panic|exception|terminate|cannot|invalid|unsupported", re.IGNORECASE)
+_MISFIT = re.compile(r"Unrecognized attribute: \S+ for operator (\w+)|with schema\(\S*?::(\w+):\d+\) has \w+ size")
 _FRAME = re.compile(r'^  File ".*", line \d+, in (.+)\n((?:    .*\n)*)(\S.*(?:\n.+)*)', re.MULTILINE)
 
 
 def stem(signature: str) -> str:
     return signature.partition(BAR)[0]
+
+
+def broken(place: str) -> str:
+    """The signature of a result that does not run."""
+    return f"broken{BAR}{place}"
 
 
 def if_silent(signature: str) -> str:
@@ -96,13 +102,22 @@ def of_output(output: str, names: Collection[str]) -> tuple[str, str]:
     return _shown(" ".join(said.values())), " ".join(filter(None, said))
 
 
+def of_misfit(complaint: str) -> str:
+    """The symptom of a node that onnx's checker cannot fit to its schema, or "" for another complaint.
+
+    Mostly it is spelled for another opset. Which operand or attribute shows that depends on the graph.
+    """
+    match = _MISFIT.search(complaint)
+    return f"schema of {match[1] or match[2]}" if match else ""
+
+
 def complains(text: str) -> bool:
     return bool(_COMPLAINT.search(text))
 
 
 def _raised(kind: str, message: str, function: str, code: str, names: Collection[str]) -> str:
     """An author's own message tells where it comes from. For Python's, or a short one, the function has to."""
-    words = gist(message, names)
+    words = of_misfit(message) or gist(message, names)
     is_own = code.startswith(("raise ", "assert ")) and len(words.split()) >= _TELLING
     is_native = re.search(r"\.(?:cc|cpp|h):\d", message)
     return " ".join(filter(None, [kind, "" if is_own or is_native else f"in {function.strip('<>')}", words]))

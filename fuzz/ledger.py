@@ -80,4 +80,4 @@ class Ledger:
 
 def _rank(failure: Failure) -> tuple[bool, int]:
     """The least stands for its group: a silent failure before a loud one, and then a small one."""
-    return failure.kind == "failure", failure.nodes
+    return failure.kind in ("failure", "interface"), failure.nodes

@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 
 from graphcert.fuzz.case import Case, Failure
-from graphcert.fuzz.causes import BAR
+from graphcert.fuzz.causes import BAR, gist, names_in
 from graphcert.fuzz.generate import subgraphs
 from graphcert.fuzz.generate.families import PLAIN, RELATED
 from graphcert.fuzz.support import Support
@@ -110,7 +110,7 @@ class _Failing:
         """The failure with a plainer op in the place of one that only happens to be there.
 
         So a cause has one signature in any context. It takes two other ops to show that an op does not matter, since
-        one may have a bug of its own.
+        one may have a bug of its own. A related op is enough if its result is invalid in the same words.
         """
         place = re.split(r"[ .]", self.failure.signature.partition(BAR)[2])
         for op in dict.fromkeys(node.op for node in self.graph.all_nodes() if node.op in place):
@@ -120,9 +120,13 @@ class _Failing:
                     if other != op and self._support.has_op(other) and (failing or i < rank) and len(failing) < 2:
                         graph = _with_op(self.graph, op, other, self._model.opset)
                         failing += filter(None, [self.first_failing([graph], fails)])
-                if len(failing) == 2:
+                if len(failing) == 2 or (failing and op in family and self._is_refused_alike(failing[0], family)):
                     return failing[0]
         return None
+
+    def _is_refused_alike(self, other: Failure, ops: Collection[str]) -> bool:
+        words = {gist(re.sub("|".join(ops), "", x.message), names_in(x.case.model)) for x in (self.failure, other)}
+        return self.failure.kind == other.kind == "failure" and len(words) == 1
 
     def _case(self, graph: Graph) -> Case | None:
         """None unless the graph is valid and runs. What was cut off comes in as it was on the failing inputs."""

@@ -10,6 +10,7 @@ RELATED = (
     ("MaxPool", "AveragePool", "LpPool"),
     ("GlobalMaxPool", "GlobalAveragePool", "GlobalLpPool"),
     ("Softmax", "LogSoftmax", "Hardmax"),
+    ("Conv", "ConvTranspose"),
 )
 """The first of each may stand for them all in a reduced graph."""
 
@@ -19,5 +20,13 @@ FAMILIES = (
     "Relu Clip Elu HardSigmoid HardSwish Softplus Gelu".split(),
     ("And", "Or", "Xor"),
     ("ArgMax", "ArgMin"),
-    ("Conv", "ConvTranspose"),
 )
+
+WEIGHTED = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul"})
+"""Passes fold factors into the weights of these."""
+
+FITTED = frozenset({"Tanh", "Erf", "Sigmoid", "BlackmanWindow", "HammingWindow", "HannWindow"})
+"""Runtimes compute these with an error that is a share of 1, however small the result is."""
+
+WITH_SINGLES = frozenset({"Attention", "Gelu", "GroupNormalization", "HardSwish", "MeanVarianceNormalization"})
+"""The standard spells these out with float32 constants or sums, also for float64."""

@@ -80,6 +80,27 @@ for runner in (on_reference, on_onnxruntime):
     if not agrees(results, EXPECTED):
         sys.exit(f"{runner.__name__}, the original gives {EXPECTED}\\nbut the result gives {results}")"""
 
+DIM_NAMES = """\
+def false_dim_name(model):
+    '''A name that the model declares for two sizes which differ in one run.'''
+    feeds = {port.name: SIZED[port.name] for port in model.graph.input if port.name in SIZED}
+    try:
+        with np.errstate(all="ignore"):
+            values = onnx.reference.ReferenceEvaluator(model).run(None, feeds, intermediate=True)
+    except Exception:
+        return None
+    meant = {}
+    for port in (*model.graph.input, *model.graph.value_info):
+        for dim, size in zip(port.type.tensor_type.shape.dim, getattr(values.get(port.name), "shape", ())):
+            first = meant.setdefault(dim.dim_param, (size, port.name))
+            if dim.dim_param not in NO_NAMES and first[0] != size:
+                return f"the dim {dim.dim_param!r} is {first[0]} in {first[1]!r}, and {size} in {port.name!r}"
+"""
+
+FALSE_DIM_NAME = """\
+if false_dim_name(after) and not false_dim_name(MODEL):
+    sys.exit(f"in the result, {false_dim_name(after)}")"""
+
 AS_FOUND = """\
 if onnx.printer.to_text(after) == onnx.printer.to_text(AFTER):
     sys.exit(f"No runner here shows it, but the result is still the one of which this holds: {FAULT}")"""

@@ -5,8 +5,9 @@ import re
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib import metadata
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from graphcert.fuzz.targets.probe import Bench, Probe
 from graphcert.fuzz.targets.properties import validity_problem
 from graphcert.graph import dtypes
 from graphcert.graph.arrays import storable
+from graphcert.graph.domain import input_symbols, is_placeholder, with_sizes
 from graphcert.graph.dtypes import Array
 from graphcert.graph.errors import GraphcertError
 from graphcert.graph.ir import Model
@@ -33,6 +35,7 @@ _MODULES = "base64 copy faulthandler importlib json os subprocess sys tempfile z
 _STOPS = ("crash", "abort", "hang")
 _TOLERANCES = {8: 1e-6, 4: 1e-3}
 _HALF_TOLERANCE = 0.05
+_LEAST_SIZE = 5
 
 
 @dataclass
@@ -118,6 +121,8 @@ def _optimized(parts: _Parts, fault: Failure, subject: Subject) -> None:
         levels = [full for full in (True, False) if not validity_problem(valid, full=full)]
         parts.steps += [checks.CHECKER.format(full=full) for full in levels[:1] if fault.kind == "failure"]
         _both_run(parts, fault, before, after)
+        if fault.kind == "failure" and not validity_problem(after):
+            _dim_names(parts, fault, before, after)
     parts.steps.append(checks.AS_FOUND)
 
 
@@ -142,6 +147,19 @@ def _both_run(parts: _Parts, fault: Failure, before: Model, written: onnx.ModelP
     _results(parts, list(map(to_arrays, first[1].outputs)), actual)
     parts.functions.append(checks.RUNNERS)
     parts.steps.append(checks.BOTH_RUN)
+
+
+def _dim_names(parts: _Parts, fault: Failure, before: Model, after: onnx.ModelProto) -> None:
+    """A false name for a dim passes onnx's checker, and shows only where each input dim has a size of its own."""
+    names = {dim.dim_param for port in after.graph.value_info for dim in port.type.tensor_type.shape.dim}
+    sizes = {s.name: (size, size) for s, size in zip(input_symbols(before.graph), count(_LEAST_SIZE, 2))}
+    if all(map(is_placeholder, names)) or not sizes:
+        return
+    if first := Probe(Bench(), with_sizes(before.graph, sizes), replace(fault.case, inputs=None)).first:
+        parts.data["SIZED"] = literals.value(first[0].values)
+        parts.data["NO_NAMES"] = ascii(sorted(filter(is_placeholder, {"", "?", *names})))
+        parts.functions.append(checks.DIM_NAMES)
+        parts.steps.append(checks.FALSE_DIM_NAME)
 
 
 def _results(parts: _Parts, expected: Sequence[Any], actual: Sequence[Any] | None) -> None:

@@ -7,6 +7,10 @@ import onnx
 
 from graphcert.graph.ir import Graph, Node
 from graphcert.ops import kinds
+from graphcert.ops.agreement import second_reading
+from graphcert.ops.analysis import Analyzer
+from graphcert.ops.disputes import disputes
+from graphcert.ops.insides import all_types
 
 _MOST_NEW = 4
 
@@ -26,12 +30,39 @@ def as_spelled(graph: Graph) -> list[Hashable]:
 
 def place(old: Sequence[Node], new: Sequence[Node]) -> str:
     """Where the `old` nodes gave way to the `new`. If one node stands for one, the attributes that differ tell more."""
-    if len(old) == len(new) == 1 and old[0].kind == new[0].kind and not old[0].subgraphs:
+    is_one_for_one = len(old) == len(new) == 1 and old[0].kind == new[0].kind
+    if is_one_for_one and _has_moved_outputs(old[0], new[0]):
+        return "moved outputs"  # An output was dropped ahead of another, which is the same slip for any op.
+    if is_one_for_one and not old[0].subgraphs:
         names = sorted({*old[0].attrs, *new[0].attrs})
         values = {name: [getattr(x, "digest", x) for x in (old[0].attr(name), new[0].attr(name))] for name in names}
         if changed := [f"{old[0].kind}.{name}" for name, (was, now) in values.items() if was != now]:
             return " ".join(changed)
     return place_of_ops([node.kind for node in old], [node.kind for node in new])
+
+
+def _has_moved_outputs(old: Node, new: Node) -> bool:
+    return len(new.outputs) < len(old.outputs) and any(
+        name and name in old.outputs and old.outputs.index(name) != i for i, name in enumerate(new.outputs)
+    )
+
+
+def measures_a_rewrite(old: Sequence[Node], new: Sequence[Node], before: Graph) -> bool:
+    """Whether nodes were rewritten, and a Shape of their result was folded. Any rewrite may leave a shape unknown."""
+    ahead = before.computing([node.outputs[0] for node in old if kinds.only_measures(node)]).nodes
+    return not all(map(kinds.only_measures, old)) and bool(new) and set(old) <= set(ahead)
+
+
+def retypes_a_constant(before: Graph, after: Graph) -> bool:
+    """Such a fault is no fault of the nodes that happen to read it."""
+    kept = before.constants.keys() & after.constants.keys()
+    return any(before.constants[name].type.dtype != after.constants[name].type.dtype for name in kept)
+
+
+def of_disputed_shape(old: Sequence[Node], before: Graph, analyzer: Analyzer) -> bool:
+    """Whether runtimes disagree on the shape of what one of these gives. Its rewrite can fit only one reading."""
+    first, second = (all_types(graph, analyzer) for graph in (before, second_reading(before, analyzer).graph))
+    return any(disputes(node, first) and first.get(name) != second.get(name) for node in old for name in node.outputs)
 
 
 def place_of_ops(old: Collection[str], new: Collection[str]) -> str:

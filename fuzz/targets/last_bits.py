@@ -10,10 +10,11 @@ from dataclasses import replace
 import numpy as np
 import onnx
 
-from graphcert.graph.dtypes import FLOAT32, FLOAT64, Array
+from graphcert.fuzz.generate.families import FITTED, WEIGHTED, WITH_SINGLES
+from graphcert.graph.dtypes import FLOAT32, FLOAT64, Array, is_float
 from graphcert.graph.errors import RunError
-from graphcert.graph.ir import Graph, Weight
-from graphcert.graph.window import Finding
+from graphcert.graph.ir import Graph, Node, Weight
+from graphcert.graph.window import WIDE_MARGIN, Finding
 from graphcert.interp.values import Held, Mode, tensors
 from graphcert.verify.differences import flat, is_nan, mismatch
 from graphcert.verify.elementwise import distance
@@ -31,7 +32,9 @@ def in_float64(finding: Finding, old: Evaluation, new: Evaluation) -> bool:
     if finding.kind not in ("value", "accuracy") or mismatch(old, new):
         return False
     differing = [(x, y) for x, y in zip(flat(old.outputs), flat(new.outputs)) if distance(x, y).any()]
-    return bool(differing) and all(x.dtype == FLOAT64 and _is_near(x.array, y.array, _DOUBLE) for x, y in differing)
+    was, now = ({node.kind for node in run.graph.all_nodes()} for run in (old, new))
+    room = _SINGLE if WITH_SINGLES & (was - now) else _DOUBLE
+    return bool(differing) and all(x.dtype == FLOAT64 and _is_near(x.array, y.array, room) for x, y in differing)
 
 
 def with_folds_of(before: Graph, run: Evaluation, after: Graph) -> Graph | None:
@@ -50,9 +53,10 @@ def with_folds_of(before: Graph, run: Evaluation, after: Graph) -> Graph | None:
             if node.attr("stash_type") == _STASHES_SINGLES or not rough.isdisjoint(node.reads):
                 rough.update(node.outputs)
             x = run[node.outputs[0]] if len(node.outputs) == 1 else None
-            if isinstance(x, Held) and x.dtype in (FLOAT32, FLOAT64):
+            if isinstance(x, Held) and x.dtype in (FLOAT32, FLOAT64) and not _stays(node, after):
                 room = _SINGLE if x.dtype == FLOAT32 or node.outputs[0] in rough else _DOUBLE
-                fold = next((weight for weight in folds if _is_near(x.declared(), weight.array, room)), None)
+                least = 1.0 if node.op in FITTED else 0.0
+                fold = next((weight for weight in folds if _is_near(x.declared(), weight.array, room, least)), None)
         if fold is None:
             nodes.append(node)
         else:
@@ -66,7 +70,8 @@ def in_a_window(evaluator: Evaluator, before: Graph, after: Graph, trial: Trial)
     A window's ends are 0 only up to that error, and whatever is folded with it may magnify them, as Sign does.
     """
     windows = [node for node in before.nodes if node.op.endswith("Window") and node.inputs[0] in before.constants]
-    if not windows or any(node.op.endswith("Window") for node in after.nodes):
+    windows = [node for node in windows if not _stays(node, after)]
+    if not windows:
         return False
     run, rest = evaluator.evaluate(before, trial, Mode.STRICT), tuple(n for n in before.nodes if n not in windows)
     values = {node.outputs[0]: tensors(run[node.outputs[0]])[0].declared() for node in windows}
@@ -86,9 +91,31 @@ def in_a_window(evaluator: Evaluator, before: Graph, after: Graph, trial: Trial)
     return True
 
 
-def _is_near(x: Array, y: Array, room: float) -> bool:
+def folds_huge_weights(before: Graph, after: Graph) -> bool:
+    """Whether a constant past the margin went into new weights. No fold of such a one can keep every sum finite."""
+    old = {weight.digest for weight in before.constants.values()}
+    new = {after.constants[name].digest for node in after.nodes for name in node.reads if name in after.constants}
+    weights = [after.constants.get(name) for node in after.nodes if node.kind in WEIGHTED for name in node.inputs]
+    gone = [weight for weight in before.constants.values() if weight.digest not in new]
+    return any(_is_huge(weight) for weight in weights if weight and weight.digest not in old) and any(
+        map(_is_huge, gone)
+    )
+
+
+def _is_huge(weight: Weight) -> bool:
+    return is_float(weight.array.dtype) and not (np.abs(weight.array.astype(FLOAT64)) <= WIDE_MARGIN).all()
+
+
+def _stays(node: Node, after: Graph) -> bool:
+    """An optimizer may fold a node and keep its twin, such as one that makes an output."""
+    other = after.producers.get(node.outputs[0])
+    return other is not None and other.kind == node.kind
+
+
+def _is_near(x: Array, y: Array, room: float, least: float = 0.0) -> bool:
+    """No element has less room than one of the size `least`."""
     if (x.dtype, x.shape) != (y.dtype, y.shape):
         return False
-    floor = min(_LARGEST_FLOOR[room], float(np.abs(x[np.isfinite(x)]).max(initial=0)))
+    floor = min(_LARGEST_FLOOR[room], float(np.abs(x[np.isfinite(x)]).max(initial=least)))
     with np.errstate(all="ignore"):
         return bool(np.isclose(y, x, room, room * floor, equal_nan=True).all())

@@ -41,6 +41,11 @@ from graphcert.verify.search.regions import rewritten
 _EFFORT = 0.3
 _EXTRA_TRIALS = 4
 _SILENT = ("value", "shape")
+_CLASHES = ("one definition", "node names")
+"""Names clash by the way in which a tool makes them up, at whatever op."""
+_NUMERIC = ("value", "overflow", "accuracy")
+_RETYPED = ("output type", "declared types")
+"""How a value of a wrong type shows if no node reads it. It is the same fault as where one does."""
 _EXPLAINED = {"widen": "it computes in a wider type", "defaults": "it takes a default for a constant"}
 
 
@@ -91,11 +96,19 @@ class Rewritten:
             symptom = self._gist(str(error))
             # onnx's checker names the op at fault. We name the one that lacks an operand, which could be any.
             is_checkers = symptom.startswith("not valid ONNX")
+            symptom = causes.of_misfit(str(error)) or symptom
             place, symptom = ("", symptom) if is_checkers else (place, " ".join(symptom.split()[:2]))
             return self._refused(self._failed("failure", message, place, symptom))
         pair = self._aligned
         flaw = as_replacement(pair.before, pair.after, Domain(), analyzer=self._bench.analyzer).flaw
         flawed = self._flawed(flaw) if flaw and not flaw.is_legal else None
+        if (
+            flaw
+            and flawed
+            and flaw.node
+            and changes.of_disputed_shape(self._changed[0], self._before, self._bench.analyzer)
+        ):
+            return Report("undecided")
         if flaw and flawed and (flaw.kind == "interface" or (flaw.node and flaw.rule != "declared shapes")):
             return self._refused(flawed)  # There is nothing to run.
         source, before, after = self._original.graph, self._before, self._after
@@ -196,6 +209,10 @@ class Rewritten:
 
     @cached_property
     def _place(self) -> str:
+        if not any(self._changed) and changes.retypes_a_constant(self._before, self._after):
+            return "type of a constant"
+        if changes.measures_a_rewrite(*self._changed, self._before):
+            return "Shape of a rewritten value"
         return changes.place(self._old, self._changed[1])
 
     @cached_property
@@ -230,6 +247,8 @@ class Rewritten:
                 finding, trial = result.finding, result.trial
             elif in_doubt:
                 return _Compared(unrun=unrun)
+        if finding and finding.kind in _NUMERIC and last_bits.folds_huge_weights(self._before, self._after):
+            return _Compared(unrun=unrun)
         compared = compared._replace(finding=finding, trial=trial)
         if finding and finding.kind == "interface" and any(True for _ in tied_dims(self._before, self._after)):
             return compared._replace(word="dims")
@@ -260,7 +279,7 @@ class Rewritten:
         if not isinstance(finding, MovedStep) and (folded := last_bits.with_folds_of(before, run, after)):
             before = folded
             yield "", before, after
-        elif last_bits.in_a_window(self._bench.evaluator, before, after, trial):
+        if last_bits.in_a_window(self._bench.evaluator, self._before, after, trial):
             yield "", after, after
         old, new = (Counter(name for node in side.nodes for name in node.reads) for side in (before, after))
         if names := [name for name in before.defaults if new[name] < old[name]]:
@@ -275,8 +294,10 @@ class Rewritten:
 
     def _flawed(self, flaw: Flaw) -> Failure:
         """The node at which a flaw shows is often only the next one, so its op is not part of the symptom."""
+        if flaw.rule in _RETYPED:
+            return replace(self._failed(flaw.kind, flaw.message, self._place), signature=causes.broken(self._place))
         symptom = flaw.rule if flaw.node is None else ""
-        return self._failed(flaw.kind, flaw.message, self._place, symptom)
+        return self._failed(flaw.kind, flaw.message, "" if flaw.rule in _CLASHES else self._place, symptom)
 
     def _intended(self, word: str, kind: str, message: str, trial: Trial | None = None) -> Failure:
         message += f"; if that is meant, pass --allow {word}"

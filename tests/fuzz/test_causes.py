@@ -50,6 +50,50 @@ def test_related_ops_with_one_bug_have_one_key(monkeypatch):
     assert {failure.key for failure in failures(TARGET, *texts)} == {"abort-SIGSEGV-ReduceMax"}
 
 
+def test_two_related_ops_that_are_refused_alike_have_one_key(monkeypatch):
+    texts = [f"(float[2] x) => (float[2] y) {{ y = {op}(x) }}" for op in ("Softmax", "LogSoftmax")]
+    monkeypatch.setenv("FAULTS", "Softmax:retype LogSoftmax:retype")
+    assert {failure.key for failure in failures(TARGET, *texts)} == {"broken-Softmax-to-Not"}
+    monkeypatch.setenv("FAULTS", "Softmax:wrong LogSoftmax:wrong")
+    assert len({failure.key for failure in failures(TARGET, *texts)}) == 2
+
+
+@pytest.mark.parametrize("fault", ["Erf:misspell", "Erf:overfeed"])
+def test_a_node_that_does_not_fit_its_schema_goes_by_its_op(fault, monkeypatch):
+    monkeypatch.setenv("FAULTS", fault)
+    assert [failure.key for failure in failures(TARGET, CONTEXTS[0])] == ["broken-schema-of-Erf"]
+
+
+def test_names_that_clash_have_no_place(monkeypatch):
+    monkeypatch.setenv("FAULTS", "*:rename")
+    assert [failure.key for failure in failures(TARGET, *CONTEXTS[1:])] == ["broken-node-names"] * 2
+
+
+def test_the_shape_of_any_rewritten_value_has_one_place():
+    texts = [f"(float[2] x) => (int64[1] y) {{ v = {op}(x) y = Shape(v) }}" for op in ("Sum", "Max")]
+    found = failures("changing_passes:loses_shapes", *texts, reduces=False)
+    assert [failure.key for failure in found] == ["wrong-Shape-of-a-rewritten-value"] * 2
+
+
+def test_outputs_that_move_have_one_place_for_any_op():
+    texts = [
+        "() => (float[2] y, float[1] m) <float[2] k = {1, 3}> { n, m = LayerNormalization(k, k) y = Neg(n) }",
+        "() => (float[1,1,1] y, int64[1,1,1] i) <float[1,1,1] k = {1}>"
+        "{ m, i = MaxPool<kernel_shape=[1]>(k) y = Neg(m) }",
+    ]
+    found = failures("changing_passes:drops_first_outputs", *texts, reduces=False)
+    assert [failure.key for failure in found] == ["wrong-moved-outputs", "broken-moved-outputs"]
+
+
+def test_a_constant_of_another_type_has_one_key_whatever_reads_it():
+    texts = [
+        "(float[1] x) => (float[1] y) <float[1] k = {2}> { y = Div(x, k) }",
+        "() => (float[1] y) <float[1] k = {2}> { y = Neg(k) }",
+    ]
+    found = failures("changing_passes:stores_doubles", *texts)
+    assert [failure.key for failure in found] == ["broken-type-of-a-constant"] * 2
+
+
 @pytest.mark.parametrize(
     ("output", "gist"),
     [

@@ -88,3 +88,10 @@ def test_an_array_is_written_exactly(array):
 def test_strings_are_written_exactly():
     texts = ["a  b", "'''\n\\", "é"]
     assert eval(literals.value({"s": np.array(texts, object)}), NAMES)["s"].tolist() == texts
+
+
+def test_a_script_shows_a_false_name_of_a_dim(tmp_path):
+    text = "(float[N] x) => (float[?] y) { twice = Concat<axis=0>(x, x) y = Neg(twice) }"
+    (failure,) = failures("changing_passes:ties_inner_dims", text, reduces=False)
+    code, output = run_script(failure, tmp_path)
+    assert (code, "the dim 'N' is 5 in 'x', and 10 in 'twice'" in output) == (1, True)

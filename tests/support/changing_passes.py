@@ -108,6 +108,71 @@ def folds_on_onnxruntime(model):
     return model
 
 
+def drops_first_outputs(model):
+    """Of each node that has several, as if it had been folded, so that the others move up."""
+    values = ReferenceEvaluator(model).run(None, {}, intermediate=True)
+    for node in [node for node in model.graph.node if len(node.output) > 1]:
+        model.graph.initializer.append(numpy_helper.from_array(values[node.output[0]], node.output[0]))
+        del node.output[0]
+    return model
+
+
+def stores_doubles(model):
+    for tensor in model.graph.initializer:
+        tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor).astype(np.float64), tensor.name))
+    return model
+
+
+def folds_factors(model):
+    """Mul(Conv(x, w), k) becomes Conv(x, w * k)."""
+    (conv, mul), (w, k) = model.graph.node, map(numpy_helper.to_array, model.graph.initializer)
+    with np.errstate(over="ignore"):
+        model.graph.initializer.append(numpy_helper.from_array(w * k * (1 + ("off" in _faults())), "folded"))
+    conv.input[1], conv.output[0] = "folded", mul.output[0]
+    model.graph.node.remove(mul)
+    return model
+
+
+def folds_first_node(model):
+    """On onnxruntime, whose results differ from the standard's in last bits and in disputed forms."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime
+
+    node, part = model.graph.node[0], onnx.ModelProto.FromString(model.SerializeToString())
+    del part.graph.node[1:], part.graph.input[:], part.graph.output[:]
+    part.graph.output.add(name=node.output[0])
+    (y,) = onnxruntime.InferenceSession(part.SerializeToString()).run(None, {})
+    model.graph.initializer.append(numpy_helper.from_array(y + np.float32("off" in _faults()) / 1e4, node.output[0]))
+    model.graph.node.remove(node)
+    return model
+
+
+def loses_shapes(model):
+    """It rewrites the first node, and then takes its result for a scalar."""
+    first, shape = model.graph.node
+    first.op_type = "Identity"
+    model.graph.initializer.append(numpy_helper.from_array(np.int64([]), "none"))
+    shape.op_type, shape.input[0] = "Identity", "none"
+    del model.graph.output[0].type.tensor_type.shape.dim[:]
+    model.graph.output[0].type.tensor_type.shape.dim.add()
+    return model
+
+
+def spells_hard_swish(model):
+    """As the standard's function does, with a float32 for 1/6."""
+    node = model.graph.node[0]
+    gate = onnx.helper.make_node("HardSigmoid", node.input, ["gate"], alpha=0.1667 if "off" in _faults() else 1 / 6)
+    node.op_type, node.input[:] = "Mul", [*node.input, "gate"]
+    model.graph.node.insert(0, gate)
+    return model
+
+
+def ties_inner_dims(model):
+    first = model.graph.node[0].output[0]
+    model.graph.value_info.append(onnx.helper.make_tensor_value_info(first, onnx.TensorProto.FLOAT, ["N"]))
+    return model
+
+
 def nudges_constants(model):
     for tensor in model.graph.initializer:
         x = numpy_helper.to_array(tensor)
@@ -130,6 +195,11 @@ def runs_with_faults(model, inputs):
 
 def _faults():
     return os.environ.get("FAULTS", "").split()
+
+
+def _retype(node):
+    node.op_type = "Not"
+    del node.attribute[:]
 
 
 def _raise(node):
@@ -158,6 +228,10 @@ def _garble(node):
 _FAULTS = {
     "wrong": lambda node: setattr(node, "op_type", "Sin"),
     "dangle": lambda node: node.input.__setitem__(0, "missing"),
+    "misspell": lambda node: node.attribute.append(onnx.helper.make_attribute("newer", 1)),
+    "overfeed": lambda node: node.input.append(node.input[0]),
+    "retype": _retype,
+    "rename": lambda node: setattr(node, "name", "fused"),
     "raise": _raise,
     "name": _name,
     "refuse": _refuse,

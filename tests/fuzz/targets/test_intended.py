@@ -89,3 +89,39 @@ def test_either_reading_of_a_disputed_form_is_no_finding(monkeypatch):
     assert failures("changing_passes:folds_on_onnxruntime", text, reduces=False) == []
     monkeypatch.setenv("FAULTS", "off")
     assert len(failures("changing_passes:folds_on_onnxruntime", text, reduces=False)) == 1
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "() => (float[2] y) <float[2] k = {-30, -25}> { s = Sigmoid(k) y = Neg(s) }",
+        "() => (float[5] y, float[5] w) <int64 n = {5}> { b = BlackmanWindow(n) y = Abs(b) w = BlackmanWindow(n) }",
+    ],
+)
+def test_the_last_bits_of_a_runtimes_fold_are_no_finding(text, monkeypatch):
+    assert failures("changing_passes:folds_first_node", text, reduces=False) == []
+    monkeypatch.setenv("FAULTS", "off")
+    assert len(failures("changing_passes:folds_first_node", text, reduces=False)) == 1
+
+
+def test_nor_is_a_fold_to_the_other_shape_of_a_disputed_form():
+    pool = 'MaxPool<kernel_shape=[2], dilations=[2], auto_pad="SAME_LOWER">(k)'
+    text = f"(float[1,1,4] x) => (float[1,1,4] y) <float[1,1,4] k = {{1, 2, 3, 4}}> {{ p = {pool} y = Add(x, p) }}"
+    harvest = hunt("changing_passes:folds_first_node", cases=[case(text)], reduces=False)
+    assert (harvest.failures, harvest.coverage.counts["passing"]) == ([], 0)
+
+
+def test_weights_past_the_margin_may_overflow_in_a_fold(monkeypatch):
+    text = (
+        "(float[1,1,8] x) => (float[1,1,8] y) <float[1,1,1] w = {4}, float k = {%s}> { c = Conv(x, w) y = Mul(c, k) }"
+    )
+    assert failures("changing_passes:folds_factors", text % "3e38", reduces=False) == []
+    monkeypatch.setenv("FAULTS", "off")
+    assert len(failures("changing_passes:folds_factors", text % "1e10", reduces=False)) == 1
+
+
+def test_a_float64_op_may_be_spelled_out_as_the_standard_does(monkeypatch):
+    text = "(double[8] x) => (double[8] y) { y = HardSwish(x) }"
+    assert failures("changing_passes:spells_hard_swish", text, reduces=False) == []
+    monkeypatch.setenv("FAULTS", "off")
+    assert len(failures("changing_passes:spells_hard_swish", text, reduces=False)) == 1
