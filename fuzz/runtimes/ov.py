@@ -17,7 +17,7 @@ _TELEMETRY = "openvino_telemetry"
 _LACKS = re.compile(
     r"No conversion rule|[Uu]nsupported|(?:[Nn]ot|n't) (?:yet |currently )?(?:support|implemented)|Not Implemented"
     r"|[Oo]nly supports?|supports only|[Oo]nly .{0,60} supported|[Ss]upported .{0,20}only"
-    r"|(?:must|should) be (?:static|const)"
+    r"|(?:must|should) be (?:static|const)|element type must be|Expected a 3D, 4D or 5D"
 )
 """How it says that it lacks an op, a type or a form. Its classes of errors do not tell."""
 
@@ -31,6 +31,9 @@ _FRAMING = re.compile(
 _SETTINGS = {"INFERENCE_PRECISION_HINT": "f32", "EXECUTION_MODE_HINT": "ACCURACY"}
 """By default it may compute in bfloat16, and quantize activations and caches."""
 
+_RENAMED = "it has given an input another name"
+"""It does so where a node only passes the input on. Unfed, that input would be whatever the memory holds."""
+
 _SOURCE = f"""\
 import sys
 
@@ -40,7 +43,8 @@ import openvino
 
 def run(model, inputs):
     core = openvino.Core()
-    compiled = core.compile_model(core.read_model(model.SerializeToString()), "CPU", {_SETTINGS!r})
+    compiled = core.compile_model(core.read_model(model.SerializeToString()), "CPU", SETTINGS)
+    assert all(port.names & inputs.keys() for port in compiled.inputs), "{_RENAMED}"
     taken = {{name for port in compiled.inputs for name in port.names}}
     results = compiled({{name: x for name, x in inputs.items() if name in taken}})
     return [results[port] for port in compiled.outputs]
@@ -49,15 +53,18 @@ def run(model, inputs):
 
 def openvino(name: str) -> Runtime:
     module = _quietly_imported()
+    # On one thread it may give a result in place of an error, so a script must have the same number.
+    settings = {**_SETTINGS, **({"INFERENCE_NUM_THREADS": 1} if os.environ.get("OMP_NUM_THREADS") == "1" else {})}
 
     def run(stored: Stored, feeds: Feeds, seed: int) -> Any:
         core = module.Core()
-        settings = {**_SETTINGS, **({"INFERENCE_NUM_THREADS": 1} if os.environ.get("OMP_NUM_THREADS") == "1" else {})}
         try:
             model = core.read_model(stored)
             _decline_types(module, model, feeds)
             _decline_overrides(stored, feeds.keys() - {name for port in model.inputs for name in port.names})
             compiled = core.compile_model(model, "CPU", settings)
+            if not all(port.names & feeds.keys() for port in compiled.inputs):
+                raise RuntimeError(_RENAMED)
             taken = {name for port in compiled.inputs for name in port.names}  # It drops those that nothing reads.
             results = compiled({name: x for name, x in feeds.items() if name in taken})
         except RuntimeError as error:
@@ -66,7 +73,7 @@ def openvino(name: str) -> Runtime:
             raise RuntimeError(_FRAMING.sub("", str(error))) from None
         return [results[port] for port in compiled.outputs]
 
-    return Runtime(name, run, _SOURCE, ("openvino",), integer_bits=32)
+    return Runtime(name, run, _SOURCE.replace("SETTINGS", repr(settings)), ("openvino",), integer_bits=32)
 
 
 def _decline_types(module: Any, model: Any, feeds: Feeds) -> None:

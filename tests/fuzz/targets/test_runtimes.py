@@ -98,6 +98,8 @@ def model(text):
 
 assert graphcert.compare(model({BLOCK!r}), "openvino", effort=0).verdict == "equivalent"
 assert "float64" in graphcert.compare(model({BLOCK.replace("float", "double")!r}), "openvino").message
+passed_on = graphcert.compare(model("(float[2] x) => (float[2] y) {{ y = Dropout(x) }}"), "openvino", effort=0)
+assert passed_on.verdict == "equivalent" or "another name" in passed_on.message
 open("source.py", "w").write(by_name.runtime("openvino", "").source)
 """
 AS_A_SCRIPT = f"""
