@@ -60,6 +60,8 @@ def judged(graph: Graph, trial: Trial, results: Mapping[str, Any]) -> Conclusion
         return Conclusion("inconclusive", f"{cause.kind} {cause.label!r} cannot be run", warnings=notes)
     if isinstance(outcome, Void):
         return Conclusion("inconclusive", outcome.reason, warnings=notes)
+    if given.keys().isdisjoint(port.name for port in graph.outputs):
+        return Conclusion("inconclusive", "the inner values are right, but no output was saved", warnings=notes)
     return Conclusion("equivalent", "rounding explains the results", [trial.sizes], warnings=notes)
 
 

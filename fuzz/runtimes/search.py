@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, zip_longest
+from itertools import chain, cycle, zip_longest
 from typing import Literal
 
 from graphcert.fuzz.runtimes.locate import Suspects, narrowed
@@ -28,6 +28,8 @@ from graphcert.verify.search.schedule import TrialPlan
 _WORK, _OPTIONAL_TRIALS = 4e9, 36
 """The budget for optional trials, in the evaluator's units, and the most of them. `effort` scales both."""
 _LARGE = (17, 67, 259, 1031)
+_TILED = ((16, 16), (33, 48), (64, 32), (128, 128))
+"""Sizes for all axes at once, in turns. Kernels have other paths for whole vectors, and past their first tile."""
 _LARGEST_OPTIONAL = 1 << 21
 _LONGEST_STRETCH = 16
 
@@ -75,6 +77,7 @@ class _Search:
         self._is_chaotic = False
         self._passed: list[Sizes] = []
         self._voids: list[str] = []
+        self._lost: list[str] = []
         self._warnings: dict[str, None] = {}
 
     def run(self) -> Conclusion:
@@ -96,6 +99,8 @@ class _Search:
                 self._obstacle = reason if is_declined else f"a sample counts for nothing: {reason}"
             if is_declined:
                 self._warnings[f"on some inputs, {reason}"] = None
+            else:
+                self._lost.append(reason)
             if declined >= MIN_TRIALS and not self._passed:
                 return Conclusion("inconclusive", reason)
         return self._without_fault()
@@ -111,6 +116,8 @@ class _Search:
                 doubt = f"only {len(passed)} trials counted: {reason}"
         if doubt:
             return Conclusion("inconclusive", doubt, passed, warnings=list(self._warnings))
+        if self._lost:
+            self._warnings[f"{len(self._lost)} more trials counted for nothing, such as: {self._lost[0]}"] = None
         assumed = assumptions(self._inputs, finite=True, generated=True)
         return Conclusion(
             "equivalent", "no trial found a fault", passed, warnings=[*self._warnings], assumptions=assumed
@@ -127,7 +134,8 @@ class _Search:
             verdict = DROWNED  # Such noise has peaks that no few samples show, so only stretches can tell.
         first = Suspects(cutter.nodes, whole, verdict) if isinstance(verdict, Fault) else None
         is_owed = trial.sample or not self._options.samples or self._trier.evaluator.work < _WORK
-        if (isinstance(verdict, Void) and is_needed and is_owed) or (verdict is None and in_stretches):
+        is_cut = isinstance(verdict, Void) and is_owed and (is_needed or not verdict.noisy)
+        if is_cut or (verdict is None and in_stretches):
             in_parts = self._stretches(cutter)
             first = in_parts if isinstance(in_parts, Suspects) else None
             if isinstance(verdict, Void) and in_parts is True:
@@ -212,11 +220,14 @@ class _Search:
                 yield from self._made(plan)
 
     def _optional(self, first: Sizes) -> Iterator[TrialPlan]:
-        """Other kinds of values, sizes at the edges, long axes, and sizes beside the graph's constants, in turns."""
+        """Tiles, other kinds of values, long axes, sizes at the edges, and those beside the constants, in turns."""
         plan, nodes = self._inputs.sizes, list(self._graph.all_nodes())
         roomy = plan.roomy(first)
         large = (plan.solve({**plan.primes(), s.name: size}, [s.name]) for size in _LARGE for s in plan.leading)
+        names = [s.name for s in plan.leading]
+        tiled = (plan.solve({**plan.primes(), **dict(zip(names, cycle(sizes)))}, names) for sizes in _TILED if names)
         kinds = (
+            map(TrialPlan, filter(None, tiled)),
             (TrialPlan(roomy, style, override=i % 4 > 0) for i, style in enumerate(distributions.ALL[1:], 1)),
             map(TrialPlan, filter(None, large)),
             map(TrialPlan, plan.edges() if plan.symbols else ()),

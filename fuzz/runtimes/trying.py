@@ -18,11 +18,12 @@ from graphcert.graph.window import Finding, Kind
 from graphcert.graph.write import to_proto, write_model
 from graphcert.interp.values import Mode
 from graphcert.ops.analysis import Analyzer
+from graphcert.ops.annotation import declared
 from graphcert.ops.flow import flow_of
 from graphcert.verify.differences import where
 from graphcert.verify.evaluation import Evaluator
 from graphcert.verify.judge.judge import PastMargin, Void
-from graphcert.verify.judge.open_results import RunTerms, why_open
+from graphcert.verify.judge.open_results import RunTerms, open_values, why_open
 from graphcert.verify.judge.runs import WrongOutput, judge_run
 from graphcert.verify.search.costs import cost_of
 
@@ -94,7 +95,9 @@ class Trier:
             return given
         if isinstance(given, Fault):
             excuse = None if self._runtime.own else why_open(self.evaluator, graph, trial, self.terms)
-            return Void(excuse) if excuse else replace(given, message=given.message + where(trial.sizes))
+            fault = replace(given, message=given.message + where(trial.sizes))
+            is_excused = excuse and not self._fails_ahead_of_open_values(piece, hasty=hasty)
+            return Void(f"{fault.message}, but {excuse}") if is_excused else fault
         if len(given) != len(names):
             return Fault("interface", f"it gives {len(given)} outputs, not {len(names)}", "count")
         terms = replace(self.terms, samples=_HASTY_SAMPLES, smooth=True) if hasty else self.terms
@@ -103,6 +106,20 @@ class Trier:
         if isinstance(outcome, PastMargin):
             return Void(f"on values past the margin, {outcome.finding.message}")
         return Fault.of(outcome) if isinstance(outcome, Finding) else outcome
+
+    def _fails_ahead_of_open_values(self, piece: Piece, *, hasty: bool) -> bool:
+        """An open result excuses a failure only of the nodes that it reaches."""
+        graph = piece.graph
+        open_ = open_values(self.evaluator, graph, piece.trial, self.terms)
+        read = {name for node in graph.nodes if open_.keys().isdisjoint(node.outputs) for name in node.reads}
+        types = self.terms.analyzer.analyze(graph).types
+        ends = (name for name in graph.producers if name not in open_ and name not in read)
+        ports = tuple(filter(None, (declared(name, types[name], set()) for name in ends)))
+        part = replace(graph.computing([port.name for port in ports]), outputs=ports, annotations=())
+        if not ports or len(part.nodes) == len(graph.nodes):
+            return False
+        verdict = self.verdict(replace(piece, graph=part), hasty=hasty)
+        return isinstance(verdict, Fault) and verdict.kind in ("abort", "hang", "failure")
 
     def _answer(self, request: _Request, excuse: Callable[[], None] = lambda: None) -> Answer:
         return answer(self._runtime, *request, self._names)

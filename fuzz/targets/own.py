@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+import numpy as np
+
 from graphcert.fuzz.case import Case
 from graphcert.fuzz.coverage import Tally
 from graphcert.fuzz.report import Replaced, Report, Target, failure, model_of
@@ -13,6 +15,7 @@ from graphcert.fuzz.targets.probe import Bench, Probe, Probed
 from graphcert.fuzz.targets.properties import analysis_problem, range_problem, round_trip_problem, validity_problem
 from graphcert.fuzz.targets.tallies import digest, live, proved_of, tally_of
 from graphcert.fuzz.variation.sketch import key_of
+from graphcert.graph import dtypes
 from graphcert.graph.domain import Domain, input_symbols
 from graphcert.graph.errors import InputError
 from graphcert.graph.ir import Graph, Model, Node
@@ -28,6 +31,7 @@ from graphcert.passes.rule import Pass
 from graphcert.passes.specialize import specialized
 from graphcert.verify.evaluation import Trial
 from graphcert.verify.proof.forms import window_form
+from graphcert.verify.proof.meaning.guesses import MARGIN
 from graphcert.verify.proof.prover import Prover
 from graphcert.verify.rewrites.pass_check import Checker
 from graphcert.verify.validity import broken_wiring
@@ -126,8 +130,7 @@ class OwnPasses(Target):
             checked = self.examine(case, True, excuse)
             if not checked.failure:
                 return checked
-        # A rewrite that states a range of magnitudes claims no accuracy outside it.
-        if difference and not (difference[0].kind == "accuracy" and any(w.magnitudes for w, _ in check.windows)):
+        if difference and _is_claimed(*difference, [window for window, _ in check.windows]):
             return failed(difference[0].kind, difference[0].message, fired, difference[1])
         if thorough and (problem := round_trip_problem(source) or round_trip_problem(result)):
             return failed("roundtrip", problem)
@@ -170,6 +173,20 @@ class OwnPasses(Target):
             elif pass_ := passes.get(name) or self._alone.get(name.removeprefix(_RULE)):
                 graph = manager.once(graph, pass_)
         return graph
+
+
+def _is_claimed(finding: Finding, trial: Trial, windows: Sequence[Window]) -> bool:
+    """Whether the certificate would cover this trial.
+
+    A rewrite that states a range of magnitudes claims no accuracy outside it, and a guess is proved up to a margin.
+    The checks of `optimize`, which every guess gets, try the masks that lie past that.
+    """
+    if finding.kind == "accuracy" and any(window.magnitudes for window in windows):
+        return False
+    floats = (x for x in trial.inputs.values() if dtypes.is_float(x.dtype))
+    return not (
+        any(window.is_guess for window in windows) and any((np.abs(x.astype(float)) > MARGIN).any() for x in floats)
+    )
 
 
 def _replaced(windows: Sequence[tuple[Window, Evidence]], graph: Graph) -> dict[str, list[Node]]:

@@ -241,3 +241,37 @@ def test_saved_inner_values_locate_the_node(inner, group, tmp_path):
 def test_ambiguous_results_are_refused(arrays, said, tmp_path):
     with pytest.raises(graphcert.GraphcertError, match=said):
         judged(tmp_path, arrays)
+
+
+def spoiling(spoil):
+    """A runtime whose first output goes through `spoil`."""
+
+    def run(model, inputs):
+        first, *others = right(model, inputs)
+        return [spoil(first), *others]
+
+    return run
+
+
+@pytest.mark.parametrize("is_wrong", [lambda n, m: min(n, m) > 8, lambda n, m: m % 16 == 0])
+def test_whole_tiles_are_tried(is_wrong):
+    runtime = spoiling(lambda y: 0 * y if is_wrong(*y.shape) else y)
+    assert compared("(float[N,M] x) => (float[N,M] y) { y = Tanh(x) }", runtime, effort=1).node == "y"
+
+
+@pytest.mark.parametrize(("spoil", "kind"), [(np.ravel, "shape"), (lambda y: y.astype(np.int32), "interface")])
+def test_random_numbers_have_a_shape_and_a_type(spoil, kind):
+    text = "(float[N,3] x) => (float[N,3] y, float[N,3] z) { y = RandomUniformLike(x) z = Tanh(x) }"
+    assert compared(text, spoiling(spoil)).kind == kind
+
+
+def test_an_overflow_elsewhere_excuses_no_crash():
+    text = """(float[N] x, int32[N] i) => (float[N] y, int32[N] h) <int32 big = {2147483647}>
+        { y = Tanh(x) a = Max(i, big) h = Mul(a, big) }"""
+    report = compared(text, when(["y"], os.abort))
+    assert (report.kind, report.node) == ("abort", "y")
+
+
+def test_results_without_any_output_are_inconclusive():
+    inner = {"s": 1 / (1 + np.exp(-X["x"]))}
+    assert graphcert.compare(proto(BLOCK), inputs=X, results=inner).verdict == "inconclusive"

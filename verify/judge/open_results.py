@@ -46,6 +46,7 @@ class RunTerms:
     analyzer: Analyzer = field(default_factory=Analyzer)
 
 
+RANDOM = "it draws random numbers"
 _READINGS: WeakKeyDictionary[Graph, Reading | None] = WeakKeyDictionary()
 
 
@@ -78,7 +79,7 @@ def open_values(evaluator: Evaluator, graph: Graph, trial: Trial, terms: RunTerm
     run = evaluator.evaluate(graph, trial, Mode.STRICT)
     causes = dict(_undefined(evaluator, graph, trial, terms))
     if not terms.own:
-        causes |= {node: "it draws random numbers" for node in graph.nodes if draws(node, run)}
+        causes |= {node: RANDOM for node in graph.nodes if draws(node, run)}
         causes |= dict.fromkeys(_ordering_nans(run, terms.analyzer), "a NaN reaches a maximum or a minimum")
     reasons: dict[str, str] = {}
     for node in graph.nodes:

@@ -10,10 +10,12 @@ from itertools import repeat
 
 import numpy as np
 
-from graphcert.graph import dtypes
+from graphcert.graph import dims, dtypes
+from graphcert.graph.domain import input_symbols
 from graphcert.graph.dtypes import Array, DType
 from graphcert.graph.errors import GraphcertError, RunError
 from graphcert.graph.ir import Graph
+from graphcert.graph.types import tensor_type
 from graphcert.graph.window import WIDE_MARGIN, Finding, Kind
 from graphcert.interp.compiled.sweep_codes import Sweep
 from graphcert.interp.values import ABSENT, Held, Mode, RunValue, tensors
@@ -35,7 +37,7 @@ from graphcert.verify.judge.judge import (
     unexplained,
 )
 from graphcert.verify.judge.noise import Shaker, Spread
-from graphcert.verify.judge.open_results import RunTerms, open_values, other_reading
+from graphcert.verify.judge.open_results import RANDOM, RunTerms, open_values, other_reading
 from graphcert.verify.judge.variants import APPROXIMATE, FLUSHING, TINY
 from graphcert.verify.reliance.steps import steps_of
 
@@ -124,13 +126,20 @@ def _doubted(hearing: RunHearing, outputs: Sequence[RunValue], wrong: WrongOutpu
             runs = zip(graph.outputs, hearing.strict_before.outputs, second.strict_before.outputs, outputs)
             reasons |= {port.name: disagreement for port, *values in runs if _is_disputed(*values)}
     outcome: Outcome = wrong
-    if wrong.output in reasons:
+    if wrong.output in reasons and not _breaks_its_type(hearing, wrong, reasons[wrong.output]):
         left = {i: x for i, x in enumerate(outputs) if graph.outputs[i].name not in reasons}
         outcome = (_decide(hearing, left) or Partly(reasons[wrong.output])) if left else Void(reasons[wrong.output])
     if isinstance(outcome, Finding) and outcome.kind in ("value", "overflow") and not trial.sample:
         is_excused = _is_past_margin(hearing) or (outcome.kind == "overflow" and _overflows_inside(hearing))
         return PastMargin(outcome) if is_excused else outcome
     return outcome
+
+
+def _breaks_its_type(hearing: RunHearing, wrong: WrongOutput, reason: str) -> bool:
+    """Open elements leave the element type as it is, and random ones also a shape that follows from the inputs'."""
+    shape = tensor_type(hearing.terms.analyzer.analyze(hearing.before).types[wrong.output]).shape
+    is_fixed = shape is not None and set(dims.symbols(*shape)) <= set(input_symbols(hearing.before))
+    return wrong.kind == "interface" or (wrong.kind == "shape" and reason == RANDOM and is_fixed)
 
 
 def _is_past_margin(hearing: RunHearing) -> bool:
