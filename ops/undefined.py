@@ -61,6 +61,11 @@ def _is_not_finite(call: NodeRun) -> bool:
     return not all(np.isfinite(x).all() for x in call.floats)
 
 
+def _has_odd_edges(call: NodeRun) -> bool:
+    lower, upper = call.floats
+    return not ((lower >= 0) & (lower <= upper)).all()
+
+
 def _casts_out_of_range(call: NodeRun) -> bool:
     x = call.operands[0]
     return call.gives_integers and dtypes.is_float(x.dtype) and not call.fits(x.astype(FLOAT64))
@@ -217,6 +222,7 @@ UNDEFINED = (
     Undefined("com.microsoft.GroupQueryAttention", "a step of a decoder has an infinity or a NaN", _is_not_finite),
     Undefined("com.microsoft.GroupQueryAttention", "a query in the padding has a local window", _pads_under_a_window),
     Undefined("com.microsoft.EmbedLayerNormalization", "a fused embedding gets a negative id", _has_negative_ids),
+    Undefined("MelWeightMatrix", "the edges of the bands are negative or out of order", _has_odd_edges),
     Undefined("NonMaxSuppression", "boxes with one score are put in order", _has_ties),
     Undefined(
         "StringSplit",

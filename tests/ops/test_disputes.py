@@ -173,3 +173,10 @@ def test_an_undefined_result_hides_no_difference_in_another_output():
 def test_a_squeeze_may_take_any_number_of_axes():
     subject = graph("(float[1,1,3] x, int64[K] axes) => (y) { y = Squeeze(x, axes) }")
     assert second_reading(subject, Analyzer()).forms
+
+
+@pytest.mark.parametrize(("edges", "folds"), [("low, high", True), ("high, low", False)])
+def test_bands_whose_edges_are_out_of_order_are_not_folded(edges, folds):
+    constants = "int64 bins = {3}, int64 n = {11}, int64 rate = {8000}, float low = {0}, float high = {3900}"
+    text = f"() => (float[6,3] y) <{constants}> {{ y = MelWeightMatrix(bins, n, rate, {edges}) }}"
+    assert ("MelWeightMatrix" not in ops(assert_optimized_alike(text, {}).model)) == folds
