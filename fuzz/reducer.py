@@ -125,7 +125,7 @@ class _Failing:
         return None
 
     def _is_refused_alike(self, other: Failure, ops: Collection[str]) -> bool:
-        words = {gist(re.sub("|".join(ops), "", x.message), names_in(x.case.model)) for x in (self.failure, other)}
+        words = {gist(x.message, {*names_in(x.case.model), *ops}) for x in (self.failure, other)}
         return self.failure.kind == other.kind == "failure" and len(words) == 1
 
     def _case(self, graph: Graph) -> Case | None:

@@ -31,20 +31,14 @@ def as_spelled(graph: Graph) -> list[Hashable]:
 def place(old: Sequence[Node], new: Sequence[Node]) -> str:
     """Where the `old` nodes gave way to the `new`. If one node stands for one, the attributes that differ tell more."""
     is_one_for_one = len(old) == len(new) == 1 and old[0].kind == new[0].kind
-    if is_one_for_one and _has_moved_outputs(old[0], new[0]):
-        return "moved outputs"  # An output was dropped ahead of another, which is the same slip for any op.
     if is_one_for_one and not old[0].subgraphs:
         names = sorted({*old[0].attrs, *new[0].attrs})
         values = {name: [getattr(x, "digest", x) for x in (old[0].attr(name), new[0].attr(name))] for name in names}
         if changed := [f"{old[0].kind}.{name}" for name, (was, now) in values.items() if was != now]:
             return " ".join(changed)
+    if is_one_for_one and len(new[0].outputs) < len(old[0].outputs):
+        return "lost output"  # That changes what the others mean, and is the same slip for any op.
     return place_of_ops([node.kind for node in old], [node.kind for node in new])
-
-
-def _has_moved_outputs(old: Node, new: Node) -> bool:
-    return len(new.outputs) < len(old.outputs) and any(
-        name and name in old.outputs and old.outputs.index(name) != i for i, name in enumerate(new.outputs)
-    )
 
 
 def measures_a_rewrite(old: Sequence[Node], new: Sequence[Node], before: Graph) -> bool:
@@ -82,4 +76,17 @@ def place_in_files(before: onnx.ModelProto, after: onnx.ModelProto) -> str:
             yield from (op for attr in node.attribute if attr.HasField("g") for op in ops(attr.g))
 
     old, new = (Counter(ops(model.graph)) for model in (before, after))
-    return place_of_ops(old - new, new - old)
+    return place_of_ops(old - new - Counter(_ahead_of_lost(before.graph, after.graph)), new - old)
+
+
+def _ahead_of_lost(before: onnx.GraphProto, after: onnx.GraphProto) -> Iterator[str]:
+    """The ops that fed a node whose result is now missing. They went only because nothing read them any more."""
+    made = {item.name for item in (*after.input, *after.initializer)} | {y for node in after.node for y in node.output}
+    lost = ({port.name for port in after.output} | {x for node in after.node for x in node.input}) - made - {""}
+    ahead: set[str] = set()
+    for node in reversed(before.node):
+        if not lost.isdisjoint(node.output):
+            ahead.update(node.input)
+        elif not ahead.isdisjoint(node.output) and made.isdisjoint(node.output):
+            ahead.update(node.input)
+            yield node.op_type

@@ -13,7 +13,7 @@ import onnx
 from graphcert.fuzz.generate.families import FITTED, WEIGHTED, WITH_SINGLES
 from graphcert.graph.dtypes import FLOAT32, FLOAT64, Array, is_float
 from graphcert.graph.errors import RunError
-from graphcert.graph.ir import Graph, Node, Weight
+from graphcert.graph.ir import Graph, Node, Port, Weight
 from graphcert.graph.window import WIDE_MARGIN, Finding
 from graphcert.interp.values import Held, Mode, tensors
 from graphcert.verify.differences import flat, is_nan, mismatch
@@ -62,6 +62,26 @@ def with_folds_of(before: Graph, run: Evaluation, after: Graph) -> Graph | None:
         else:
             taken[node.outputs[0]] = fold
     return replace(before, nodes=tuple(nodes), constants={**before.constants, **taken}) if taken else None
+
+
+def with_inner_folds_of(evaluator: Evaluator, before: Graph, after: Graph) -> Graph | None:
+    """The same for the fitted functions of constants in subgraphs, which a run of `before` does not show."""
+    known, folds = ({k: w for body in side.graphs() for k, w in body.constants.items()} for side in (before, after))
+
+    def is_folded(node: Node) -> bool:
+        if node.kind not in FITTED or node.outputs[0] not in folds or not known.keys() >= set(node.reads):
+            return False
+        alone = Graph((), (Port(node.outputs[0]),), (node,), {name: known[name] for name in node.reads})
+        (x,) = flat(evaluator.evaluate(alone, Trial.given({}, {}, 0, sample=False), Mode.STRICT).outputs)
+        return x.dtype == FLOAT32 and _is_near(x.declared(), folds[node.outputs[0]].array, _SINGLE, 1.0)
+
+    def folded(body: Graph) -> Graph:
+        taken = {node.outputs[0]: folds[node.outputs[0]] for node in body.nodes if node in inner}
+        nodes = tuple(node.map_subgraphs(folded) for node in body.nodes if node not in inner)
+        return replace(body, nodes=nodes, constants={**body.constants, **taken})
+
+    inner = set(filter(is_folded, set(before.all_nodes()).difference(before.nodes)))
+    return folded(before) if inner else None
 
 
 def in_a_window(evaluator: Evaluator, before: Graph, after: Graph, trial: Trial) -> bool:

@@ -279,6 +279,11 @@ class Rewritten:
         if not isinstance(finding, MovedStep) and (folded := last_bits.with_folds_of(before, run, after)):
             before = folded
             yield "", before, after
+        if not isinstance(finding, MovedStep) and (
+            folded := last_bits.with_inner_folds_of(self._bench.evaluator, before, after)
+        ):
+            before = folded
+            yield "", before, after
         if last_bits.in_a_window(self._bench.evaluator, self._before, after, trial):
             yield "", after, after
         old, new = (Counter(name for node in side.nodes for name in node.reads) for side in (before, after))

@@ -75,14 +75,20 @@ def test_the_shape_of_any_rewritten_value_has_one_place():
     assert [failure.key for failure in found] == ["wrong-Shape-of-a-rewritten-value"] * 2
 
 
-def test_outputs_that_move_have_one_place_for_any_op():
+def test_what_only_fed_a_lost_value_is_no_part_of_the_place():
+    texts = [f"(float[2] x) => (float[2] y) {{ v = {op}(x) y = Erf(v) }}" for op in ("Exp", "Neg")]
+    found = failures("changing_passes:drops_all_nodes", *texts, reduces=False)
+    assert [failure.key for failure in found] == ["broken-nothing-computes-Erf"] * 2
+
+
+def test_a_lost_output_has_one_place_for_any_op():
     texts = [
         "() => (float[2] y, float[1] m) <float[2] k = {1, 3}> { n, m = LayerNormalization(k, k) y = Neg(n) }",
         "() => (float[1,1,1] y, int64[1,1,1] i) <float[1,1,1] k = {1}>"
         "{ m, i = MaxPool<kernel_shape=[1]>(k) y = Neg(m) }",
     ]
     found = failures("changing_passes:drops_first_outputs", *texts, reduces=False)
-    assert [failure.key for failure in found] == ["wrong-moved-outputs", "broken-moved-outputs"]
+    assert [failure.key for failure in found] == ["wrong-lost-output", "broken-lost-output"]
 
 
 def test_a_constant_of_another_type_has_one_key_whatever_reads_it():

@@ -5,6 +5,7 @@ As a program, it runs `has_faults` on a file: `python changing_passes.py IN OUT`
 
 import os
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -144,6 +145,17 @@ def folds_first_node(model):
     (y,) = onnxruntime.InferenceSession(part.SerializeToString()).run(None, {})
     model.graph.initializer.append(numpy_helper.from_array(y + np.float32("off" in _faults()) / 1e4, node.output[0]))
     model.graph.node.remove(node)
+    return model
+
+
+def folds_windows_in_branches(model):
+    for attribute in model.graph.node[0].attribute:
+        folds_windows(SimpleNamespace(graph=attribute.g))
+    return model
+
+
+def drops_all_nodes(model):
+    del model.graph.node[:]
     return model
 
 

@@ -125,3 +125,12 @@ def test_a_float64_op_may_be_spelled_out_as_the_standard_does(monkeypatch):
     assert failures("changing_passes:spells_hard_swish", text, reduces=False) == []
     monkeypatch.setenv("FAULTS", "off")
     assert len(failures("changing_passes:spells_hard_swish", text, reduces=False)) == 1
+
+
+def test_the_last_bits_of_a_fold_in_a_branch_are_no_finding(monkeypatch):
+    branches = "then_branch = a () => (float[4] p) { w = HannWindow(n) p = Abs(w) }"
+    branches += ", else_branch = b () => (float[4] q) { q = Neg(x) }"
+    text = f"(float[4] x, bool c) => (float[4] y) <int64 n = {{4}}> {{ y = If(c) <{branches}> }}"
+    assert failures("changing_passes:folds_windows_in_branches", text, reduces=False) == []
+    monkeypatch.setenv("FAULTS", "window")
+    assert len(failures("changing_passes:folds_windows_in_branches", text, reduces=False)) == 1
