@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -12,9 +13,14 @@ from graphcert.fuzz.runtimes import by_name
 from graphcert.fuzz.runtimes.devices import DEVICES
 from graphcert.fuzz.runtimes.runtime import Declined, Raised, Runtime, answer, held
 from graphcert.fuzz.targets.probe import Bench, Probe
+from graphcert.graph.dtypes import FLOAT64
+from graphcert.graph.ir import Graph
 from graphcert.graph.window import Finding
+from graphcert.interp.values import Mode
 from graphcert.verify.differences import flat, where
+from graphcert.verify.elementwise import distance
 from graphcert.verify.evaluation import Evaluation
+from graphcert.verify.files.unsupported import may_have_unsupported_form
 from graphcert.verify.judge.open_results import why_open
 from graphcert.verify.judge.runs import RunTerms, judge_run
 
@@ -22,6 +28,7 @@ __all__ = ["DEVICES", "RuntimeTarget", "runtime_target"]
 
 _EXTRA_TRIALS = 2
 _WHOLE_FLOAT32 = 2**24
+_SINGLE = 2.0**-21
 
 
 class RuntimeTarget(Target):
@@ -44,6 +51,8 @@ class RuntimeTarget(Target):
             if not self.runtime.own and why_open(evaluator, graph, trial, self._terms):
                 continue
             given = answer(self.runtime, case.model, trial.values, trial.seed, ports, names)
+            if isinstance(given, Raised) and self._is_known_to_refuse(graph):
+                given = Declined(given.message)
             if isinstance(given, Raised):
                 message = given.message + where(trial.sizes)
                 fault = failure(replace(case, inputs=trial.saved), graph, "crash", message, symptom=given.cause)
@@ -59,10 +68,25 @@ class RuntimeTarget(Target):
             if isinstance(outcome, Finding):
                 # Many ops of one runtime go through float32, and that is one cause.
                 cause = "on integers past 2^24" if is_long and counted else ""
+                if _agree_as_float32(evaluator.evaluate(graph, trial, Mode.STRICT), outputs):
+                    cause = "float64 no better than float32"
                 fault = failure(replace(case, inputs=trial.saved), graph, outcome.kind, outcome.message, cause)
                 return Report("judged", replace(fault, actual=outputs))
             counted += outcome is None
         return Report("judged" if counted else "declined" if declined and not answers else "undecided")
+
+    def _is_known_to_refuse(self, graph: Graph) -> bool:
+        """onnxruntime turns some legal forms down with an error of no particular class. They are in our table."""
+        return "onnxruntime" in self.runtime.packages and may_have_unsupported_form(graph, self._bench.analyzer)
+
+
+def _agree_as_float32(run: Evaluation, outputs: Sequence[Any]) -> bool:
+    """Whether only float64 outputs differ, and only by a few ulps of float32."""
+    expected, given = flat(run.outputs), flat(map(held, outputs))
+    if [(x.dtype, x.shape) for x in expected] != [(y.dtype, y.shape) for y in given]:
+        return False
+    pairs = [(x, y) for x, y in zip(expected, given) if distance(x, y).any()]
+    return all(x.dtype == FLOAT64 and np.allclose(y.array, x.array, _SINGLE, _SINGLE) for x, y in pairs)
 
 
 def _has_long_integers(run: Evaluation) -> bool:

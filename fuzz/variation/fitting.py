@@ -25,6 +25,8 @@ CONVOLUTIONS = {"Conv": 1, "ConvTranspose": 1, "ConvInteger": 1, "QLinearConv": 
 
 _Fitter = Callable[[Sketch, Step], None]
 _FITTERS: dict[str, _Fitter] = {}
+_EXTREME = 1e15
+"""No scale of a quantizer is that large, or that small."""
 _OLD_SAMPLING = {"linear": "bilinear", "cubic": "bicubic"}
 
 
@@ -220,7 +222,12 @@ def _layer_norm(sketch: Sketch, step: Step) -> None:
 def _quantization(sketch: Sketch, step: Step) -> None:
     axis, block, shape = _attr(step, "axis", 1), _attr(step, "block_size", 0), sketch.shape(step.inputs[0])
     wanted = sketch.shape(step.inputs[1])
-    if block:
+    scale = sketch.constants.get(step.inputs[1], np.ones(1))
+    if not ((np.abs(scale.astype(float)) > 1 / _EXTREME) & (np.abs(scale.astype(float)) < _EXTREME)).all():
+        raise Rejected
+    if step.opset < 13:
+        wanted = ()
+    elif block:
         wanted = _with(shape, axis, _number(sketch, step.inputs[0], axis, block) // block)
     elif wanted not in ((), (1,)):
         wanted = (_number(sketch, step.inputs[0], axis),)
@@ -291,6 +298,37 @@ def _slice(sketch: Sketch, step: Step) -> None:
 def _per_axis(sketch: Sketch, step: Step) -> None:
     if count := len(sketch.setting(step, "axes") or sketch.shape(step.inputs[0])):
         _fit_lists(sketch, step, ("pads", "repeats"), count)
+    if step.op == "Pad":
+        reshape(sketch, step.operand(2), ())
+
+
+@_fits("Clip Range")
+def _scalars(sketch: Sketch, step: Step) -> None:
+    """onnx's checker lets other ranks pass."""
+    for name in step.inputs[step.op == "Clip" :]:
+        reshape(sketch, name, ())
+
+
+@_fits("Attention")
+def _attention(sketch: Sketch, step: Step) -> None:
+    """A mask has a row for each query, and a column for each key."""
+    if step.operand(3) and len(sketch.shape(step.operand(3))) < 2 and not step.operand(4):
+        for name in step.inputs[:2]:
+            _number(sketch, name, -2)
+        reshape(sketch, step.inputs[3], [sketch.shape(name)[-2] for name in step.inputs[:2]])
+
+
+@_fits("RotaryEmbedding")
+def _rotary(sketch: Sketch, step: Step) -> None:
+    reshape(sketch, step.inputs[2], sketch.shape(step.inputs[1]))
+
+
+@_fits("MelWeightMatrix STFT")
+def _signal(sketch: Sketch, step: Step) -> None:
+    """Their frequencies and steps have a narrow domain, which no other number is known to lie in."""
+    for name in filter(None, step.inputs[:] if step.op != "STFT" else step.inputs[1::2]):
+        if name not in sketch.constants or sketch.types[name] != sketch.old.get(name):
+            raise Rejected
 
 
 @_fits("Resize")

@@ -52,6 +52,10 @@ def unsupported_flaw(before: Graph, after: Graph, analyzer: Analyzer) -> Flaw | 
     return _first(doubts, old)
 
 
+def may_have_unsupported_form(graph: Graph, analyzer: Analyzer) -> bool:
+    return bool(_forms(graph, analyzer))
+
+
 def _first(new: _Forms, old: _Forms) -> Flaw | None:
     for form in sorted(new.keys() - old.keys()):
         node = new[form][0].node

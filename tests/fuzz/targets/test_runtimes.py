@@ -69,7 +69,8 @@ def test_onnxruntime_declines_what_it_has_no_kernel_for():
 def test_a_refusal_is_known_by_its_words_alone():
     text = '(float[%d] %s) => (float[?] y) <int64[2] p = {%d, 0}> { y = Pad<mode="reflect">(%s, p) }'
     texts = [text % (size, name, size + 1, name) for size, name in ((2, "x1"), (3, "pixels_2"))]
-    first, second = (examined("onnxruntime", text).failure for text in texts)
+    assert examined("onnxruntime", texts[0]).outcome == "declined"  # That form is in our table of its refusals.
+    first, second = (examined("faulty_runtimes:right", text).failure for text in texts)
     assert first.kind == "crash" and first.signature == second.signature
     assert "Pad reflect" in first.signature and ".cc" not in first.signature
 
