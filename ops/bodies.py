@@ -1,6 +1,6 @@
 """Ops that the standard defines by a function of other ops. Its body is traced through our definitions of those."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, partial, reduce
 from typing import Any
 
@@ -21,21 +21,28 @@ from graphcert.ops.views import move_axis
 _LOCAL = "graphcert.body"
 
 
-def define_by_body(kind: str) -> None:
-    """Every version of the op, for every opset that has a body of its own."""
+def define_by_body(kind: str, check: Callable[..., None] | None = None) -> None:
+    """Every version of the op, for every opset that has a body of its own.
+
+    `check` takes the operands, and requires what the standard's text does and its body does not.
+    """
     domain, _, name = kind.rpartition(".")
     for opset in range(1, registry.NEWEST_OPSET + 1):
         rules = schema(name, opset, domain)
         if rules and (opset == rules.since_version or (not domain and opset in _body_opsets(rules))):
             blank = Node(name, (), (), opset, {}, "", domain)
-            registry.op(kind, opset, attributes=rules.attributes)(partial(_apply, blank))
+            registry.op(kind, opset, attributes=rules.attributes)(partial(_apply, blank, check))
 
 
 def _body_opsets(rules: Any) -> list[int]:
     return list(rules.context_dependent_function_opset_versions)
 
 
-def _apply(blank: Node, *operands: Tensor | None, outputs: int, **attrs: Any) -> list[Tensor]:
+def _apply(
+    blank: Node, check: Callable[..., None] | None, *operands: Tensor | None, outputs: int, **attrs: Any
+) -> list[Tensor]:
+    if check:
+        check(*operands)
     inputs = {f"in{i}": x for i, x in enumerate(operands) if x is not None}
     names = tuple("" if x is None else f"in{i}" for i, x in enumerate(operands))
     node = Node(blank.op, names, tuple(f"out{i}" for i in range(outputs)), blank.opset, attrs, "", blank.domain)

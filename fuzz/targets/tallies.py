@@ -27,8 +27,11 @@ def replaced_nodes(before: Graph, after: Graph) -> list[Node]:
     (own, around), (their_own, their_around) = _described(old), _described(new)
     moved = Counter(around.values()) - Counter(their_around.values())
     gone = Counter(own.values()) - Counter(their_own.values())
+    fewer = Counter(form for form, *_ in own.values()) - Counter(form for form, *_ in their_own.values())
     rewired = [node for node in own if around[node] in moved]
-    return [node for node in rewired if own[node] in gone] or rewired or _behind_new(old, own, their_own)
+    # A node that had no constant has not been given other ones, even if an operand of it has become one.
+    changed = [node for node in rewired if own[node] in gone and (own[node][0] in fewer or any(own[node][1:]))]
+    return changed or rewired or _behind_new(old, own, their_own)
 
 
 def live(graph: Graph) -> Graph:
@@ -37,11 +40,11 @@ def live(graph: Graph) -> Graph:
     return replace(needed, nodes=tuple(node.map_subgraphs(live) for node in needed.nodes))
 
 
-def _described(graph: Graph) -> tuple[dict[Node, Hashable], dict[Node, Hashable]]:
+def _described(graph: Graph) -> tuple[dict[Node, tuple[Hashable, ...]], dict[Node, Hashable]]:
     """Each node by itself with its constants, and also with what makes its other operands."""
     digests = {name: weight.digest for name, weight in all_constants(graph).items()}
     nodes = [node for node in graph.all_nodes() if not kinds.is_constant(node)]
-    own: dict[Node, Hashable] = {
+    own: dict[Node, tuple[Hashable, ...]] = {
         node: (node.kind if node.subgraphs else node.form, *map(digests.get, node.inputs)) for node in nodes
     }
     marks: dict[str, Hashable] = {port.name: port.name for port in graph.inputs}

@@ -37,7 +37,8 @@ def fold_constants(root: Value) -> Replacement:
 
     def results(mode: Mode) -> list[Held]:
         run = Run(max_elements=room, max_trips=_MAX_TRIPS, max_work=_MAX_WORK)
-        return [x for x in scope.workshop.interpreters[mode].step(node, operands, run) if isinstance(x, Held)]
+        values = scope.workshop.interpreters[mode].step(node, operands, run)
+        return [x for name, x in zip(node.outputs, values) if name and isinstance(x, Held)]
 
     try:
         strict = results(Mode.STRICT)

@@ -181,7 +181,7 @@ def test_the_fuzzer_finds_a_wrong_formula(monkeypatch):
     monkeypatch.setattr(render, "module", lambda kernels, whole=render.module: whole(kernels).replace("expf", "expm1f"))
     text = "(float[N] x) => (float[N] y) { a = Abs(x) e = Exp(a) y = Neg(e) }"
     (failure,) = hunt("sim", cases=[Case(proto(text).SerializeToString())]).failures
-    assert (failure.kind, failure.nodes) == ("accuracy", 1)
+    assert (failure.kind, failure.nodes) == ("value", 1)
 
 
 def test_the_owners_command_runs_in_the_simulator():

@@ -18,6 +18,7 @@ from graphcert.graph import dtypes
 from graphcert.graph.dtypes import Array
 from graphcert.graph.traversal import reached
 from graphcert.interp.values import Held, Mode
+from graphcert.ops import prim
 from graphcert.ops.flow import Point, copies, flow_of, names
 from graphcert.verify.differences import is_nan
 from graphcert.verify.elementwise import distance, last_bits, ulps
@@ -60,10 +61,28 @@ def lost_alike(hearing: Hearing) -> list[Array]:
     return list(map(lost, hearing.old, hearing.new, hearing.truth))
 
 
+_FLOAT64_ULP = 2.0**-52
+_LARGEST_TERM = 1e5
+"""A mask's fill must not excuse the elements beside it."""
+
+
 def last_bit(hearing: Hearing) -> Iterator[Widths]:
     """If every node counts as rewritten, an inexact output is sure to move by half an ulp. That spares the samples."""
     if hearing.options.region is None:
         yield list(map(last_bits, hearing.truth))
+
+
+def float64_insides(hearing: Hearing) -> Iterator[Widths]:
+    """A node that works in float64 inside, as a Fourier transform does, leaves such noise where its terms cancel.
+
+    One whose insides depend on the sizes may do so too.
+    """
+    points = flow_of(hearing.before, hearing.options.analyzer).points
+    inner = (p for p in points if p.is_float and p.args and not p.name)
+    if any(p.tensor.dtype == dtypes.FLOAT64 or isinstance(p.prim, prim.Opaque) for p in inner):
+        narrow = (dtypes.is_float(x.dtype) and x.dtype != dtypes.FLOAT64 for x in hearing.truth)
+        sizes = (np.fmin(np.abs(x.array.astype(np.float64)), _LARGEST_TERM) for x in hearing.truth)
+        yield [np.full(x.shape, _FLOAT64_ULP * x.max(initial=0) * is_narrow) for x, is_narrow in zip(sizes, narrow)]
 
 
 def rounded_results(hearing: Hearing) -> Iterator[Widths]:
@@ -187,6 +206,6 @@ def sampled(
 
 
 EXCUSES: list[Excuse] = [unspecified_nan, same_in_its_type, lost_alike]
-FOR_MEANING: list[Allowance] = [last_bit, rounded_results, new_constants, old_constants, shared_cast]
+FOR_MEANING: list[Allowance] = [last_bit, float64_insides, rounded_results, new_constants, old_constants, shared_cast]
 FOR_ACCURACY: list[Allowance] = [own_error, excused_meaning, neighbouring_inputs]
 FOR_STEPS: list[Allowance] = [noise_beside_steps]

@@ -94,9 +94,28 @@ def judge_run(
                 outcome = judge_run(evaluator, rest, trial, list(left.values()), terms)
                 return Partly(outcome.reason, noisy=outcome.noisy) if isinstance(outcome, Void) else outcome
             outcome = _decide(hearing, dict(enumerate(outputs)))
+            if isinstance(outcome, WrongOutput) and len({port.name for port in graph.outputs}) > 1:
+                return _apart(hearing, outputs, outcome.output)
             return _doubted(hearing, outputs, outcome) if isinstance(outcome, WrongOutput) else outcome
         except RunError as error:
             return Void(str(error))
+
+
+def _apart(hearing: RunHearing, outputs: Sequence[RunValue], doubted: str) -> Outcome:
+    """A sample of noise in which one output has another shape is lost to all, so a `doubted` one is judged alone."""
+    graph, given = hearing.before, {port.name: x for port, x in zip(hearing.before.outputs, outputs)}
+
+    def judged(names: Sequence[str]) -> Outcome:
+        values = [given[name] for name in names]
+        return judge_run(hearing.evaluator, graph.computing(names), hearing.trial, values, hearing.terms)
+
+    if isinstance(alone := judged([doubted]), Finding):
+        return alone
+    others = judged([name for name in given if name != doubted])
+    if isinstance(others, Finding) or (alone and others and not isinstance(others, Partly)):
+        return others
+    lost = alone or others
+    return Partly(lost.reason, noisy=lost.noisy) if isinstance(lost, Void) else lost
 
 
 def _is_acquitted(hearing: RunHearing, output: str, given: RunValue) -> bool:

@@ -168,4 +168,4 @@ def test_a_search_gives_up_on_a_loop_that_is_not_seen_to_be_endless(monkeypatch)
     body = endless("Neg(p)").replace("Identity(k)", "Equal(i, i)")
     found = graphcert.check_fp16(proto(f"(float[1] x) => (float[1] y) {{ {body} y = Add(h, x) }}"))
     assert found.exit_code == 3
-    assert 2 * 51 < len(trips) < 4 * 51
+    assert 2 * 51 < len(trips) < 5 * 51

@@ -329,7 +329,8 @@ def test_a_campaigns_failures_are_drawn(folder, capsys, monkeypatch):
     assert command(capsys, "certify", target, *flags)[0] == 1
     page = parsed(folder / "r.html")
     assert page["h1"].text == "0 of 1 certified"
-    assert [(row[0], row[2], row[-1]) for row in rows(page["rules"])] == [(target, "FAILED", "1")]
+    standing, facets = rows(page["rules"])
+    assert (standing[0], standing[2], standing[-1], facets[0]) == (target, "FAILED", "1", "Erf")
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@ import pytest
 from graphs import constant, ops, optimized
 from outcomes import becomes, stays
 
+import graphcert
 from graphcert.passes.growth import MAX_GROWTH
 
 
@@ -70,3 +71,9 @@ def test_a_loop_of_constants_is_run():
         (int64 i, bool go, float h) => (bool on, float next) { on = Identity(go) next = Mul(h, two) }> }"""
     model = optimized(text).model
     assert (ops(model), constant(model, "y")) == ([], np.float32(16))
+
+
+def test_a_result_behind_one_that_is_left_out():
+    result = optimized('() => (int64[2] counts) <int64[3] k = {6, 6, 7}> { y, at, "", counts = Unique(k) }')
+    assert not result.certificate.rejected
+    assert graphcert.Session(result.model).run(None, {})[0].tolist() == [2, 1]

@@ -24,6 +24,7 @@ def pair(before, after, x, type_="float", result=None):
 
 
 BY_THREE, BY_A_THIRD = "<float k = {3}> { y = Div(x, k) }", "<float k = {0.33333334}> { y = Mul(x, k) }"
+SIGNAL = "<float c = {0.3}, int64[3] row = {1, -1, 1}, int64[1] flat = {-1}> { s = Reshape(x, row)"
 BIAS_FOLDED = (
     "<float b = {100.1}, float mean = {100.09}, float s = {1.7}> { t = Add(x, b) d = Sub(t, mean) y = Mul(d, s) }",
     "<float s = {1.7}, float c = {0.016998291}> { t = Mul(x, s) y = Add(t, c) }",  # b * s - mean * s, in float32
@@ -40,6 +41,11 @@ NEEDED = {
         "float16",
     ),
     "last_bit": pair(BY_THREE, BY_A_THIRD, ORDINARY),
+    "float64_insides": pair(
+        SIGNAL + " t = DFT(s) m = Mul(t, c) y = Reshape(m, flat) }",
+        SIGNAL + " m = Mul(s, c) t = DFT(m) y = Reshape(t, flat) }",
+        [1] * 5,
+    ),
     "rounded_results": pair(
         """<float a = {1}, float b = {3}>
             { t = Div(a, b) u = Mul(t, b) d = Sub(u, t) e = Sub(d, t) f = Sub(e, t) y = Add(x, f) }""",
