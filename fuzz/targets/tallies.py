@@ -4,6 +4,7 @@ import hashlib
 from collections import Counter
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
+from itertools import zip_longest
 
 from graphcert.fuzz.coverage import Proved, Reach, Tally, raise_to
 from graphcert.fuzz.variation.facets import facets_of
@@ -29,8 +30,14 @@ def replaced_nodes(before: Graph, after: Graph) -> list[Node]:
     gone = Counter(own.values()) - Counter(their_own.values())
     fewer = Counter(form for form, *_ in own.values()) - Counter(form for form, *_ in their_own.values())
     rewired = [node for node in own if around[node] in moved]
-    # A node that had no constant has not been given other ones, even if an operand of it has become one.
-    changed = [node for node in rewired if own[node] in gone and (own[node][0] in fewer or any(own[node][1:]))]
+    fresh = set(their_own.values()) - set(own.values())
+
+    def only_gained_constants(node: Node) -> bool:
+        """As the reader of a fold does."""
+        return any(all(was in (None, now) for was, now in zip_longest(own[node], other)) for other in fresh)
+
+    lost = [node for node in rewired if own[node] in gone]
+    changed = [node for node in lost if own[node][0] in fewer or not only_gained_constants(node)]
     return changed or rewired or _behind_new(old, own, their_own)
 
 

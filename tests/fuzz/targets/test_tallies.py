@@ -25,6 +25,7 @@ def graph(body, output="float[N] y"):
         ("a = Mul(x, one) y = Neg(a)", "a = Mul(x, two) y = Neg(a)", ["a"]),
         ("a = Exp(x) y = Sub(a, x)", "a = Exp(x) y = Sub(x, a)", ["y"]),
         ("a = Identity(one) n = Neg(a) y = Add(x, n)", "n = Neg(one) y = Add(x, n)", ["a"]),
+        ("a = Neg(one) y = Clip(x, a, two)", "y = Clip(x, one, two)", ["a"]),
         ("y = Neg(x)", "a = Neg(x) y = Relu(a)", ["y"]),
     ],
 )
