@@ -66,7 +66,7 @@ def declared(name: str, type_: Type, names: Set[str]) -> Port | None:
 
     def written(dim: Dim) -> int | str | None:
         if isinstance(dim, int):
-            return dim
+            return dim if dim < 1 << 63 else None  # A file has no larger number, as a Range to 1e38 would need.
         return str(dim) if isinstance(dim.atom, dims.Symbol) and dim.atom.name in names else None
 
     if not isinstance(type_, TensorType) or type_.dtype is None or type_.shape is None:

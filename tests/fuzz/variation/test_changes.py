@@ -164,3 +164,10 @@ def test_one_use_of_a_shared_constant_gets_another_value():
 def test_a_convolution_of_one_channel_can_become_depthwise():
     text = "(float[1,1,4] x) => (float[1,1,4] y) <float[1,1,1] w = {2}> { y = Conv(x, w) }"
     assert made(text, "y", "group", "depthwise")[0].nodes["y"].attrs["group"] == 4
+
+
+def test_a_size_that_no_file_can_state_is_thrown_away():
+    text = (
+        "(float x) => (float[4] y) <float a = {0}, float b = {4}, float c = {1}> { r = Range(a, b, c) y = Add(r, x) }"
+    )
+    assert made(text, "b", "numbers", "doubled") and not made(text, "b", "numbers", "end 6")
