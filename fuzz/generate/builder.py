@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import onnx
 
-from graphcert.fuzz.generate.draws import MAX_ELEMENTS, SYMBOLS, Dice, Rejected, is_plain
+from graphcert.fuzz.generate.draws import MAX_ELEMENTS, MAX_RANK, SYMBOLS, Dice, Rejected, is_plain
 from graphcert.fuzz.support import EVERYTHING, Support
 from graphcert.graph import dims, dtypes
 from graphcert.graph.dims import Dim, Shape
@@ -23,7 +23,6 @@ from graphcert.ops.annotation import declared
 from graphcert.ops.registry import is_implemented
 from graphcert.verify.validity import node_problem
 
-MAX_RANK = 6
 _NAMES = frozenset(map(str, SYMBOLS))
 SIZES = [dict(zip("NMK", sizes)) for sizes in ((2, 3, 5), (1, 1, 1), (3, 5, 2), (5, 2, 3), (4, 4, 4), (7, 6, 8))]
 _LEAST_SIZES = 3

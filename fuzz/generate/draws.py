@@ -15,6 +15,7 @@ T = TypeVar("T")
 
 SYMBOLS = tuple(dims.symbol(name, 1) for name in "NMK")
 MAX_ELEMENTS = 1 << 13
+MAX_RANK = 6
 _NOTABLE = (0, 1, 1, -1, 2, 0.5, 0, 3, -2, 6, 4, 0.25, -0.5, 10, 0.1, 1e-3, 100, 255, 1000, 1e-5, 4096, -1e4)
 _SHARE_AT_ENDS = 0.06
 _SHARE_OF_HIGH_RANKS = 0.05

@@ -5,14 +5,14 @@ from functools import partial
 
 import numpy as np
 
-from graphcert.fuzz.generate.draws import Rejected
+from graphcert.fuzz.generate.draws import MAX_RANK, Rejected
 from graphcert.fuzz.support import DTYPES, Support
 from graphcert.fuzz.variation.change import Change, Seed
 from graphcert.fuzz.variation.facets import GIVEN, RANK, TYPE, VERSION, data_slot, optional_ports, site_of, version_of
 from graphcert.fuzz.variation.ranks import Reranking
 from graphcert.fuzz.variation.settings import ABSENT, may_be_absent, settings_of
 from graphcert.fuzz.variation.settling import settle
-from graphcert.fuzz.variation.sketch import MAX_RANK, Sketch, Step, attribute_names, converted, key_of, setting_slots
+from graphcert.fuzz.variation.sketch import Sketch, Step, attribute_names, converted, key_of, setting_slots
 from graphcert.graph import dtypes
 from graphcert.graph.dtypes import BOOL, FLOAT32, INT32, INT64, UINT8, DType
 from graphcert.graph.ir import Node, Weight, schema

@@ -6,11 +6,11 @@ from functools import partial
 
 import numpy as np
 
-from graphcert.fuzz.generate.draws import Rejected, near_the_ends
+from graphcert.fuzz.generate.draws import MAX_RANK, Rejected, near_the_ends
 from graphcert.fuzz.variation.by_schema import to_type
 from graphcert.fuzz.variation.change import Change, Seed
 from graphcert.fuzz.variation.fitting import reshape
-from graphcert.fuzz.variation.sketch import MAX_RANK, Sketch, converted, key_of, setting_slots
+from graphcert.fuzz.variation.sketch import Sketch, converted, key_of, setting_slots
 from graphcert.graph import dims, dtypes
 from graphcert.graph.dims import Dim
 from graphcert.graph.domain import input_symbols

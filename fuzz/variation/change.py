@@ -6,9 +6,10 @@ from functools import cached_property
 
 import onnx
 
-from graphcert.fuzz.generate.draws import MAX_ELEMENTS, Rejected
+from graphcert.fuzz.generate.draws import MAX_ELEMENTS, MAX_RANK, Rejected
+from graphcert.fuzz.targets.properties import validity_problem
 from graphcert.fuzz.variation.settling import settle
-from graphcert.fuzz.variation.sketch import MAX_RANK, Sketch, key_of
+from graphcert.fuzz.variation.sketch import Sketch, key_of
 from graphcert.graph import dims
 from graphcert.graph.domain import input_symbols
 from graphcert.graph.dtypes import FLOAT16, FLOAT32
@@ -76,11 +77,11 @@ def is_fit(variation: Seed, seed: Seed, loader: Loader) -> bool:
     """
     if not all(_keeps_types(node, variation, seed) for node in variation.nodes.values()):
         return False
-    if not variation.nodes or _runs_at(variation, seed, loader.analyzer) is None:
+    if not variation.nodes or not _runs(variation, seed, loader.analyzer):
         return False
-    if not {flaw.rule for flaw in loader.flaws(variation.model.graph)} <= _flaws(seed, loader):
+    if (flaws := _flaws(variation, loader)) and not flaws <= _flaws(seed, loader):
         return False
-    return _is_valid(variation) or not _is_valid(seed)
+    return validity_problem(variation.proto) is None or validity_problem(seed.proto) is not None
 
 
 def _keeps_types(node: Node, variation: Seed, seed: Seed) -> bool:
@@ -96,21 +97,13 @@ def _flaws(seed: Seed, loader: Loader) -> set[str]:
     return {flaw.rule for flaw in loader.flaws(seed.model.graph)}
 
 
-def _is_valid(seed: Seed) -> bool:
-    try:
-        onnx.checker.check_model(seed.proto, full_check=True)
-    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError):
-        return False
-    return True
-
-
-def _runs_at(variation: Seed, seed: Seed, analyzer: Analyzer) -> int | None:
-    """A size that all symbolic dims may have."""
+def _runs(variation: Seed, seed: Seed, analyzer: Analyzer) -> bool:
+    """Whether there is a size that all symbolic dims may have."""
     facts = analyzer.analyze(variation.model.graph)
     names = [symbol.name for symbol in input_symbols(variation.model.graph)]
     pairs = [(tensor_type(variation.types[key]), tensor_type(seed.types.get(key))) for key in variation.nodes]
     if facts.failure or any(len(new.shape or ()) > max(MAX_RANK, len(old.shape or ())) for new, old in pairs):
-        return None
+        return False
 
     def count(type_: TensorType, sizes: Mapping[str, int]) -> tuple[int, int]:
         return dims.bounds(dims.substitute(dims.product(type_.shape or ()), sizes))
@@ -123,5 +116,5 @@ def _runs_at(variation: Seed, seed: Seed, analyzer: Analyzer) -> int | None:
         sizes = dict.fromkeys(names, size)
         holds = all(dims.substitute(need.holds, sizes) != 0 for need in facts.requirements)
         if holds and all(stays_modest(new, old, sizes) for new, old in pairs):
-            return size
-    return None
+            return True
+    return False

@@ -10,9 +10,10 @@ from functools import cache
 import onnx
 
 from graphcert.fuzz.coverage import Facet
+from graphcert.fuzz.generate.draws import MAX_RANK
 from graphcert.fuzz.support import DTYPES, OPSETS, Support
 from graphcert.fuzz.variation.settings import ABSENT, FIRST_OPSET, LEFT_ALONE, Site, may_be_absent, settings_of
-from graphcert.fuzz.variation.sketch import MAX_RANK, as_setting, formal_inputs, setting_slots
+from graphcert.fuzz.variation.sketch import as_setting, formal_inputs, setting_slots
 from graphcert.graph.dims import Shape
 from graphcert.graph.ir import Node, schema
 from graphcert.graph.types import TensorType, Type, tensor_type

@@ -19,8 +19,6 @@ from graphcert.graph.types import TensorType, Type, tensor_type
 from graphcert.ops.annotation import declared
 from graphcert.ops.standard.creation import stated_constant
 
-MAX_RANK = 6
-
 _SETTING_OPERANDS = frozenset("axes axis ends K k pads repeats roi scales shape sizes split starts steps".split())
 _OF_FLOATS = ("roi", "scales")
 

@@ -5,8 +5,8 @@ from functools import cache
 
 import numpy as np
 
-from graphcert.fuzz.generate.builder import MAX_RANK, Builder, Val
-from graphcert.fuzz.generate.draws import SYMBOLS, Rejected
+from graphcert.fuzz.generate.builder import Builder, Val
+from graphcert.fuzz.generate.draws import MAX_RANK, SYMBOLS, Rejected
 from graphcert.graph import dims, dtypes
 from graphcert.graph.dims import Dim
 from graphcert.graph.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, Array, DType

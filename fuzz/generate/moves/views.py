@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from graphcert.fuzz.generate.builder import MAX_RANK, Builder, Val
-from graphcert.fuzz.generate.draws import is_plain
+from graphcert.fuzz.generate.builder import Builder, Val
+from graphcert.fuzz.generate.draws import MAX_RANK, is_plain
 from graphcert.fuzz.generate.moves.operands import FLOATS, accepted, fit, room, size, some_axes, with_dim
 from graphcert.fuzz.generate.moves.table import move
 from graphcert.graph import dims, dtypes
