@@ -10,9 +10,10 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from graphcert.fuzz.coverage import Coverage, Facet, Reach, Tally, raise_to
+from graphcert.fuzz.case import Case
+from graphcert.fuzz.coverage import Coverage, Facet, Origin, Reach, Tally, raise_to
 from graphcert.fuzz.patterns import Pattern
-from graphcert.fuzz.report import Replaced, Report
+from graphcert.fuzz.report import Replaced, Report, model_of
 from graphcert.fuzz.seeds.regions import regions
 from graphcert.fuzz.seeds.sheets import sheet
 from graphcert.fuzz.support import Support
@@ -51,16 +52,21 @@ class Offer:
 
 
 class Agenda:
-    """`glance` says what the target rewrites in a model, under an order of passes. `alone` is the order of one rule."""
+    """`glance` says what the target rewrites in a model, under an order of passes. `alone` is the order of one rule.
+
+    `examples` says which seeds of the library are examples of the target's own rules, and of which.
+    """
 
     def __init__(
         self,
         library: Mapping[str, Model],
+        examples: Mapping[str, str],
         support: Support,
         glance: Callable[[Model, tuple[str, ...]], Replaced],
         alone: Callable[[str], tuple[str, ...]],
     ) -> None:
         self.patterns: dict[str, list[Pattern]] = defaultdict(list)
+        self._examples = examples
         self._support = support
         self._glance = glance
         self._alone = alone
@@ -69,6 +75,7 @@ class Agenda:
         self._variers: dict[str, Varier | None] = {}
         self._kinds: dict[str, Counter[frozenset[str]]] = defaultdict(Counter)
         self._offspring: Counter[str] = Counter()
+        self._origins: set[tuple[str, Origin]] = set()
         self._waiting: deque[Offer] = deque()
         self._owed: deque[tuple[Pattern, Facet]] = deque()
         self._known = Coverage(seeds=dict.fromkeys(library, False))
@@ -77,6 +84,14 @@ class Agenda:
     def hear(self, shared: Coverage) -> None:
         """What the other jobs have offered need not be offered again."""
         self._known.add(shared)
+
+    def take_over(self) -> None:
+        """What is still owed on the patterns of other jobs, since one that has died will never offer it."""
+        for rule, tally in list(self._known.rules.items()):
+            for origin in list(tally.origins) if tally.is_owed else ():
+                if (rule, origin) not in self._origins:
+                    self._origins.add((rule, origin))
+                    self._adopt(rule, model_of(Case(origin.model)), origin.order, origin.keys)
 
     def news(self) -> Coverage:
         """The seeds and facets that it has had something to say of since it was last asked."""
@@ -97,10 +112,11 @@ class Agenda:
     def unseen(self, rng: random.Random) -> Offer | None:
         """A seed of the library that has not been offered. Rules' own examples come first."""
         while names := [name for name, is_offered in self._known.seeds.items() if not is_offered]:
-            name = rng.choice([name for name in names if "/" not in name] or names)
+            name = rng.choice([name for name in names if name in self._examples] or names)
             self._tell(Coverage(seeds={name: True}))
             if name in self.library and (varier := self.varier(name)):
-                return Offer(varier.seed, is_plain=True, order=() if "/" in name else self._alone(name.split()[0]))
+                rule = self._examples.get(name)
+                return Offer(varier.seed, is_plain=True, order=self._alone(rule) if rule else ())
         return None
 
     def owed(self, rng: random.Random) -> Offer | None:
@@ -133,7 +149,7 @@ class Agenda:
         Many rules wait for one opset or for float16, so those change far more often than anything else. A rule that
         has not fired yet gets mostly its own examples.
         """
-        own = [name for name in self.library if "/" not in name and name.split()[0] not in self.patterns]
+        own = [name for name, rule in self._examples.items() if rule not in self.patterns]
         for _ in range(_TRIES_FOR_AN_OFFER):
             name = rng.choice(own if own and rng.random() < _OWN_EXAMPLES else list(self.library))
             varier = self.varier(name)
@@ -142,7 +158,7 @@ class Agenda:
             if made := varier and varier.combined(
                 [*changes, *varier.drawn(rng, rng.choice((not changes, 1, 2, 3, 6)))]
             ):
-                return Offer(made[0], order=self._alone(name.split()[0]) if name in own else None)
+                return Offer(made[0], order=self._alone(self._examples[name]) if name in own else None)
         return None
 
     def pairs_of_ops(self, rng: random.Random) -> Offer | None:
@@ -216,6 +232,9 @@ class Agenda:
             return
         self.patterns[rule].append(pattern)
         self._waiting.append(Offer(seed, pattern))
+        origin = Origin(seed.proto.SerializeToString(), order, tuple(pattern.keys))
+        self._origins.add((rule, origin))
+        self._tell(Coverage(rules={rule: Tally(origins={origin: None})}))
         nodes = {seed.nodes[key].kind: seed.nodes[key] for key in pattern.keys}
         for node in nodes.values():
             facets = possible_facets(node.op, node.domain, self._support)

@@ -40,6 +40,14 @@ class Proved(IntEnum):
     ALL = 2
 
 
+class Origin(NamedTuple):
+    """All that another job needs to vary a pattern: its serialized model, its `order`, and its rewritten nodes."""
+
+    model: bytes
+    order: tuple[str, ...]
+    keys: tuple[str, ...]
+
+
 @dataclass
 class Tally:
     """How often a rule fired, and the trials that those graphs then passed; the same for rewrites of fp16 values.
@@ -47,7 +55,8 @@ class Tally:
     `alone` of its rewrites were also checked on their own, and `proved` of those were proved. Range analysis showed
     that `fp16_proved` of them cannot overflow. It fired on so many `graphs`, of which no trial counted on `undecided`.
     On `unrun` it gave a result that could not be run. Those on which it only renamed or dropped dead nodes are `idle`.
-    `forms` are the distinct rewrites, by digest. Its patterns have so many `pairs` of values that may be offered.
+    `forms` are the distinct rewrites, by digest. Its patterns have so many `pairs` of values that may be offered,
+    and the `origins` are those patterns that facets were owed on.
     """
 
     fired: int = 0
@@ -65,6 +74,12 @@ class Tally:
     pairs_offered: int = 0
     forms: dict[bytes, Proved] = field(default_factory=dict)
     facets: dict[Facet, Reach] = field(default_factory=dict)
+    origins: dict[Origin, None] = field(default_factory=dict)
+
+    @property
+    def is_owed(self) -> bool:
+        """Whether some facet has never been offered."""
+        return Reach.MISSED in self.facets.values()
 
     def add(self, other: "Tally") -> None:
         for name, count in vars(other).items():
@@ -72,6 +87,7 @@ class Tally:
                 setattr(self, name, getattr(self, name) + count)
         raise_to(self.forms, other.forms.items())
         raise_to(self.facets, other.facets.items())
+        self.origins |= other.origins
 
     def having(self, reach: Reach) -> list[Facet]:
         return [facet for facet, own in self.facets.items() if own is reach]
@@ -105,12 +121,14 @@ class Coverage:
             self.rules.setdefault(name, Tally()).add(tally)
 
     def offered(self) -> "Coverage":
-        """Only the seeds and the facets, which is what a job needs to know of the others."""
-        return Coverage(
-            rules={name: Tally(facets=dict(x.facets)) for name, x in self.rules.items()}, seeds=dict(self.seeds)
-        )
+        """What a job needs of the others: the seeds, the facets, and the patterns of rules that are owed any."""
+        rules = {
+            name: Tally(facets=dict(x.facets), origins=dict(x.origins) if x.is_owed else {})
+            for name, x in self.rules.items()
+        }
+        return Coverage(rules=rules, seeds=dict(self.seeds))
 
     @property
     def is_complete(self) -> bool:
         """Whether every seed, and every facet of what was rewritten, has been offered."""
-        return all(self.seeds.values()) and not any(Reach.MISSED in x.facets.values() for x in self.rules.values())
+        return all(self.seeds.values()) and not any(x.is_owed for x in self.rules.values())

@@ -1,7 +1,7 @@
 """What a target is, and what it says of one case."""
 
 import random
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol, TypeAlias
 
@@ -10,9 +10,11 @@ import onnx
 from graphcert.fuzz.case import Case, Failure
 from graphcert.fuzz.causes import BAR, complains
 from graphcert.fuzz.coverage import Tally
+from graphcert.fuzz.seeds.library import Example
 from graphcert.graph.dtypes import BFLOAT16, FLOAT16
 from graphcert.graph.ir import Graph, Model, Node
 from graphcert.graph.read import read_model
+from graphcert.graph.types import Type, tensor_type
 from graphcert.ops import kinds
 from graphcert.ops.analysis import Analyzer
 
@@ -58,7 +60,7 @@ class Target(Protocol):
     """
 
     rules: Sequence[str]
-    examples: Mapping[str, Model] = {}
+    examples: Mapping[str, Example] = {}
     call: Call | None = None
 
     def order(self, rng: random.Random) -> tuple[str, ...]:
@@ -91,7 +93,7 @@ def failure(
     """`causes` says what a place and a symptom are. With neither, its place is the ops of its graph."""
     place = place or ("" if symptom else listed(list(graph.all_nodes())))
     signature = f"{_FAMILIES.get(kind, kind)} {symptom}".rstrip() + (BAR + place if place else "")
-    fp16 = kind in ("overflow", "accuracy") and _has_halves(graph)
+    fp16 = kind in ("overflow", "accuracy") and has_halves(Analyzer().analyze(graph).types.values())
     return Failure(case, kind, message, signature, graph.node_count, after, tuple(rules), fp16=fp16)
 
 
@@ -106,9 +108,8 @@ def stopped(case: Case, kind: str, message: str, how: str, gist: str, rules: Seq
     return failure(case, graph, kind, message, place, symptom=f"{how} {gist}", rules=rules)
 
 
-def _has_halves(graph: Graph) -> bool:
-    types = Analyzer().analyze(graph).types.values()
-    return any(getattr(type_, "dtype", 0) in (FLOAT16, BFLOAT16) for type_ in types)
+def has_halves(types: Iterable[Type | None]) -> bool:
+    return any(tensor_type(type_).dtype in (FLOAT16, BFLOAT16) for type_ in types)
 
 
 def listed(nodes: Sequence[Node]) -> str:

@@ -56,9 +56,11 @@ class Hunter:
         self._target = target(subject)
         self._triage = Triage(subject, self._target)
         self._glances = Sandbox[Case, Replaced](lambda case, excuse: self._target.glance(case))
-        own = self._target.examples
+        own = {name: example.model for name, example in self._target.examples.items()}
+        rules = {name: example.rule for name, example in self._target.examples.items()}
         self._planted = {**own, **{name: seed for name, seed in common_seeds().items() if seed not in own.values()}}
-        self._agenda = Agenda({**self._planted, **single_ops()}, subject.support, self._glance, self._target.alone)
+        library = {**self._planted, **single_ops()}
+        self._agenda = Agenda(library, rules, subject.support, self._glance, self._target.alone)
         self._reached: Counter[str | tuple[str, str]] = Counter()
         self._fired: dict[bytes, frozenset[str]] = {}
         """The rules that fired on each case that has been tried, by its digest."""
@@ -73,6 +75,8 @@ class Hunter:
         harvest = Harvest(Coverage(rules={name: Tally() for name in self._target.rules}))
         deadline = time.monotonic() + batch.seconds
         self._agenda.hear(batch.covered)
+        if batch.closing:
+            self._agenda.take_over()
         for case in batch.cases:
             self._triage.replay(case, harvest)
         with suppress(_Done):

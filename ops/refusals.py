@@ -256,6 +256,7 @@ UNSUPPORTED = (
         "a pool over more than three axes",
         lambda use: max(len(use.node.attr("kernel_shape") or ()) + 2, _rank(use, 0) or 0) > 5,
     ),
+    Refusal("Pad", "a Pad of a scalar", lambda use: _rank(use, 0) == 0),
     _REFLECTING,
     _INTERPOLATING,
     Refusal(

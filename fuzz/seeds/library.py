@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cache
+from typing import NamedTuple
 
 from graphcert.fuzz.generate.builder import Builder
 from graphcert.fuzz.generate.draws import SYMBOLS
@@ -20,18 +21,26 @@ _OPSET = 18
 _ATTEMPTS = 8
 
 
-def examples_of(rules: Sequence[Rule]) -> dict[str, Model]:
-    """A rule that states none gets some from its pattern. Their names have no slash, unlike those of other seeds."""
-    stated = {rule.name: _parsed(rule.example, rule.opset) for rule in rules if rule.example}
-    others = (rule for rule in rules if not rule.example)
-    return stated | {f"{rule.name} {i}": model for rule in others for i, model in enumerate(pattern_examples(rule))}
+class Example(NamedTuple):
+    """A model on which the `rule` of this name fires."""
+
+    rule: str
+    model: Model
+
+
+def examples_of(rules: Sequence[Rule]) -> dict[str, Example]:
+    """By their names as seeds. A rule that states none gets some from its pattern."""
+    examples = {rule.name: Example(rule.name, _parsed(rule.example, rule.opset)) for rule in rules if rule.example}
+    for rule in (rule for rule in rules if not rule.example):
+        examples |= {f"{rule.name} {i}": Example(rule.name, model) for i, model in enumerate(pattern_examples(rule))}
+    return examples
 
 
 @cache
 def common_seeds() -> Mapping[str, Model]:
     """Our own rules' examples are among them, since other optimizers look for the same patterns."""
     examples = examples_of([rule for pass_ in catalog.built_in() for rule in pass_.rules])
-    return {**built_in_seeds(), **{f"rules/{name}": model for name, model in examples.items()}}
+    return {**built_in_seeds(), **{f"rules/{name}": example.model for name, example in examples.items()}}
 
 
 @cache

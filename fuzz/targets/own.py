@@ -18,7 +18,7 @@ from graphcert.fuzz.variation.sketch import key_of
 from graphcert.graph import dtypes
 from graphcert.graph.domain import Domain, input_symbols
 from graphcert.graph.errors import InputError
-from graphcert.graph.ir import Graph, Model, Node
+from graphcert.graph.ir import Graph, Node
 from graphcert.graph.runtimes import is_onnxruntime_op
 from graphcert.graph.window import PARTS, Evidence, Finding, Window
 from graphcert.graph.write import to_proto
@@ -69,7 +69,7 @@ class OwnPasses(Target):
     def __init__(self, passes: Sequence[Pass], *, specializes: bool, proves: bool = False) -> None:
         rules = [rule for pass_ in passes for rule in pass_.rules]
         self.rules: Sequence[str] = [rule.name for rule in rules]
-        self.examples: Mapping[str, Model] = examples_of(rules)
+        self.examples = examples_of(rules)
         self._passes = {pass_.name: pass_ for pass_ in passes}
         self._standard = {x.name: replace(x, rules=tuple(rule for rule in x.rules if not rule.target)) for x in passes}
         self._alone = {rule.name: replace(pass_, rules=(rule,)) for pass_ in passes for rule in pass_.rules}

@@ -5,7 +5,7 @@ What it proves must not differ when run.
 
 import random
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -20,7 +20,6 @@ from graphcert.fuzz.targets.own import Recorder
 from graphcert.fuzz.targets.probe import Bench, Probe, Probed
 from graphcert.graph.domain import Domain, input_symbols, with_sizes
 from graphcert.graph.errors import GraphcertError
-from graphcert.graph.ir import Model
 from graphcert.graph.read import read_model
 from graphcert.graph.window import Finding, Window
 from graphcert.ops.empty import with_sizes_that_run
@@ -49,7 +48,7 @@ class Proofs(Target):
     ]
 
     def __init__(self, passes: Sequence[Pass]) -> None:
-        self.examples: Mapping[str, Model] = examples_of([rule for pass_ in passes for rule in pass_.rules])
+        self.examples = examples_of([rule for pass_ in passes for rule in pass_.rules])
         self._passes = passes
         self._bench = Bench()
 

@@ -21,7 +21,7 @@ from graphcert.verify.differences import flat, where
 from graphcert.verify.elementwise import distance
 from graphcert.verify.evaluation import Evaluation
 from graphcert.verify.files.unsupported import may_have_unsupported_form
-from graphcert.verify.judge.open_results import why_open
+from graphcert.verify.judge.open_results import other_reading, why_open
 from graphcert.verify.judge.runs import RunTerms, judge_run
 
 __all__ = ["DEVICES", "RuntimeTarget", "runtime_target"]
@@ -68,25 +68,33 @@ class RuntimeTarget(Target):
             if isinstance(outcome, Finding):
                 # Many ops of one runtime go through float32, and that is one cause.
                 cause = "on integers past 2^24" if is_long and counted else ""
-                if _agree_as_float32(evaluator.evaluate(graph, trial, Mode.STRICT), outputs):
-                    cause = "float64 no better than float32"
+                cause = _common_cause(evaluator.evaluate(graph, trial, Mode.STRICT), outputs) or cause
                 fault = failure(replace(case, inputs=trial.saved), graph, outcome.kind, outcome.message, cause)
                 return Report("judged", replace(fault, actual=outputs))
             counted += outcome is None
         return Report("judged" if counted else "declined" if declined and not answers else "undecided")
 
     def _is_known_to_refuse(self, graph: Graph) -> bool:
-        """onnxruntime turns some legal forms down with an error of no particular class. They are in our table."""
-        return "onnxruntime" in self.runtime.packages and may_have_unsupported_form(graph, self._bench.analyzer)
+        """onnxruntime turns some legal forms down with an error of no particular class.
+
+        They are in our table of its refusals, or in that of the forms which it reads in a way of its own.
+        """
+        analyzer = self._bench.analyzer
+        return "onnxruntime" in self.runtime.packages and (
+            may_have_unsupported_form(graph, analyzer) or other_reading(graph, analyzer) is not None
+        )
 
 
-def _agree_as_float32(run: Evaluation, outputs: Sequence[Any]) -> bool:
-    """Whether only float64 outputs differ, and only by a few ulps of float32."""
+def _common_cause(run: Evaluation, outputs: Sequence[Any]) -> str:
+    """The name of a slip that shows through many ops, if the wrong outputs look like it."""
     expected, given = flat(run.outputs), flat(map(held, outputs))
     if [(x.dtype, x.shape) for x in expected] != [(y.dtype, y.shape) for y in given]:
-        return False
+        return ""
     pairs = [(x, y) for x, y in zip(expected, given) if distance(x, y).any()]
-    return all(x.dtype == FLOAT64 and np.allclose(y.array, x.array, _SINGLE, _SINGLE) for x, y in pairs)
+    if all(x.dtype == FLOAT64 and np.allclose(y.array, x.array, _SINGLE, _SINGLE) for x, y in pairs):
+        return "float64 no better than float32"
+    gross = [(x.array[far], y.array[far]) for x, y in pairs if (far := np.isinf(distance(x, y))).any()]
+    return "sign of a zero" if gross and all((np.isinf(x) & (x == -y)).all() for x, y in gross) else ""
 
 
 def _has_long_integers(run: Evaluation) -> bool:

@@ -7,9 +7,9 @@ from dataclasses import replace
 from itertools import zip_longest
 
 from graphcert.fuzz.coverage import Proved, Reach, Tally, raise_to
+from graphcert.fuzz.report import has_halves
 from graphcert.fuzz.variation.facets import facets_of
 from graphcert.fuzz.variation.sketch import key_of
-from graphcert.graph.dtypes import BFLOAT16, FLOAT16
 from graphcert.graph.ir import Graph, Node
 from graphcert.graph.types import Type, tensor_type
 from graphcert.graph.window import PARTS, Part
@@ -118,14 +118,10 @@ def reaching(run: Evaluation) -> frozenset[str]:
 def tally_of(nodes: Sequence[Node], types: Mapping[str, Type], trials: Sequence[frozenset[str]]) -> Tally:
     """Of one graph on which a rule has rewritten these nodes. The `trials` are what each was `reaching`."""
     keys = set(map(key_of, nodes))
-    halves = {key_of(node) for node in nodes if _has_halves(node, types)}
+    halves = {key_of(node) for node in nodes if has_halves(map(types.get, (*node.reads, *node.outputs)))}
     counted, with_halves = (sum(not names.isdisjoint(trial) for trial in trials) for names in (keys, halves))
     tally = Tally(1, counted, fp16_fired=bool(halves), fp16_trials=with_halves, graphs=1, undecided=not counted)
     for node in nodes:
         reach = Reach.REWRITTEN if any(key_of(node) in trial for trial in trials) else Reach.UNDECIDED
         raise_to(tally.facets, ((facet, reach) for facet in facets_of(node, types)))
     return tally
-
-
-def _has_halves(node: Node, types: Mapping[str, Type]) -> bool:
-    return any(tensor_type(types.get(name)).dtype in (FLOAT16, BFLOAT16) for name in (*node.reads, *node.outputs))

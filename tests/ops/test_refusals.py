@@ -18,7 +18,7 @@ FEEDS = {name: np.ones(shape, np.float32) for name, shape in SHAPES.items()}
 CONSTANTS = """<int64 zero = {0}, float one = {1}, int64[2] halves = {2, 2}, int64[4] pads = {0, 4, 0, 0},
     float[4] channels = {1, 2, 2, 2}, float[4] twice = {1, 1, 2, 2}, uint8[3] points = {0, 0, 0},
     uint8[1,1,2,2] q = {1, 2, 3, 4}, uint8[2,1,1,1] qk = {1, 2}, uint8[2] two_points = {0, 1}, uint8 point = {0},
-    float[1,1,1,2] pixel = {0, 0}>"""
+    float[1,1,1,2] pixel = {0, 0}, int64[0] none = {}>"""
 
 MALFORMED = [
     (18, "y = CumSum<exclusive=2>(m, zero)"),
@@ -42,6 +42,7 @@ LEGAL = [
     (18, 'y = Conv<auto_pad="SAME_UPPER", dilations=[2,2]>(x, k)'),
     (18, "y = ConvInteger(q, qk, point, two_points)"),
     (18, "y = MaxPool<kernel_shape=[1,1,1,1]>(h)"),
+    (18, "y = Pad(one, none)"),
     (18, 'y = Pad<mode="reflect">(m, pads)'),
     (18, 'y = Resize<mode="linear">(x, , channels)'),
     (18, "y = Resize<antialias=1>(x, , twice)"),

@@ -95,7 +95,7 @@ def _approximated(y: Tensor, precision: DType | None = None) -> Tensor:
     x, precision = y.args[0], precision or (FLOAT64 if y.dtype == FLOAT64 else FLOAT32)
     if (count := _terms(y)) >= _LONG_SUM:  # Added one by one, each term loses a part of an ulp of the total.
         return y + where(absolute(y) < np.inf, (_jitter(y, precision) - y) * (math.sqrt(count) / 4), 0)
-    if y.function == "cast" and dtypes.is_float(x.dtype) and y.dtype.itemsize == 2:
+    if y.function == "cast" and y.dtype.itemsize == 2:
         return convert(x, y.dtype)
     if y.function == "mul" and (offset := _subtrahend(x)) is not None:  # (q - z) * s may be q * s - z * s.
         size = absolute(convert(offset, y.dtype) * y.args[1])

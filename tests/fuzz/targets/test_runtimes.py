@@ -75,6 +75,24 @@ def test_a_refusal_is_known_by_its_words_alone():
     assert "Pad reflect" in first.signature and ".cc" not in first.signature
 
 
+def test_onnxruntime_may_refuse_a_form_that_it_reads_in_its_own_way():
+    pool = 'y = MaxPool<kernel_shape=[2,1], auto_pad="SAME_LOWER", strides=[1,2]>(x)'
+    assert examined("onnxruntime", f"(float[2,3,8,8] x) => (float[2,3,8,4] y) {{ {pool} }}").failure is None
+
+
+def test_an_integer_may_stay_whole_through_a_cast_to_fp16():
+    text = """(int32[64] x) => (int32[64] y) <int32 k = {3989}> {
+        s = Max(x, k) h = Cast<to=10>(s) n = Neg(h) y = Cast<to=6>(n) }"""
+    assert examined("onnxruntime", text).failure is None
+
+
+def test_zeros_that_lose_their_sign_are_one_cause(folder):
+    Path("mine.py").write_text(RUNTIMES + "def unsigned(model, inputs): return [abs(y) for y in right(model, inputs)]")
+    start = "(float[8] x) => (float[8] y) <float zero = {-0.0}> { a = Abs(x) z = Mul(a, zero) %s }"
+    faults = [examined("mine.py:unsigned", start % last).failure for last in ("y = Reciprocal(z)", "y = Div(a, z)")]
+    assert [fault.key for fault in faults] == ["wrong-sign-of-a-zero"] * 2
+
+
 def test_what_the_standard_leaves_open_is_undecided():
     text = "(float[2] x) => (int8[2] y) <float k = {1000}> { c = Cos(x) s = Add(c, k) y = Cast<to=3>(s) }"
     assert examined("onnxruntime", text).outcome == "undecided"
