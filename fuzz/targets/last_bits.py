@@ -4,6 +4,7 @@ The judge measures noise in float64, so it has none to offer for that type. Nor 
 cosine leaves 1e-8 where ours gives 0.
 """
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -19,7 +20,9 @@ from graphcert.interp.values import Held, Mode, tensors
 from graphcert.verify.differences import flat, is_nan, mismatch
 from graphcert.verify.elementwise import distance
 from graphcert.verify.evaluation import Evaluation, Evaluator, Trial
+from graphcert.verify.hashing import all_constants
 
+AS_IN_FLOAT32 = "float64 no better than float32"
 _SINGLE, _DOUBLE = 2.0**-21, 2.0**-40
 """How far a float32 and a float64 may be off, as a share of its size: by 4 ulps, and in the 12th digit."""
 _STASHES_SINGLES = onnx.TensorProto.FLOAT
@@ -31,10 +34,20 @@ def in_float64(finding: Finding, old: Evaluation, new: Evaluation) -> bool:
     """Whether two strict runs differ only in the last bits of float64 outputs."""
     if finding.kind not in ("value", "accuracy") or mismatch(old, new):
         return False
-    differing = [(x, y) for x, y in zip(flat(old.outputs), flat(new.outputs)) if distance(x, y).any()]
     was, now = ({node.kind for node in run.graph.all_nodes()} for run in (old, new))
-    room = _SINGLE if WITH_SINGLES & (was - now) else _DOUBLE
-    return bool(differing) and all(x.dtype == FLOAT64 and _is_near(x.array, y.array, room) for x, y in differing)
+    return _agree(flat(old.outputs), flat(new.outputs), _SINGLE if WITH_SINGLES & (was - now) else _DOUBLE)
+
+
+def as_in_float32(expected: Sequence[Held], given: Sequence[Held]) -> bool:
+    """Whether only float64 tensors differ, and only by a few ulps of float32. That is a finding, but a single one."""
+    return [(x.dtype, x.shape) for x in expected] == [(y.dtype, y.shape) for y in given] and _agree(
+        expected, given, _SINGLE, 1.0
+    )
+
+
+def _agree(expected: Sequence[Held], given: Sequence[Held], room: float, least: float = 0.0) -> bool:
+    differing = [(x, y) for x, y in zip(expected, given) if distance(x, y).any()]
+    return bool(differing) and all(x.dtype == FLOAT64 and _is_near(x.array, y.array, room, least) for x, y in differing)
 
 
 def with_folds_of(before: Graph, run: Evaluation, after: Graph) -> Graph | None:
@@ -113,13 +126,12 @@ def in_a_window(evaluator: Evaluator, before: Graph, after: Graph, trial: Trial)
 
 def folds_huge_weights(before: Graph, after: Graph) -> bool:
     """Whether a constant past the margin went into new weights. No fold of such a one can keep every sum finite."""
-    old = {weight.digest for weight in before.constants.values()}
-    new = {after.constants[name].digest for node in after.nodes for name in node.reads if name in after.constants}
-    weights = [after.constants.get(name) for node in after.nodes if node.kind in WEIGHTED for name in node.inputs]
-    gone = [weight for weight in before.constants.values() if weight.digest not in new]
-    return any(_is_huge(weight) for weight in weights if weight and weight.digest not in old) and any(
-        map(_is_huge, gone)
-    )
+    was, now = all_constants(before), all_constants(after)
+    old = {weight.digest for weight in was.values()}
+    read = {now[name].digest for node in after.all_nodes() for name in node.reads if name in now}
+    weights = (now.get(name) for node in after.all_nodes() if node.kind in WEIGHTED for name in node.inputs)
+    has_huge_weights = any(_is_huge(weight) for weight in weights if weight and weight.digest not in old)
+    return has_huge_weights and any(_is_huge(weight) for weight in was.values() if weight.digest not in read)
 
 
 def _is_huge(weight: Weight) -> bool:

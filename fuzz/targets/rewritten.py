@@ -29,6 +29,7 @@ from graphcert.interp.values import Mode
 from graphcert.ops.disputes import disputes
 from graphcert.ops.insides import all_types
 from graphcert.verify import hashing, pairing
+from graphcert.verify.differences import flat
 from graphcert.verify.evaluation import Trial
 from graphcert.verify.files.interface import tied_dims
 from graphcert.verify.files.replacement import as_replacement
@@ -160,7 +161,8 @@ class Rewritten:
         """Worst first."""
         finding, word = compared.finding, compared.word
         if finding and not word and (finding.kind in _SILENT or not flawed):
-            yield self._failed(finding.kind, finding.message, self._place, trial=compared.trial)
+            place = last_bits.AS_IN_FLOAT32 if self._is_as_in_float32(finding, compared.trial) else self._place
+            yield self._failed(finding.kind, finding.message, place, trial=compared.trial)
         if flawed:
             yield flawed
         elif (problem := validity_problem(self._result, full=False)) and not validity_problem(self._given, full=False):
@@ -271,6 +273,12 @@ class Rewritten:
             return False
         old, new = (self._bench.evaluator.evaluate(side, trial, Mode.STRICT) for side in (self._before, self._after))
         return last_bits.in_float64(finding, old, new)
+
+    def _is_as_in_float32(self, finding: Finding, trial: Trial | None) -> bool:
+        if trial is None or finding.kind != "value":
+            return False
+        runs = (self._bench.evaluator.evaluate(side, trial, Mode.STRICT) for side in (self._before, self._after))
+        return last_bits.as_in_float32(*(flat(run.outputs) for run in runs))
 
     def _explanations(self, finding: Finding, trial: Trial) -> Iterator[tuple[str, Graph, Graph]]:
         """For each harmless or intended cause of other values: its word, and both graphs with it taken away."""

@@ -12,8 +12,8 @@ from graphcert.fuzz.report import Call, Report, Target, failure, model_of
 from graphcert.fuzz.runtimes import by_name
 from graphcert.fuzz.runtimes.devices import DEVICES
 from graphcert.fuzz.runtimes.runtime import Declined, Raised, Runtime, answer, held
+from graphcert.fuzz.targets.last_bits import AS_IN_FLOAT32, as_in_float32
 from graphcert.fuzz.targets.probe import Bench, Probe
-from graphcert.graph.dtypes import FLOAT64
 from graphcert.graph.ir import Graph
 from graphcert.graph.window import Finding
 from graphcert.interp.values import Mode
@@ -28,7 +28,6 @@ __all__ = ["DEVICES", "RuntimeTarget", "runtime_target"]
 
 _EXTRA_TRIALS = 2
 _WHOLE_FLOAT32 = 2**24
-_SINGLE = 2.0**-21
 
 
 class RuntimeTarget(Target):
@@ -90,10 +89,9 @@ def _common_cause(run: Evaluation, outputs: Sequence[Any]) -> str:
     expected, given = flat(run.outputs), flat(map(held, outputs))
     if [(x.dtype, x.shape) for x in expected] != [(y.dtype, y.shape) for y in given]:
         return ""
-    pairs = [(x, y) for x, y in zip(expected, given) if distance(x, y).any()]
-    if all(x.dtype == FLOAT64 and np.allclose(y.array, x.array, _SINGLE, _SINGLE) for x, y in pairs):
-        return "float64 no better than float32"
-    gross = [(x.array[far], y.array[far]) for x, y in pairs if (far := np.isinf(distance(x, y))).any()]
+    if as_in_float32(expected, given):
+        return AS_IN_FLOAT32
+    gross = [(x.array[far], y.array[far]) for x, y in zip(expected, given) if (far := np.isinf(distance(x, y))).any()]
     return "sign of a zero" if gross and all((np.isinf(x) & (x == -y)).all() for x, y in gross) else ""
 
 

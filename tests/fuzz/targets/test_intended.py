@@ -73,7 +73,7 @@ def test_the_last_bits_of_float64_are_no_finding(monkeypatch):
     assert failures("changing_passes:nudges_constants", text) == []
     monkeypatch.setenv("NUDGE", "1e-10")
     (failure,) = failures("changing_passes:nudges_constants", text)
-    assert (failure.kind, failure.fp16) == ("value", False)
+    assert (failure.kind, failure.fp16, failure.key) == ("value", False, "wrong-float64-no-better-than-float32")
 
 
 @pytest.mark.parametrize(("op", "count"), [("LayerNormalization", 0), ("Div", 1)])
