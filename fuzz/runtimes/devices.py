@@ -29,8 +29,8 @@ def run(model, inputs):
 
 def kernels(name: str, *, varied: bool) -> Runtime:
     """If they are `varied`, the seed chooses the engine's settings, and the simulator has its checks on."""
-    waves = (32, 64) if varied else ()
-    simulators = [Simulator(wave, checked=True, cache=False) for wave in waves if name == "sim"]
+    targets = ("gfx90a", "gfx942", "gfx1100", "gfx1201", "sm_90") if varied else ()
+    simulators = [Simulator(target, checked=True, cache=False) for target in targets if name == "sim"]
 
     @cache
     def device() -> Device:

@@ -4,7 +4,7 @@ import ctypes
 import os
 import weakref
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 from graphcert.graph.dtypes import FLOAT16, FLOAT32, FLOAT64, Array, DType
 from graphcert.graph.errors import DeviceError, LimitError
 from graphcert.kernels.device import ALIGNMENT, Access, Matrix, Memory, Product
-from graphcert.kernels.simulator.module import Kernel, KernelFault, compile_module, start_runtime
+from graphcert.kernels.simulator.module import TARGETS, Kernel, KernelFault, compile_module, start_runtime
 
 PRODUCT_TYPES = {(FLOAT16, FLOAT16), (FLOAT16, FLOAT32), (FLOAT32, FLOAT32), (FLOAT64, FLOAT64)}
 
@@ -22,10 +22,10 @@ class Simulator:
 
     name = "sim"
 
-    def __init__(self, wave: int = 64, checked: bool = False, cache: bool = True) -> None:
-        if wave not in (32, 64):
-            raise DeviceError(f"a wave has 32 or 64 threads, not {wave}")
-        self.wave, self.checked, self.cache = wave, checked, cache
+    def __init__(self, target: str = "gfx942", checked: bool = False, cache: bool = True) -> None:
+        if target not in TARGETS:
+            raise DeviceError(f"the simulator has no target {target!r}; choose one of {', '.join(TARGETS)}")
+        self.target, self.checked, self.cache = target, checked, cache
         self._live: dict[int, int] = {}
         start_runtime(cache)
 
@@ -56,15 +56,16 @@ class Simulator:
         return None
 
     def compile(self, source: str, names: Sequence[str]) -> Sequence[Kernel]:
-        return compile_module(source, names, self.wave, self.checked, self.cache)
+        return compile_module(source, names, self.target, self.checked, self.cache)
 
-    def launch(self, kernel: Kernel, blocks: int, args: Sequence[np.generic], spans: Sequence[Access] | None) -> None:
+    def launch(self, kernel: Kernel, blocks: int, args: Sequence[np.generic], spans: Iterable[Access] | None) -> None:
         """With None for `spans`, the kernel may read and write any live allocation."""
         if not self.checked:
             spans = ()
         elif spans is None:
             spans = [Access(address, size, True) for address, size in self._live.copy().items()]
         else:
+            spans = list(spans)
             self._require(f"kernel {kernel.name}", *(span[:2] for span in spans))
         kernel.run(blocks, args, spans)
 

@@ -1,4 +1,6 @@
-// What kernels use of HIP, for a host compiler. It includes nothing, so that a module compiles quickly.
+// What kernels use of HIP, for a host compiler. It includes no library, so that a module compiles quickly.
+#include "instructions.h"
+
 #define __global__ __attribute__((noinline))
 #define __device__
 #define __launch_bounds__(...)
@@ -13,11 +15,8 @@
 #else
 #define __shared__ static __attribute__((used))
 #endif
-#ifdef __clang__
-#define SIM_MEETING __attribute__((noduplicate, nomerge))
-#else
-#define SIM_MEETING
-#endif
+// g++ does not take the standard spelling after `__shared__`.
+#define alignas(bytes) __attribute__((aligned(bytes)))
 #define SIM_INLINE static inline __attribute__((always_inline))
 
 namespace sim {
@@ -57,6 +56,35 @@ constexpr sim::Index blockDim{256};
 #define __double_as_longlong(x) __builtin_bit_cast(long long, (double)(x))
 // Older compilers lack the type, and newer ones convert it slowly.
 #define _Float16 sim::Half
+// This one is only for storage.
+#define __fp16 short
+
+// Each target has its own matrix instructions alone. MFMA's last three arguments, which broadcast lanes, are 0 here.
+#if defined(__gfx90a__) || defined(__gfx942__)
+#ifdef __gfx90a__
+#define SIM_MFMA(format, a, b, c) sim_mfma(sim::FLUSHED_##format, a, b, c, __LINE__)
+#else
+#define SIM_MFMA(format, a, b, c) sim_mfma(sim::format, a, b, c, __LINE__)
+#endif
+#define __builtin_amdgcn_mfma_f32_16x16x16f16(a, b, c, ...) SIM_MFMA(F16, a, b, c)
+#define __builtin_amdgcn_mfma_f32_16x16x16bf16_1k(a, b, c, ...) SIM_MFMA(BF16, a, b, c)
+#define __builtin_amdgcn_mfma_f32_16x16x4f32(a, b, c, ...) sim_mfma_f32(a, b, c, __LINE__)
+#elif defined(__GFX11__)
+#define __builtin_amdgcn_wmma_f32_16x16x16_f16_w32(a, b, c) sim_wmma_gfx11(sim::F16, a, b, c, __LINE__)
+#define __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32(a, b, c) sim_wmma_gfx11(sim::BF16, a, b, c, __LINE__)
+#elif defined(__GFX12__)
+#define __builtin_amdgcn_wmma_f32_16x16x16_f16_w32_gfx12(a, b, c) sim_wmma_gfx12(sim::F16, a, b, c, __LINE__)
+#define __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32_gfx12(a, b, c) sim_wmma_gfx12(sim::BF16, a, b, c, __LINE__)
+#elif defined(__CUDA_ARCH__)
+// In place of tiles.h's line of PTX, with its registers in the same order.
+namespace sim { constexpr Format f16 = F16, bf16 = BF16; }
+#define MMA(type, c0, c1, c2, c3, a0, a1, a2, a3, b0, b1)                                                    \
+  do {                                                                                                       \
+    const sim::Float4 d = sim_mma(sim::type, sim::Unsigned4{a0, a1, a2, a3}, sim::Unsigned2{b0, b1},         \
+                                  sim::Float4{c0, c1, c2, c3}, __LINE__);                                    \
+    c0 = d[0], c1 = d[1], c2 = d[2], c3 = d[3];                                                              \
+  } while (0)
+#endif
 
 SIM_INLINE unsigned __umulhi(unsigned a, unsigned b) { return (sim::Word)a * b >> 32; }
 SIM_INLINE unsigned atomicCAS(unsigned* p, unsigned old, unsigned x) { return sim_swap(p, old, x, 4); }

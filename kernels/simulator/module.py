@@ -5,7 +5,7 @@ import ctypes
 import struct
 import threading
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,6 +19,17 @@ from graphcert.kernels.simulator.build import HERE, load
 PLAIN = ["-Og"]
 CHECKED = [*PLAIN, "-DSIM_CHECKED", "-fsanitize=thread,alignment", "-fno-builtin-memcpy", "-fno-builtin-memset"]
 READABLE, WRITABLE, SHARED = range(3)
+
+TARGETS = {
+    "gfx908": ("__GFX9__",),
+    "gfx90a": ("__GFX9__", "__gfx90a__"),
+    "gfx942": ("__GFX9__", "__gfx942__"),
+    "gfx1030": (),
+    "gfx1100": ("__GFX11__",),
+    "gfx1201": ("__GFX12__", "__gfx1201__"),
+    "sm_90": ("__CUDA_ARCH__=900",),
+}
+"""The cards that can be simulated, with the macros by which a kernel tells them apart."""
 
 Extent = tuple[int, int, int]
 """Start, end and kind, as the checker takes them."""
@@ -43,7 +54,7 @@ class Kernel:
     statics: tuple[Extent, ...]
     library: ctypes.CDLL
 
-    def run(self, blocks: int, args: Sequence[np.generic], spans: Sequence[Access]) -> None:
+    def run(self, blocks: int, args: Sequence[np.generic], spans: Iterable[Access]) -> None:
         if not 0 < blocks * BLOCK < 2**32:
             raise KernelFault(f"kernel {self.name}: a grid cannot have {blocks} blocks")
         if len(args) != len(self.parameters):
@@ -76,10 +87,10 @@ def start_runtime(cache: bool) -> None:
             _runtime = library
 
 
-def compile_module(source: str, names: Sequence[str], wave: int, checked: bool, cache: bool) -> list[Kernel]:
+def compile_module(source: str, names: Sequence[str], target: str, checked: bool, cache: bool) -> list[Kernel]:
     exports = "".join(f"SIM_EXPORT({name})\n" for name in dict.fromkeys(names))
-    target = ["-D__GFX9__"] if wave == 64 else []
-    flags = [*(CHECKED if checked else PLAIN), *target, "-include", "hip.h"]
+    wave = 64 if "__GFX9__" in TARGETS[target] else 32
+    flags = [*(CHECKED if checked else PLAIN), *(f"-D{macro}" for macro in TARGETS[target]), "-include", "hip.h"]
     library, image = load(f"{source}\n{exports}", [*flags, "-nostdlib", "-lgcc"], cache)
     weakref.finalize(library, _ctypes.dlclose, library._handle).atexit = False
     statics = tuple(_statics(library, image)) if checked and names else ()

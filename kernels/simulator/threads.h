@@ -1,4 +1,4 @@
-// Runs blocks one after another. A thread runs until it ends, or waits at a shuffle or a barrier.
+// Runs blocks one after another. A thread runs until it ends, or waits for others.
 #include <signal.h>
 
 #include <cstdarg>
@@ -14,8 +14,11 @@ typedef unsigned long long Word;
 constexpr unsigned BLOCK = 256, STACK = (256 << 10) + 320;
 
 struct Entry { void* kernel; void (*call)(void* kernel, const Word* args); };
-enum State { ENDED, READY, AT_SHUFFLE, AT_BARRIER };
-struct Thread { State state; unsigned fiber, mask; uintptr_t site; Word sent, received; };
+enum State { ENDED, READY, AT_SHUFFLE, AT_MATRIX, AT_BARRIER };
+struct Thread;
+typedef void (*Instruction)(const Thread* lanes);
+struct Operands { Instruction instruction; const void *a, *b; float* c; };
+struct Thread { State state; unsigned fiber, mask; uintptr_t site; Word sent, received; Operands operands; };
 
 extern "C" { __attribute__((visibility("default"))) unsigned sim_thread, sim_block, sim_grid; }
 
@@ -89,11 +92,27 @@ static bool exchange(unsigned first) {
   return count;
 }
 
+// Runs the matrix instruction that a wave waits at, if any. No lane can go further, so one that is elsewhere is missing.
+static bool multiply_wave(unsigned first) {
+  Thread *const lanes = threads + first, *const end = lanes + launch.wave, *leader = lanes;
+  while (leader < end && leader->state != AT_MATRIX) leader++;
+  if (leader == end) return false;
+  for (Thread* lane = lanes; lane < end; lane++) {
+    if (lane->state != AT_MATRIX || lane->site != leader->site) {
+      sim_thread = leader - threads;
+      fault("matrix instruction without thread %td", lane - threads);
+    }
+    lane->state = READY;
+  }
+  leader->operands.instruction(lanes);
+  return true;
+}
+
 static void run_wave(unsigned first) {
   do {
     for (unsigned t = first; t < first + launch.wave; t++)
       if (threads[t].state == READY) sim_thread = t, sim_switch(&scheduler, &fibers[fiber = threads[t].fiber]);
-  } while (exchange(first));
+  } while (exchange(first) || multiply_wave(first));
 }
 
 static void run_block() {

@@ -25,7 +25,7 @@ MODELS = sorted((Path(__file__).parents[1] / "corpus" / "models").glob("*.onnx")
 
 class Watched(Simulator):
     def __init__(self, wave=64):
-        super().__init__(wave, checked=True)
+        super().__init__({32: "gfx1100", 64: "gfx942"}[wave], checked=True)
         self.sources, self.uploaded, self.products = [], 0, []
 
     def compile(self, source, names):

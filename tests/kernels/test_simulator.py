@@ -107,7 +107,7 @@ def module(kernels):
 
 @functools.cache
 def compiled(wave, checked):
-    device = Simulator(wave, checked, cache=False)
+    device = Simulator({32: "gfx1100", 64: "gfx942"}[wave], checked, cache=False)
     return device, dict(zip(KERNELS, device.compile(module(KERNELS), list(KERNELS))))
 
 

@@ -81,7 +81,7 @@ class Rocm:
     def __init__(self, devices=1, room=1 << 30):
         self.devices, self.room, self.current = devices, room, 0
         self.copies, self.streams, self.options, self.launches, self.products = [], set(), [], 0, 0
-        self._simulator = Simulator(wave=64, checked=True)
+        self._simulator = Simulator("gfx942", checked=True)
         self._memory, self._objects, self._sources = {}, [None], {}
         library = ctypes.CDLL("libamdhip64.so.7")
         for name in vars(Rocm):
