@@ -13,6 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from graphcert.graph.errors import DeviceError
+from graphcert.kernels.cache import cache_folder
 
 HERE = Path(__file__).parent
 FLAGS = (
@@ -25,7 +26,7 @@ def load(source: str, flags: Sequence[str], cache: bool, mode: int = ctypes.RTLD
     """The library and its file's bytes. `source` may include the files of this folder."""
     compiler = os.environ.get("CXX") or "g++"
     key = hashlib.sha256(repr((_version(compiler), _headers(), FLAGS, flags, source)).encode()).hexdigest()
-    folder = _cache_folder() if cache else None
+    folder = cache_folder() if cache else None
     name = f"{key[:32]}.so"
     if folder:
         with suppress(OSError):
@@ -61,15 +62,3 @@ def _version(compiler: str) -> str:
 @functools.cache
 def _headers() -> str:
     return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(HERE.glob("*.h")))).hexdigest()
-
-
-def _cache_folder() -> Path | None:
-    """None unless it is this user's alone, since what lies in it gets run."""
-    with suppress(OSError, RuntimeError):
-        base = Path(os.environ.get("XDG_CACHE_HOME", ""))
-        folder = (base if base.is_absolute() else Path.home() / ".cache") / "graphcert"
-        folder.mkdir(0o700, parents=True, exist_ok=True)
-        status = folder.stat()
-        if status.st_uid == os.getuid() and not status.st_mode & 0o022 and os.access(folder, os.W_OK):
-            return folder
-    return None
