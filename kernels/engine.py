@@ -26,6 +26,7 @@ import numpy as np
 
 from graphcert.graph.dims import Dim
 from graphcert.graph.dtypes import Array, DType
+from graphcert.graph.errors import InputError
 from graphcert.graph.ir import Graph, Node, Weight
 from graphcert.graph.traversal import reached
 from graphcert.graph.types import TensorType, Type
@@ -107,7 +108,11 @@ class Engine(Interpreter):
         adopted = self.device.adopt(value)
         if adopted is None:
             return None
-        memory, dtype, shape = adopted
+        memory, dtype, shape, strides = adopted
+        if strides is not None:
+            raise InputError(
+                "an input on the GPU is not contiguous; pass cupy.ascontiguousarray(x), or x.contiguous() in PyTorch"
+            )
         held = Resident(self.device, dtype, shape, memory)
         if memory.address % _WIDEST_LOAD and held.nbytes:
             held = Resident(self.device, dtype, shape, self.device.allocate(held.nbytes))

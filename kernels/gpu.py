@@ -2,15 +2,18 @@
 
 import re
 import shutil
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from graphcert.graph.dtypes import FLOAT16, FLOAT32, FLOAT64, Array, DType
+from graphcert.graph.dtypes import Array
 from graphcert.graph.errors import DeviceError, GraphcertError, InputError, LimitError
-from graphcert.kernels.device import BLOCK, Access, Matrix, Memory, Product
+from graphcert.kernels.device import BLOCK, Access, Memory, Placed, Product, Work
+from graphcert.kernels.gpu_blas import CuBlas, HipBlas
+from graphcert.kernels.staging import pieces
 
 # Contraction would round a * b + c once, where the model and the simulator round it twice.
 ROCM_OPTIONS = ("--std=c++17", "-ffp-contract=off")
@@ -22,21 +25,25 @@ _CUDA = 'install CUDA 13, or run pip install "cupy-cuda13x[ctk]"'
 
 _THREADS = (BLOCK,)
 _MOST_BLOCKS = (2**32 - 1) // BLOCK  # ROCm counts a grid's threads in 32 bits.
+_LONGEST_COPY = 2**31 - 2  # Both platforms refuse a pitch that does not fit in an int.
+_TIMED_SECONDS, _MOST_REPEATS = 1e-3, 32  # Of one round of timing.
 _NO_ROOM = re.compile(r"out.?of.?memory|MemoryAllocation|ALLOC_FAILED", re.IGNORECASE)
 
 # DLPack's kinds of memory.
 _DL_HOST, _DL_CUDA, _DL_ROCM = (1, 3, 11), (2, 13), (10,)
 
-# BLAS's codes. On ROCm, CuPy aborts the process on a type that it cannot translate, such as bfloat16.
-_TYPES = {FLOAT32: 0, FLOAT64: 1, FLOAT16: 2}
-_DEFAULT_ALGORITHM = -1
-_NO_REDUCED_PRECISION_SUMS = 16
-_FACTORS = {dtype: np.array([1, 0], dtype) for dtype in (FLOAT32, FLOAT64)}
-_ALPHA_BETA = {dtype: (pair.ctypes.data, pair[1:].ctypes.data) for dtype, pair in _FACTORS.items()}
+
+@dataclass(eq=False)
+class _Allocation:
+    """The owner of memory from CuPy's pool, whose own pointers cannot be weakly referenced."""
+
+    pointer: Any
 
 
 class Gpu:
     """CuPy's current device."""
+
+    is_timed = True
 
     def __init__(self) -> None:
         self._cupy = cupy = _cupy()
@@ -51,30 +58,37 @@ class Gpu:
             self._id: int = runtime.getDevice()
             properties = runtime.getDeviceProperties(self._id)
             self.name: str = (properties["name"] or properties["gcnArchName"]).decode()
+            # The count of units tells a whole card from a partition of it.
+            self.identity = (
+                f"{self.name}, {properties['multiProcessorCount']} units, "
+                f"{'HIP' if self._rocm else 'CUDA'} {runtime.runtimeGetVersion()}, CuPy {cupy.__version__}"
+            )
         if self._rocm and not shutil.which("hipcc"):
             raise DeviceError(f"CuPy needs hipcc, which is not on PATH; {_ROCM}, and add its bin folder to PATH")
         self._options = ROCM_OPTIONS if self._rocm else CUDA_OPTIONS
         # CuPy loads these when they are first used, which would be in the middle of a run.
         with _needing("CuPy cannot load BLAS", _ROCM if self._rocm else _CUDA):
-            self._blas = cupy.cuda.cublas
-            cupy.cuda.get_cublas_handle()
+            self._blas = HipBlas(cupy) if self._rocm else CuBlas(cupy)
         with _needing("CuPy cannot compile kernels", _ROCM if self._rocm else _CUDA):
             cupy.RawModule(code='extern "C" __global__ void nothing() {}', options=self._options).compile()
+        # What lies under a shared array. Its own type tells it from the memory of other libraries.
+        self._shared: Any = type("SharedMemory", (cupy.cuda.UnownedMemory,), {"__slots__": ("owner",)})
 
     def allocate(self, size: int) -> Memory:
         with self._doing(f"allocating {size:,} bytes"):
             if size >= 2**62:  # CuPy's rounding up would wrap.
                 raise MemoryError
             pointer = self._cupy.cuda.alloc(max(size, 1))
-        return Memory(pointer.ptr, pointer)
+        return Memory(pointer.ptr, _Allocation(pointer))
 
     def upload(self, address: int, array: Array) -> None:
-        self._transfer(address, array.ctypes.data, array.nbytes, self._runtime.memcpyHostToDevice)
+        for offset, piece in pieces(array):
+            self._transfer(address + offset, piece.ctypes.data, piece.nbytes, self._runtime.memcpyHostToDevice)
 
     def download(self, address: int, array: Array) -> None:
         self._transfer(array.ctypes.data, address, array.nbytes, self._runtime.memcpyDeviceToHost)
 
-    def adopt(self, value: Any) -> tuple[Memory, DType, tuple[int, ...]] | None:
+    def adopt(self, value: Any) -> Placed | None:
         if not isinstance(value, self._cupy.ndarray):
             if not hasattr(value, "__dlpack_device__") or (kind := value.__dlpack_device__()[0]) in _DL_HOST:
                 return None
@@ -84,13 +98,18 @@ class Gpu:
                 value = self._cupy.from_dlpack(value)
             except Exception as error:
                 raise InputError(f"an input cannot be shared by DLPack ({_cause(error)})") from error
-        if value.device.id != self._id:
-            raise InputError(f"an input is on GPU {value.device.id}; move it to GPU {self._id}, where the model is")
-        if not value.flags.c_contiguous:
-            raise InputError(
-                "an input on the GPU is not contiguous; pass cupy.ascontiguousarray(x), or x.contiguous() in PyTorch"
-            )
-        return Memory(value.data.ptr, value), value.dtype, value.shape
+        data = value.data
+        if data.device_id != self._id:
+            raise InputError(f"an input is on GPU {data.device_id}; move it to GPU {self._id}, where the model is")
+        owner = data.mem.owner if type(data.mem) is self._shared else value
+        return Placed(Memory(data.ptr, owner), value.dtype, value.shape, None if value._c_contiguous else value.strides)
+
+    def share(self, placed: Placed) -> Any:
+        (address, owner), dtype, shape, strides = placed
+        start, size = placed.extent()
+        memory = self._shared(start, size, None, self._id)
+        memory.owner = owner
+        return self._cupy.ndarray(shape, dtype, self._cupy.cuda.MemoryPointer(memory, address - start), strides)
 
     def compile(self, source: str, names: Sequence[str]) -> Sequence[Any]:
         with self._doing("compiling kernels"):
@@ -98,7 +117,7 @@ class Gpu:
             # A RawKernel would look its function up again at every launch.
             return [module.get_function(name).kernel for name in names]
 
-    def launch(self, kernel: Any, blocks: int, args: Sequence[np.generic], spans: Sequence[Access]) -> None:
+    def launch(self, kernel: Any, blocks: int, args: Sequence[np.generic], spans: Iterable[Access]) -> None:
         if blocks > _MOST_BLOCKS:
             raise LimitError(f"a kernel needs {blocks:,} blocks of threads, and a GPU runs {_MOST_BLOCKS:,} at most")
         if blocks:  # CuPy would run one.
@@ -107,36 +126,76 @@ class Gpu:
             except Exception as error:
                 raise self._failure("launching a kernel", error) from error
 
-    def multiply(self, product: Product, a: int, b: int, c: int) -> None:
-        p, blas = product, self._blas
-        sums = FLOAT64 if p.dtype == FLOAT64 else FLOAT32
-        given, (alpha, beta) = _TYPES[p.dtype], _ALPHA_BETA[sums]
+    def record(self, work: Work) -> Work | None:
+        if self._rocm:  # CuPy passes the calls on to HIP, but says that it does not support them there.
+            return None
         try:
-            handle = self._cupy.cuda.get_cublas_handle()
-            if not self._rocm:  # By default cuBLAS may add partial sums in float16. This also rules out TF32.
-                mode = blas.getMathMode(handle)
-                blas.setMathMode(handle, _NO_REDUCED_PRECISION_SUMS)
+            with self._doing("recording launches"):
+                graph = self._captured(work)
+        except DeviceError as error:
+            if "StreamCaptureInvalidated" in str(error):  # Another thread waited for the whole device meanwhile.
+                return None
+            raise
+
+        def replay(kept: Work = work) -> None:  # `work` keeps its kernels' modules loaded.
             try:
-                # BLAS is column-major, so it sees each matrix transposed, and is asked for C' = B' @ A'.
-                blas.gemmStridedBatchedEx(
-                    handle, p.b.transposed, p.a.transposed, p.n, p.m, p.k, alpha,
-                    b, given, _leading(p.b, p.k, p.n), p.b.stride,
-                    a, given, _leading(p.a, p.m, p.k), p.a.stride, beta,
-                    c, _TYPES[p.result], p.n, p.m * p.n,
-                    p.batch, _TYPES[sums], _DEFAULT_ALGORITHM,
-                )  # fmt: skip
-            finally:
-                if not self._rocm:
-                    blas.setMathMode(handle, mode)
+                graph.launch()
+            except Exception as error:
+                raise self._failure("replaying launches", error) from error
+
+        return replay
+
+    def seconds(self, work: Work) -> float:
+        cuda = self._cupy.cuda
+
+        def timed(repeats: int) -> float:
+            start, end = cuda.Event(), cuda.Event()
+            start.record()
+            for _ in range(repeats):
+                work()
+            end.record()
+            end.synchronize()
+            return float(cuda.get_elapsed_time(start, end)) / 1e3 / repeats
+
+        with self._doing("timing"):
+            work()  # BLAS loads its kernel at the first call.
+            once = timed(1)
+            repeats = min(_MOST_REPEATS, int(_TIMED_SECONDS / max(once, 1e-9)))
+            return min(timed(repeats), timed(repeats)) if repeats else once
+
+    def multiply(self, product: Product, a: int, b: int, c: int) -> None:
+        try:
+            self._blas.multiply(product, a, b, c)
         except Exception as error:
             raise self._failure("multiplying matrices", error) from error
 
-    def copy(self, target: int, source: int, size: int) -> None:
+    def copy(
+        self, target: int, source: int, size: int, rows: int = 1, target_pitch: int = 0, source_pitch: int = 0
+    ) -> None:
+        if not size or not rows:
+            return
+        if target_pitch == source_pitch == size:
+            size, rows = size * rows, 1
+        # A copy of several rows takes no pitch that is shorter than a row, or too long.
+        at_once = _LONGEST_COPY // max(target_pitch, source_pitch) if min(target_pitch, source_pitch) >= size else 1
+        runtime, kind = self._runtime, self._runtime.memcpyDeviceToDevice
+        try:
+            stream = self._stream()
+            for row in range(0, rows, max(at_once, 1)):
+                to, start, count = target + row * target_pitch, source + row * source_pitch, min(at_once, rows - row)
+                if count > 1:
+                    runtime.memcpy2DAsync(to, target_pitch, start, source_pitch, size, count, kind, stream)
+                else:
+                    runtime.memcpyAsync(to, start, size, kind, stream)
+        except Exception as error:
+            raise self._failure("copying", error) from error
+
+    def clear(self, address: int, size: int) -> None:
         if size:
             try:
-                self._runtime.memcpyAsync(target, source, size, self._runtime.memcpyDeviceToDevice, self._stream())
+                self._runtime.memsetAsync(address, 0, size, self._stream())
             except Exception as error:
-                raise self._failure("copying", error) from error
+                raise self._failure("clearing memory", error) from error
 
     def synchronize(self) -> None:
         with self._doing("running"):
@@ -144,6 +203,23 @@ class Gpu:
 
     def _stream(self) -> int:
         return int(self._cupy.cuda.get_current_stream().ptr)
+
+    def _captured(self, work: Work) -> Any:
+        """Other threads may go on meanwhile, since the stream is non-blocking and the mode is relaxed."""
+        cuda = self._cupy.cuda
+        current, stream = cuda.get_current_stream(), cuda.Stream(non_blocking=True)
+        stream.use()  # Leaving `with stream` would forget a stream that the caller chose by `use`.
+        try:
+            stream.begin_capture(self._runtime.streamCaptureModeRelaxed)
+            try:
+                work()
+            except BaseException:
+                with suppress(Exception):  # It ends even if it fails, and the first error is the cause.
+                    stream.end_capture()
+                raise
+            return stream.end_capture()
+        finally:
+            current.use()
 
     def _transfer(self, target: int, source: int, size: int, direction: int) -> None:
         with self._doing("running"):  # A kernel's failure shows only here.
@@ -167,6 +243,8 @@ class Gpu:
             raise self._failure(action, error) from error
 
     def _failure(self, action: str, error: Exception) -> GraphcertError:
+        if isinstance(error, GraphcertError):
+            return error
         if isinstance(error, MemoryError) or _NO_ROOM.search(_cause(error)):
             return LimitError(f"{self.name} ran out of memory while {action}; use smaller inputs, or free some of it")
         return DeviceError(f"{self.name} failed while {action}: {_cause(error)}")
@@ -206,9 +284,3 @@ def _cause(error: BaseException) -> str:
     """One line of the message: in a compiler's log, the first error."""
     lines = str(error).strip().splitlines() or [type(error).__name__]
     return next((line for line in lines if "error:" in line), lines[0]).strip()
-
-
-def _leading(matrix: Matrix, rows: int, columns: int) -> int:
-    """BLAS wants it to span a line even where there is no second line to step to."""
-    lines, length = (columns, rows) if matrix.transposed else (rows, columns)
-    return length if lines == 1 else matrix.leading

@@ -208,6 +208,6 @@ def test_planning_for_a_new_size_fetches_no_input_from_the_device():
         x = np.ones((rows, 4), np.float32)
         memory = device.allocate(x.nbytes)
         device.upload(memory.address, x)
-        (y,) = engine.run(subject, {"x": engine.adopt((memory, x.dtype, x.shape))}, Run())
+        (y,) = engine.run(subject, {"x": engine.adopt((memory, x.dtype, x.shape, None))}, Run())
         assert device.fetched == ()
     np.testing.assert_array_equal(y.declared(), -x)

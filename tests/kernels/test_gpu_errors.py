@@ -1,5 +1,6 @@
 """What `Gpu` says when something is missing, with a mock for CuPy. tests/toolchain has the real wheel."""
 
+import ctypes
 import shutil
 import sys
 from unittest.mock import MagicMock
@@ -20,7 +21,13 @@ def cupy(monkeypatch):
     cupy = MagicMock(__version__="14.2.0", ndarray=type("ndarray", (), {}))
     cupy.cuda.runtime.is_hip = True
     cupy.cuda.runtime.getDevice.return_value = 0
-    cupy.cuda.runtime.getDeviceProperties.return_value = {"name": b"Card", "gcnArchName": b"gfx942"}
+    cupy.cuda.runtime.getDeviceProperties.return_value = {
+        "name": b"Card",
+        "gcnArchName": b"gfx942",
+        "multiProcessorCount": 304,
+    }
+    cupy.cuda.UnownedMemory = object
+    monkeypatch.setattr(ctypes, "CDLL", MagicMock())
     monkeypatch.setitem(sys.modules, "cupy", cupy)
     monkeypatch.setattr(shutil, "which", lambda name: name)
     return cupy
@@ -96,7 +103,7 @@ def test_out_of_memory(cupy):
     gpu = Gpu()
     cupy.cuda.alloc.side_effect = MemoryError
     assert message(lambda: gpu.allocate(4096), LimitError).startswith("Card ran out of memory while allocating 4,096")
-    cupy.cuda.cublas.gemmStridedBatchedEx.side_effect = RuntimeError("HIPBLAS_STATUS_ALLOC_FAILED")
+    cupy.cuda.cublas.check_status.side_effect = RuntimeError("HIPBLAS_STATUS_ALLOC_FAILED")
     assert "out of memory while multiplying" in message(lambda: gpu.multiply(PRODUCT, 0, 0, 0), LimitError)
     cupy.cuda.get_cublas_handle.side_effect = RuntimeError("CUBLAS_STATUS_ALLOC_FAILED")
     assert "out of memory" in message(kind=LimitError)
