@@ -1,8 +1,8 @@
 """A real GPU, through CuPy on ROCm or CUDA. Work goes to CuPy's current stream."""
 
-import re
+import ctypes
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -13,21 +13,18 @@ from graphcert.graph.dtypes import Array
 from graphcert.graph.errors import DeviceError, GraphcertError, InputError, LimitError
 from graphcert.kernels.device import BLOCK, Access, Memory, Placed, Product, Work
 from graphcert.kernels.gpu_blas import CuBlas, HipBlas
+from graphcert.kernels.gpu_setup import GET_CUDA, GET_ROCM, cause_of, is_out_of_memory, load_cupy, needing
 from graphcert.kernels.staging import pieces
 
 # Contraction would round a * b + c once, where the model and the simulator round it twice.
 ROCM_OPTIONS = ("--std=c++17", "-ffp-contract=off")
 CUDA_OPTIONS = ("--std=c++17", "--fmad=false")
 
-_WHEELS = 'in a clone of graphcert, run pip install ".[rocm]" for an AMD GPU or pip install ".[cuda]" for an NVIDIA one'
-_ROCM = "install ROCm 7, with hipBLAS and hipcc"
-_CUDA = 'install CUDA 13, or run pip install "cupy-cuda13x[ctk]"'
-
 _THREADS = (BLOCK,)
 _MOST_BLOCKS = (2**32 - 1) // BLOCK  # ROCm counts a grid's threads in 32 bits.
-_LONGEST_COPY = 2**31 - 2  # Both platforms refuse a pitch that does not fit in an int.
+_MOST_CONVERTED = 4096  # Tuples of arguments. A plan of more launches converts them at each run.
+_LONGEST_COPY = 2**31 - 2  # Of one call for several rows, in bytes. The limit on a pitch is that of an int.
 _TIMED_SECONDS, _MOST_REPEATS = 1e-3, 32  # Of one round of timing.
-_NO_ROOM = re.compile(r"out.?of.?memory|MemoryAllocation|ALLOC_FAILED", re.IGNORECASE)
 
 # DLPack's kinds of memory.
 _DL_HOST, _DL_CUDA, _DL_ROCM = (1, 3, 11), (2, 13), (10,)
@@ -46,13 +43,13 @@ class Gpu:
     is_timed = True
 
     def __init__(self) -> None:
-        self._cupy = cupy = _cupy()
+        self._cupy = cupy = load_cupy()
         self._runtime = runtime = cupy.cuda.runtime
         self._rocm = bool(runtime.is_hip)
         maker, driver = (
             ("AMD", "the amdgpu driver, with access to /dev/kfd") if self._rocm else ("NVIDIA", "its driver")
         )
-        with _needing(f"no {maker} GPU was found", f"check that there is one, and install {driver}"):
+        with needing(f"no {maker} GPU was found", f"check that there is one, and install {driver}"):
             if not runtime.getDeviceCount():
                 raise RuntimeError("0 devices")
             self._id: int = runtime.getDevice()
@@ -64,13 +61,15 @@ class Gpu:
                 f"{'HIP' if self._rocm else 'CUDA'} {runtime.runtimeGetVersion()}, CuPy {cupy.__version__}"
             )
         if self._rocm and not shutil.which("hipcc"):
-            raise DeviceError(f"CuPy needs hipcc, which is not on PATH; {_ROCM}, and add its bin folder to PATH")
+            raise DeviceError(f"CuPy needs hipcc, which is not on PATH; {GET_ROCM}, and add its bin folder to PATH")
         self._options = ROCM_OPTIONS if self._rocm else CUDA_OPTIONS
         # CuPy loads these when they are first used, which would be in the middle of a run.
-        with _needing("CuPy cannot load BLAS", _ROCM if self._rocm else _CUDA):
+        with needing("CuPy cannot load BLAS", GET_ROCM if self._rocm else GET_CUDA):
             self._blas = HipBlas(cupy) if self._rocm else CuBlas(cupy)
-        with _needing("CuPy cannot compile kernels", _ROCM if self._rocm else _CUDA):
+        with needing("CuPy cannot compile kernels", GET_ROCM if self._rocm else GET_CUDA):
             cupy.RawModule(code='extern "C" __global__ void nothing() {}', options=self._options).compile()
+        self._copy_rows = _hip_copy_rows(runtime) if self._rocm else runtime.memcpy2DAsync
+        self._converted: dict[int, tuple[Sequence[np.generic], tuple[Any, ...]]] = {}
         # What lies under a shared array. Its own type tells it from the memory of other libraries.
         self._shared: Any = type("SharedMemory", (cupy.cuda.UnownedMemory,), {"__slots__": ("owner",)})
 
@@ -97,7 +96,7 @@ class Gpu:
             try:
                 value = self._cupy.from_dlpack(value)
             except Exception as error:
-                raise InputError(f"an input cannot be shared by DLPack ({_cause(error)})") from error
+                raise InputError(f"an input cannot be shared by DLPack ({cause_of(error)})") from error
         data = value.data
         if data.device_id != self._id:
             raise InputError(f"an input is on GPU {data.device_id}; move it to GPU {self._id}, where the model is")
@@ -122,7 +121,7 @@ class Gpu:
             raise LimitError(f"a kernel needs {blocks:,} blocks of threads, and a GPU runs {_MOST_BLOCKS:,} at most")
         if blocks:  # CuPy would run one.
             try:
-                kernel((blocks,), _THREADS, args)
+                kernel((blocks,), _THREADS, (self._converted.get(id(args)) or self._convert(args))[1])
             except Exception as error:
                 raise self._failure("launching a kernel", error) from error
 
@@ -184,7 +183,7 @@ class Gpu:
             for row in range(0, rows, max(at_once, 1)):
                 to, start, count = target + row * target_pitch, source + row * source_pitch, min(at_once, rows - row)
                 if count > 1:
-                    runtime.memcpy2DAsync(to, target_pitch, start, source_pitch, size, count, kind, stream)
+                    self._copy_rows(to, target_pitch, start, source_pitch, size, count, kind, stream)
                 else:
                     runtime.memcpyAsync(to, start, size, kind, stream)
         except Exception as error:
@@ -203,6 +202,18 @@ class Gpu:
 
     def _stream(self) -> int:
         return int(self._cupy.cuda.get_current_stream().ptr)
+
+    def _convert(self, args: Sequence[np.generic]) -> tuple[Sequence[np.generic], tuple[Any, ...]]:
+        """The arguments, and their C values. Making those is most of CuPy's time for a launch, so they are kept.
+
+        Equal values may differ in type or in the sign of 0. So the key is a tuple's id, which its entry keeps in use.
+        """
+        entry = args, tuple(map(self._cupy._core._scalar.CScalar, args))
+        if isinstance(args, tuple):
+            if len(self._converted) >= _MOST_CONVERTED:
+                self._converted.clear()
+            self._converted[id(args)] = entry
+        return entry
 
     def _captured(self, work: Work) -> Any:
         """Other threads may go on meanwhile, since the stream is non-blocking and the mode is relaxed."""
@@ -245,42 +256,15 @@ class Gpu:
     def _failure(self, action: str, error: Exception) -> GraphcertError:
         if isinstance(error, GraphcertError):
             return error
-        if isinstance(error, MemoryError) or _NO_ROOM.search(_cause(error)):
+        if is_out_of_memory(error):
             return LimitError(f"{self.name} ran out of memory while {action}; use smaller inputs, or free some of it")
-        return DeviceError(f"{self.name} failed while {action}: {_cause(error)}")
+        return DeviceError(f"{self.name} failed while {action}: {cause_of(error)}")
 
 
-def _cupy() -> Any:
-    try:
-        import cupy
-    except Exception as error:
-        if isinstance(error, ModuleNotFoundError) and error.name == "cupy":
-            raise DeviceError(f"the device 'gpu' needs CuPy; {_WHEELS}") from None
-        cause = _cause(error.__cause__ or error)  # CuPy wraps it in a page of advice.
-        if re.search(r"\blib(amd|hip|roc|rccl)", cause):
-            advice = f"{_ROCM}, and add its lib folder to LD_LIBRARY_PATH"
-        elif "libcuda.so" in cause:
-            advice = "install NVIDIA's driver"
-        else:
-            advice = _CUDA if re.search(r"\blib(cu|nv)", cause) else f"uninstall it, then {_WHEELS}"
-        raise DeviceError(f"CuPy does not load ({cause}); {advice}") from error
-    if not (14, 2) <= tuple(map(int, re.findall(r"\d+", cupy.__version__))) < (15,):  # Its BLAS binding is internal.
-        raise DeviceError(f"the device 'gpu' needs CuPy 14.2 or a later 14, not {cupy.__version__}; {_WHEELS}")
-    return cupy
-
-
-@contextmanager
-def _needing(problem: str, advice: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        cause = _cause(error)
-        if isinstance(error, MemoryError) or _NO_ROOM.search(cause):
-            raise LimitError(f"the GPU is out of memory ({cause}); free some of it") from error
-        raise DeviceError(f"{problem} ({cause}); {advice}") from error
-
-
-def _cause(error: BaseException) -> str:
-    """One line of the message: in a compiler's log, the first error."""
-    lines = str(error).strip().splitlines() or [type(error).__name__]
-    return next((line for line in lines if "error:" in line), lines[0]).strip()
+def _hip_copy_rows(runtime: Any) -> Callable[..., None]:
+    """HIP's own memcpy2DAsync. On ROCm, CuPy's is a stub that always fails."""
+    with needing("HIP does not load", GET_ROCM):
+        copy = ctypes.CDLL("libamdhip64.so.7").hipMemcpy2DAsync
+    pointer, size = ctypes.c_void_p, ctypes.c_size_t
+    copy.argtypes = pointer, size, pointer, size, size, size, ctypes.c_int, pointer
+    return lambda *args: runtime.check_status(copy(*args))

@@ -1,14 +1,16 @@
-"""What `Gpu` says when something is missing, with a mock for CuPy. tests/toolchain has the real wheel."""
+"""`Gpu` on a mock for CuPy: its errors, and its CUDA branch. tests/toolchain has the real wheel for ROCm."""
 
 import ctypes
 import shutil
 import sys
+from dataclasses import replace
+from functools import partial
 from unittest.mock import MagicMock
 
 import numpy as np
 import pytest
 
-from graphcert.graph.dtypes import FLOAT16
+from graphcert.graph.dtypes import BFLOAT16, FLOAT16, FLOAT32
 from graphcert.graph.errors import DeviceError, InputError, LimitError
 from graphcert.kernels.device import Matrix, Product
 from graphcert.kernels.gpu import Gpu
@@ -112,10 +114,14 @@ def test_out_of_memory(cupy):
 def test_other_failures(cupy):
     gpu, failing = Gpu(), MagicMock(side_effect=RuntimeError("hipErrorIllegalAddress"))
     cupy.cuda.runtime.memcpyAsync = cupy.cuda.runtime.streamSynchronize = cupy.RawModule = failing
+    cupy.cuda.runtime.memsetAsync = cupy.cuda.runtime.check_status = failing
     for action in (
         lambda: gpu.launch(failing, 1, [], []),
         lambda: gpu.download(0, np.empty(1)),
         lambda: gpu.copy(0, 8, 8),
+        lambda: gpu.copy(0, 8, 4, 2, 4, 8),
+        lambda: gpu.clear(0, 8),
+        lambda: gpu.seconds(failing),
         lambda: gpu.compile("", []),
         gpu.synchronize,
     ):
@@ -132,3 +138,56 @@ def test_cublas_sums_in_float32_and_gets_its_mode_back(cupy):
     cupy.cuda.cublas.getMathMode.return_value = 3
     Gpu().multiply(PRODUCT, 0, 0, 0)
     assert [call.args[1] for call in cupy.cuda.cublas.setMathMode.call_args_list] == [16, 3]
+
+
+@pytest.fixture
+def nvidia(cupy):
+    cupy.cuda.runtime.is_hip = False
+    return Gpu()
+
+
+@pytest.mark.parametrize(("result", "code"), [(BFLOAT16, 14), (FLOAT32, 0)], ids=str)
+def test_cublas_takes_bfloat16(cupy, nvidia, result, code):
+    nvidia.multiply(Product(2, 3, 4, 5, Matrix(True, 6, 30), Matrix(False, 7, 0), BFLOAT16, result), 100, 200, 300)
+    _, *args = cupy.cuda.cublas.gemmStridedBatchedEx.call_args.args
+    assert [ctypes.c_float.from_address(args.pop(place)).value for place in (14, 5)] == [0, 1]
+    assert args == [0, 1, 4, 3, 5, 200, 14, 7, 0, 100, 14, 6, 30, 300, code, 4, 12, 2, 0, -1]
+
+
+@pytest.mark.parametrize("rocm", [True, False])
+def test_a_product_too_large_for_blas(cupy, rocm):
+    cupy.cuda.runtime.is_hip = rocm
+    for product in replace(PRODUCT, m=2**32 + 2), replace(PRODUCT, b=Matrix(False, 2**31, 0)):
+        assert "BLAS takes 2,147,483,647 at most" in message(partial(Gpu().multiply, product, 0, 0, 0), LimitError)
+
+
+def test_copies_keep_within_the_longest_pitch(cupy, nvidia):
+    runtime, pitch = cupy.cuda.runtime, 10**9
+    nvidia.copy(0, 64, 8, 5, pitch, 16)
+    nvidia.copy(1, 2, 8, 2, 8, 2**31)
+    nvidia.copy(1, 2, 8, 0, 8, 16)
+    rows = [call.args[:6] for call in runtime.memcpy2DAsync.call_args_list]
+    assert rows == [(0, pitch, 64, 16, 8, 2), (2 * pitch, pitch, 96, 16, 8, 2)]
+    runs = [call.args[:3] for call in runtime.memcpyAsync.call_args_list]
+    assert runs == [(4 * pitch, 128, 8), (1, 2, 8), (9, 2 + 2**31, 8)]
+
+
+def test_a_capture_ends_whatever_happens(cupy, nvidia):
+    stream, current = cupy.cuda.Stream(), cupy.cuda.get_current_stream()
+    replay = nvidia.record(stream.work)
+    assert [name for name, *_ in stream.method_calls] == ["use", "begin_capture", "work", "end_capture"]
+    stream.end_capture.return_value.launch.side_effect = RuntimeError("cudaErrorLaunchFailure")
+    assert message(replay).endswith("replaying launches: cudaErrorLaunchFailure")
+    stream.end_capture.side_effect = RuntimeError("cudaErrorStreamCaptureInvalidated: a previous error")
+    assert nvidia.record(stream.work) is None
+    with pytest.raises(KeyboardInterrupt):
+        nvidia.record(MagicMock(side_effect=KeyboardInterrupt))
+    assert stream.end_capture.call_count == current.use.call_count == 3
+
+
+def test_arguments_are_converted_once_and_not_kept_for_ever(cupy, nvidia, monkeypatch):
+    monkeypatch.setattr("graphcert.kernels.gpu._MOST_CONVERTED", 2)
+    first, second, third = ((np.int32(n),) for n in range(3))
+    for args in first, second, first, second, third, first:
+        nvidia.launch(MagicMock(), 1, args, ())
+    assert [call.args[0] for call in cupy._core._scalar.CScalar.call_args_list] == [0, 1, 2, 0]

@@ -15,20 +15,26 @@ from typing import get_type_hints
 import compilers
 import numpy as np
 
-from graphcert.graph.dtypes import FLOAT16, FLOAT32, FLOAT64
+from graphcert.graph.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
 from graphcert.kernels.device import BLOCK
 from graphcert.kernels.simulator import Simulator
 
 WHEEL = compilers.TOOLCHAIN / "cupy"
 ARCH, NAME = "gfx942", "Double MI300X"
-OUT_OF_MEMORY, NO_DEVICE, NOT_SUPPORTED, UNKNOWN = 2, 100, 801, 999
+OUT_OF_MEMORY, NO_DEVICE, NOT_SUPPORTED, INVALIDATED, UNKNOWN = 2, 100, 801, 901, 999
 ERRORS = {
     OUT_OF_MEMORY: (b"hipErrorOutOfMemory", b"out of memory"),
     NO_DEVICE: (b"hipErrorNoDevice", b"no ROCm-capable device is detected"),
     NOT_SUPPORTED: (b"hipErrorNotSupported", b"the double lacks this function"),
+    INVALIDATED: (b"hipErrorStreamCaptureInvalidated", b"an earlier error ended the capture"),
     UNKNOWN: (b"hipErrorUnknown", b"the double failed"),
 }
 TO_DEVICE, TO_HOST, ON_DEVICE = 1, 2, 3
+NON_BLOCKING, RELAXED = 1, 2
+UNITS, UNITS_OFFSET = 304, 388  # multiProcessorCount, and its place in hipDeviceProp_t.
+BLAS_TYPES = {0: FLOAT32, 1: FLOAT64, 2: FLOAT16, 14: BFLOAT16}
+# Those of the operands, the result and the sums, which is a hipblasComputeType_t.
+BLAS_PRODUCTS = {(2, 2, 2), (2, 0, 2), (14, 14, 2), (14, 0, 2), (0, 0, 2), (1, 1, 7)}
 HIPCC = "#!/bin/sh\nprintf '#include <...> search starts here:\\n %s\\nEnd of search list.\\n' \"${0%/*}\" >&2\n"
 
 _hooks = []  # The libraries call them for as long as the process lives.
@@ -41,7 +47,7 @@ def build(home):
         r" U ((?:_*hip|roc|nccl)\w+)@?(\S*)", subprocess.check_output(["nm", "-Du", *modules], text=True)
     )
     needed = subprocess.check_output(["readelf", "-d", *modules], text=True)
-    # CuPy looks hipRTC up by name as it runs.
+    # Some are looked up by name, by CuPy or by us.
     versions = {name: "" for name in vars(Rocm) if name.startswith("hip")} | dict(symbols)
     nodes = defaultdict(str)
     for name, version in versions.items():
@@ -76,11 +82,15 @@ def put(address, kind, value):
 
 
 class Rocm:
-    """Its `hip` methods are the libraries' functions. Parameters with no type are pointers, or sizes."""
+    """Its `hip` methods are the libraries' functions. Parameters with no type are pointers, or sizes.
+
+    `clock` is the device's time in seconds, of which each block of a launch takes a microsecond.
+    """
 
     def __init__(self, devices=1, room=1 << 30):
         self.devices, self.room, self.current = devices, room, 0
         self.copies, self.streams, self.options, self.launches, self.products = [], set(), [], 0, 0
+        self.clock, self.captures, self.blas_status = 0.0, {}, 0
         self._simulator = Simulator("gfx942", checked=True)
         self._memory, self._objects, self._sources = {}, [None], {}
         library = ctypes.CDLL("libamdhip64.so.7")
@@ -127,6 +137,7 @@ class Rocm:
 
     def hipGetDevicePropertiesR0600(self, out):
         put(out, ctypes.c_char * 256, NAME.encode())
+        put(out + UNITS_OFFSET, c_int, UNITS)
 
     def hipDeviceGetAttribute(self, out):
         put(out, c_int, 9)
@@ -157,13 +168,57 @@ class Rocm:
             assert direction == ON_DEVICE
             self._simulator.copy(target, source, size)
 
-    def hipStreamCreateWithPriority(self, out):
-        self._handle(out, None)
+    def hipMemcpy2DAsync(self, target, target_pitch, source, source_pitch, width, height, direction: c_int, stream):
+        assert direction == ON_DEVICE and all(width <= pitch < 2**31 - 1 for pitch in (target_pitch, source_pitch))
+        self.copies.append((direction, target, source, width * height))
+        self.streams.add(stream)
+        for row in range(height):
+            self._simulator.copy(target + row * target_pitch, source + row * source_pitch, width)
+
+    def hipMemsetAsync(self, address, value: c_int, size, stream):
+        self.streams.add(stream)
+        self._simulator.upload(address, np.full(size, value, np.uint8))
+
+    def hipStreamCreateWithPriority(self, out, flags: c_uint):
+        self._handle(out, flags)
+
+    def hipStreamBeginCapture(self, stream, mode: c_int):
+        assert (self._objects[stream], mode) == (NON_BLOCKING, RELAXED), "it would disturb other threads"
+        self.captures[stream] = []
+
+    def hipStreamEndCapture(self, stream, out):
+        launches = self.captures.pop(stream)
+        return INVALIDATED if launches is None else self._handle(out, launches)
+
+    def hipDeviceSynchronize(self):
+        self.captures = dict.fromkeys(self.captures)
+
+    def hipGraphInstantiate(self, out, graph):
+        self._handle(out, self._objects[graph])
+
+    def hipGraphLaunch(self, graph, stream):
+        for launch in self._objects[graph]:
+            self._run(*launch, stream)
+
+    def hipEventCreateWithFlags(self, out, flags: c_uint):
+        assert not flags
+        self._handle(out, {})
+
+    def hipEventRecord(self, event, stream):
+        self.streams.add(stream)
+        self._objects[event] = {"queued": self.clock}
+
+    def hipEventSynchronize(self, event):
+        self._objects[event]["reached"] = self._objects[event]["queued"]
+
+    def hipEventElapsedTime(self, out, start, end):
+        put(out, c_float, 1e3 * (self._objects[end]["reached"] - self._objects[start]["queued"]))
 
     def hipStreamSynchronize(self, stream):
         self.streams.add(stream)
 
     hipStreamDestroy = hipModuleUnload = hiprtcDestroyProgram = hipblasDestroy = lambda self: 0
+    hipGraphDestroy = hipGraphExecDestroy = hipEventDestroy = hipStreamDestroy
 
     def hiprtcVersion(self, major, minor):
         put(major, c_int, 9)
@@ -227,7 +282,14 @@ class Rocm:
         sizes = [arg[".size"] for arg in metadata[".args"] if not arg[".value_kind"].startswith("hidden")]
         assert sizes == [dtype.itemsize for dtype in kernel.parameters]
         places = zip((c_size_t * len(sizes)).from_address(args), kernel.parameters)
-        self._simulator.launch(kernel, x, [_bytes(at, dtype.itemsize).view(dtype)[0] for at, dtype in places], None)
+        values = [_bytes(at, dtype.itemsize).view(dtype)[0] for at, dtype in places]
+        if stream not in self.captures:
+            return self._run(kernel, x, values, stream)
+        return INVALIDATED if self.captures[stream] is None else self.captures[stream].append((kernel, x, values))
+
+    def _run(self, kernel, blocks, values, stream):
+        self._simulator.launch(kernel, blocks, values, None)
+        self.clock += blocks * 1e-6
         self.streams.add(stream)
         self.launches += 1
 
@@ -242,18 +304,22 @@ class Rocm:
         a, type_a: c_int, lead_a: c_int, step_a: c_int64,
         b, type_b: c_int, lead_b: c_int, step_b: c_int64, beta,
         c, type_c: c_int, lead_c: c_int, step_c: c_int64,
-        batch: c_int, compute: c_int,
+        batch: c_int, compute: c_int, algorithm: c_int,
     ):  # fmt: skip
         """Column-major, as hipBLAS defines it. It shares no code with the simulator's, so that it checks `multiply`."""
 
         def matrices(address, code, turn, rows, columns, leading, step):
-            dtype = {0: FLOAT32, 1: FLOAT64, 2: FLOAT16}[code]
+            dtype = BLAS_TYPES[code]
             turned = {111: False, 112: True}[turn]
             assert leading >= (columns if turned else rows)
             strides = [dtype.itemsize * x for x in ((step, leading, 1) if turned else (step, 1, leading))]
-            return np.lib.stride_tricks.as_strided(_bytes(address, 8).view(dtype), (batch, rows, columns), strides)
+            shape = batch, rows, columns
+            size = dtype.itemsize + sum((dim - 1) * stride for dim, stride in zip(shape, strides))
+            return np.ndarray(shape, dtype, _bytes(address, size), strides=strides)
 
-        assert type_a == type_b and (type_a, type_c, compute) in {(2, 2, 2), (2, 0, 2), (0, 0, 2), (1, 1, 7)}
+        if self.blas_status:
+            return self.blas_status
+        assert type_a == type_b and (type_a, type_c, compute) in BLAS_PRODUCTS and algorithm == 160
         sums, scalar = (FLOAT64, c_double) if compute == 7 else (FLOAT32, c_float)
         assert (scalar.from_address(alpha).value, scalar.from_address(beta).value) == (1, 0)
         left = matrices(a, type_a, turn_a, m, k, lead_a, step_a).astype(sums)
@@ -261,6 +327,7 @@ class Rocm:
         matrices(c, type_c, 111, m, n, lead_c, step_c)[...] = left @ right
         self.streams.add(self._objects[handle]["stream"])
         self.products += 1
+        return 0
 
 
 def _bytes(address, size):
