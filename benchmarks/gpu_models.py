@@ -5,7 +5,7 @@
     Session(path).run(None, model.feeds("float16", batch=1, length=1, past=1024))
 
 Each model is a record of its sizes, which by default are the real ones. Batch and lengths are symbolic. Weights keep
-activations near 1, so that float16 stays finite. `operations` counts two for each multiply-add that a run needs.
+activations near 1, so that float16 stays finite.
 """
 
 import math
@@ -59,9 +59,6 @@ class Convolution:
         plane = _normal((batch, 1, length, length), dtype)
         return {"x": np.concatenate([np.roll(plane, shift, 2) for shift in range(self.channels)], 1)}
 
-    def operations(self, batch: int, length: int) -> int:
-        return 2 * batch * length**2 * 9 * self.channels**2
-
 
 @dataclass(frozen=True)
 class ResNet:
@@ -99,14 +96,6 @@ class ResNet:
 
     def feeds(self, dtype: str, batch: int, length: int) -> dict[str, np.ndarray]:
         return {"pixel_values": _normal((batch, 3, length, length), dtype)}
-
-    def operations(self, batch: int, length: int) -> int:
-        count, side = (-(-length // 2)) ** 2 * 3 * 49 * self.width, -(-length // 4)
-        for _, before, middle, stride in self.blocks():
-            count += side**2 * before * middle
-            side = -(-side // stride)
-            count += side**2 * middle * (13 * middle + (4 * before if before != 4 * middle else 0))
-        return 2 * batch * (count + 4 * middle * self.classes)
 
 
 @dataclass(frozen=True)
@@ -163,9 +152,6 @@ class Bert:
             "attention_mask": (places < kept).astype(np.int64),
             "token_type_ids": (places > kept / 2).astype(np.int64),
         }
-
-    def operations(self, batch: int, length: int) -> int:
-        return 2 * batch * length * self.layers * self.hidden * (4 * self.hidden + 2 * self.inner + 2 * length)
 
 
 @dataclass(frozen=True)
@@ -262,10 +248,6 @@ class Llama:
     def feeds(self, dtype: str, batch: int, length: int, past: int = 0) -> dict[str, np.ndarray]:
         key, value = _normal((2, batch, self.key_heads, past, self.head), dtype)
         return self.tokens(batch, length, past) | dict(zip(self.cache_names, [key, value] * self.layers))
-
-    def operations(self, batch: int, length: int, past: int = 0) -> int:
-        attention = self.hidden * (2 * past + length + 1)  # A query needs no later key.
-        return 2 * batch * (length * self.layers * (self.layer_parameters + attention) + self.hidden * self.vocabulary)
 
     def _ports(self, g: Builder, logit_rows: int | str) -> tuple[str, str, str, list[tuple[str, str]]]:
         ids = g.input("input_ids", ["batch", "sequence"], np.int64)
