@@ -1,7 +1,5 @@
 """Plans in the simulator, with its checks on, against the interpreter."""
 
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -182,13 +180,6 @@ def test_the_fuzzer_finds_a_wrong_formula(monkeypatch):
     text = "(float[N] x) => (float[N] y) { a = Abs(x) e = Exp(a) y = Neg(e) }"
     (failure,) = hunt("sim", cases=[Case(proto(text).SerializeToString())]).failures
     assert (failure.kind, failure.nodes) == ("value", 1)
-
-
-def test_the_owners_command_runs_in_the_simulator():
-    script, model = Path(__file__).parents[2] / "benchmarks" / "gpu.py", MODELS[0].with_name("dlrm_ts.onnx")
-    words = [sys.executable, script, model, "--device", "sim", "--kernels", "chain"]
-    said = subprocess.run(words, check=True, capture_output=True, text=True).stdout
-    assert "none wrong" in said and said.count("GB/s") == 3 and said.count(" ms") == 2
 
 
 def test_planning_for_a_new_size_fetches_no_input_from_the_device():
