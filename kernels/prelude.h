@@ -2,6 +2,8 @@
 typedef signed char i8; typedef short i16; typedef int i32; typedef long long i64;
 typedef unsigned char u8; typedef unsigned short u16; typedef unsigned int u32; typedef unsigned long long u64;
 #define BLOCK 256
+// Some compilers do not take the standard spelling after `__shared__`.
+#define alignas(bytes) __attribute__((aligned(bytes)))
 #define INLINE static __device__ inline __attribute__((always_inline))
 
 #if defined(__CUDACC_RTC__) && !defined(__HIP_DEVICE_COMPILE__)
@@ -22,7 +24,14 @@ INLINE u16 to_f16(float x) { u16 h; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(h) : "f"
 #endif
 #define SHUFFLE(v, mask) __shfl_xor(v, mask)
 INLINE float from_f16(u16 h) { return (float)__builtin_bit_cast(_Float16, h); }
-INLINE u16 to_f16(float x) { return __builtin_bit_cast(u16, (_Float16)x); }
+INLINE u16 to_f16(float x) {
+#ifdef __AMDGCN__
+  // Hides where x came from. Even with contraction off, clang would merge that operation with the conversion: a
+  // product becomes a * b + 0, which loses the sign of -0, and others are done in float16, with its own rounding.
+  asm("" : "+v"(x));
+#endif
+  return __builtin_bit_cast(u16, (_Float16)x);
+}
 #endif
 
 INLINE float from_bf16(u16 h) { return __uint_as_float((u32)h << 16); }
@@ -58,7 +67,18 @@ INLINE i64 power(i64 base, i64 exponent) {
 // x / d for x below 2^31, where the host has worked `magic` and `shift` out from d.
 INLINE i32 quotient(i32 x, u32 magic, u32 shift) { return (__umulhi(x, magic) + (u32)x) >> shift; }
 
-template <class T, int N> struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack { T at[N]; };
+// N elements that are loaded and stored together, up to 16 bytes at a time. In memory, write a whole one: setting one
+// element may rewrite the others.
+template <class T, int N> struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack {
+#ifdef __AMDGCN__
+  // Clang would move an array's elements one by one, and does not always join them again.
+  static_assert((N & (N - 1)) == 0, "a vector is padded to a power of two");
+  typedef T Vector __attribute__((vector_size(sizeof(T) * N), aligned(sizeof(T))));
+  Vector at;
+#else
+  T at[N];
+#endif
+};
 
 struct Plus { template <class T> INLINE T of(T a, T b) { return a + b; } };
 struct Times { template <class T> INLINE T of(T a, T b) { return a * b; } };

@@ -15,8 +15,6 @@
 #else
 #define __shared__ static __attribute__((used))
 #endif
-// g++ does not take the standard spelling after `__shared__`.
-#define alignas(bytes) __attribute__((aligned(bytes)))
 #define SIM_INLINE static inline __attribute__((always_inline))
 
 namespace sim {

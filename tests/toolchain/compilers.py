@@ -82,6 +82,18 @@ def instructions(source, compiler, arch):
     return [section.data() for section in ELFFile(io.BytesIO(code)).iter_sections() if section.name.startswith(".text")]
 
 
+def assembly(source, arch):
+    """Each kernel's instructions by its name, one to a line: clang's for AMD, and NVRTC's PTX for NVIDIA."""
+    if arch.startswith("sm_"):
+        text = nvrtc(source, arch.replace("sm_", "compute_"))[0].decode()
+        bodies = re.findall(r"^\.visible \.entry (\w+)\(.*?^\{$(.*?)^\}$", text, re.MULTILINE | re.DOTALL)
+    else:
+        text = clang(source, arch, (*AMD_OPTIONS, "-S")).decode()
+        bodies = re.findall(r"^(\w+): +; @\1$(.*?)^\.Lfunc_end", text, re.MULTILINE | re.DOTALL)
+        bodies = [(name, body) for name, body in bodies if f".amdhsa_kernel {name}\n" in body]
+    return {name: "\n".join(re.findall(r"^\s+([a-z@{].*)", body, re.MULTILINE)) for name, body in bodies}
+
+
 def usages(source, compiler, arch):
     if compiler == "nvrtc":
         entries = nvrtc(source, arch)[1].split("Compiling entry function '")[1:]

@@ -10,6 +10,8 @@ from ctypes import CDLL, byref, c_char_p, c_size_t, c_void_p, create_string_buff
 def main(path, *options):
     library, program = CDLL(path), c_void_p()
     prefix, code = ("nvrtc", "CUBIN") if "libnvrtc" in path else ("hiprtc", "Code")
+    if any(option.startswith("-arch=compute_") for option in options):  # A virtual architecture has no machine code.
+        code = "PTX"
 
     def call(name, *args):
         return getattr(library, prefix + name)(*args)

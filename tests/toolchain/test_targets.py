@@ -36,7 +36,7 @@ EVERYTHING = f"""{KERNEL} void __launch_bounds__(BLOCK) everything(Pack<float, 4
   h[2] = to_f16(x), h[3] = to_bf16(narrowed(across<Times>(d[threadIdx.x], 16, board)));
   n[1] = power(whole(x), across<Largest>(n[threadIdx.x], 32, board)) + whole(d[1]) + quotient(n[2], n[3], n[4]);
   n[5] = checked(n[6], 4, true, n, 1) / divisor(across<Smallest>((i32)n[threadIdx.x], 8, board), true, n, 2);
-  combine<Plus, u32>(p->at, x), combine<Smallest, u64>(d, d[2]);
+  combine<Plus, u32>((float*)p, x), combine<Smallest, u64>(d, d[2]);
 }}"""
 PLANTED = f"""{KERNEL} void __launch_bounds__(1024) spilling(volatile float* x) {{
   float {", ".join(f"v{i} = x[{i}]" for i in range(260))};
