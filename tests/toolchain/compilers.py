@@ -1,5 +1,6 @@
 """Compiling for real GPUs, and reading what each kernel uses from the result."""
 
+import functools
 import io
 import os
 import re
@@ -88,7 +89,7 @@ def assembly(source, arch):
         text = nvrtc(source, arch.replace("sm_", "compute_"))[0].decode()
         bodies = re.findall(r"^\.visible \.entry (\w+)\(.*?^\{$(.*?)^\}$", text, re.MULTILINE | re.DOTALL)
     else:
-        text = clang(source, arch, (*AMD_OPTIONS, "-S")).decode()
+        text = _listing(source, arch)
         bodies = re.findall(r"^(\w+): +; @\1$(.*?)^\.Lfunc_end", text, re.MULTILINE | re.DOTALL)
         bodies = [(name, body) for name, body in bodies if f".amdhsa_kernel {name}\n" in body]
     return {name: "\n".join(re.findall(r"^\s+([a-z@{].*)", body, re.MULTILINE)) for name, body in bodies}
@@ -98,7 +99,19 @@ def usages(source, compiler, arch):
     if compiler == "nvrtc":
         entries = nvrtc(source, arch)[1].split("Compiling entry function '")[1:]
         return {entry.partition("'")[0]: _nvidia_usage(entry) for entry in entries}
-    return {name: _amd_usage(kernel) for name, kernel in metadata(_AMD[compiler](source, arch)).items()}
+    code = hiprtc(source, arch) if compiler == "hiprtc" else _assembled(_listing(source, arch), arch)
+    return {name: _amd_usage(kernel) for name, kernel in metadata(code).items()}
+
+
+@functools.lru_cache(1)
+def _listing(source, arch):
+    """Kept, so that one compile serves both `usages` and `assembly`."""
+    return clang(source, arch, (*AMD_OPTIONS, "-S")).decode()
+
+
+def _assembled(listing, arch):
+    target = ("--target=amdgcn-amd-amdhsa", f"-mcpu={arch}")
+    return _run([CONDA / "bin/clang-22", "-x", "assembler", *target, "-c", "-", "-o", "-"], listing).stdout
 
 
 def _amd_usage(kernel):

@@ -10,6 +10,7 @@ from pathlib import Path
 import compilers
 import numpy as np
 import pytest
+from assembly import merged_conversions, narrowest_written, split_stores
 
 import graphcert
 from graphcert.graph.read import read_model
@@ -108,7 +109,7 @@ def faults(usage, wave, scratch=0):
 
 
 @pytest.mark.parametrize(("compiler", "arch"), compilers.TARGETS)
-def test_kernels_fit(compiler, arch, kernels, record_property):
+def test_kernels_fit_and_are_compiled_as_written(compiler, arch, kernels, record_property):
     if compiler == "hiprtc":  # The wheel needs ROCm 7, so this older compiler gets each kernel for one target only.
         kernels = dict(list(kernels.items())[compilers.HIPRTC.index(arch) :: len(compilers.HIPRTC)])
     texts = {"wave": WAVE, "everything": EVERYTHING, **kernels}
@@ -120,6 +121,15 @@ def test_kernels_fit(compiler, arch, kernels, record_property):
     record_property("registers", max(usage.registers for usage in usages.values()))
     unfit = [name for name, usage in usages.items() if faults(usage, wave, allowance(arch, texts[name]))]
     assert not unfit, "\n".join(f"{usages[name]}\n{texts[name]}" for name in unfit)
+    if compiler != "hiprtc":  # It gives no assembly.
+        check_instructions(kernels, compilers.assembly(module(texts.values()), arch))
+
+
+def check_instructions(kernels, instructions):
+    assert any(narrowest_written(text) == 16 for text in kernels.values()), "no wide store is recognized in the source"
+    for name, text in kernels.items():
+        assert not merged_conversions(instructions[name]), text
+        assert not split_stores(text, instructions[name]), text
 
 
 @pytest.mark.parametrize(("compiler", "arch"), [("clang", "gfx942"), ("hiprtc", "gfx1100"), ("nvrtc", "sm_90")])
