@@ -50,9 +50,9 @@ def resize_to_gather(root: Value, x: Value) -> Replacement:
 )
 def one_hot_to_select(root: Value, indices: Value, depth: Value, values: Value) -> Replacement:
     """OneHot of a constant depth -> compare and select. Blending by arithmetic would lose `on` beside a huge `off`."""
-    count, axis = int(depth.array.item()), root.attr("axis") % root.rank
-    if not 0 < count <= MAX_TABLE or disputes(root.node, root.scope.types):
+    if not 1 <= depth.array.item() <= MAX_TABLE or disputes(root.node, root.scope.types):
         return None
+    count, axis = int(depth.array.item()), root.attr("axis") % root.rank
     whole = indices if indices.dtype == INT64 else build("Cast", indices, to=dtypes.to_onnx(INT64))
     column = build("Unsqueeze", whole, axes=[axis])
     classes = np.arange(count, dtype=INT64).reshape(count, *[1] * (root.rank - axis - 1))

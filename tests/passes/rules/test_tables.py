@@ -54,4 +54,5 @@ def test_one_hot_of_narrower_indices():
 
 def test_other_one_hots_stay():
     stays(one_hot())
+    stays("(int64[2] i, float[2] v) => (float[2,?] y) <double depth = {-inf}> { y = OneHot(i, depth, v) }", **TABLES)
     stays("(int64[2] i, int64 depth, float[2] v) => (float[2,?] y) { y = OneHot(i, depth, v) }", **TABLES)
