@@ -5,7 +5,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from numbers import Integral
 from threading import Lock
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import onnx
 
@@ -22,6 +22,10 @@ from graphcert.interp.workers import default_threads
 from graphcert.ops.dispatch import chosen, dispatch
 from graphcert.verify.inputs.feeds import Feeds, fitted
 
+if TYPE_CHECKING:
+    from graphcert.kernels.choices import Way
+    from graphcert.kernels.device import Device
+
 
 @dataclass(frozen=True)
 class PortInfo:
@@ -37,12 +41,25 @@ class Session:
 
     The `device` is `cpu`, `gpu` or `sim`, the simulator of the GPU's kernels. The same `seed` gives the same draws
     from random ops. The CPU's `threads` are by default one for each core, up to 8, and never change a result.
+
+    With `on_device`, results stay on the GPU as CuPy's arrays, which can be fed back. `products` says what multiplies
+    matrices there: our `own` kernels, `blas`, or with `auto` whichever is faster on the card.
     """
 
-    def __init__(self, model: Source, device: str = "cpu", *, seed: int = 0, threads: int | None = None) -> None:
+    def __init__(
+        self,
+        model: Source,
+        device: str = "cpu",
+        *,
+        seed: int = 0,
+        threads: int | None = None,
+        on_device: bool = False,
+        products: str = "auto",
+    ) -> None:
         if threads is not None and (not isinstance(threads, Integral) or threads < 1):
             raise InputError(f"threads must be a whole number, 1 or more, not {threads!r}")
-        self._interpreter = _interpreter(device, int(threads or default_threads()))
+        self._interpreter = _interpreter(device, int(threads or default_threads()), products, on_device=on_device)
+        self._on_device = on_device
         self._lock = nullcontext() if device == "cpu" else Lock()  # The plans on a device share one arena.
         self._max_elements = MAX_RUN_ELEMENTS if device == "cpu" else MAX_ELEMENTS
         read = read_model(model)
@@ -88,7 +105,8 @@ class Session:
         with self._lock:
             run = Run(self._seed, max_elements=self._max_elements)
             values = dict(zip(names, self._interpreter.run(graph, feeds, run)))
-            return handed_over([values[name] for name in output_names or names])
+            results = [values[name] for name in output_names or names]
+            return list(map(self._interpreter.shared, results)) if self._on_device else handed_over(results)
 
 
 def _info(port: Port) -> PortInfo:
@@ -105,13 +123,17 @@ def _spelled(type_: onnx.TypeProto) -> str:
     return f"tensor({onnx.TensorProto.DataType.Name(type_.tensor_type.elem_type).lower()})"
 
 
-def _interpreter(device: str, threads: int) -> Interpreter:
+def _interpreter(device: "str | Device", threads: int, products: str, *, on_device: bool) -> Interpreter:
+    """Benchmarks pass a device of their own."""
+    if products not in ("auto", "own", "blas"):
+        raise InputError(f"products must be auto, own or blas, not {products!r}")
     if device == "cpu":
         return Interpreter(Mode.STRICT, threads)
-    if device not in ("gpu", "sim"):
-        raise InputError(f"there is no device {device!r}; give cpu, gpu or sim")
     from graphcert.kernels.engine import Engine
     from graphcert.kernels.gpu import Gpu
     from graphcert.kernels.simulator import Simulator
 
-    return Engine(Gpu() if device == "gpu" else Simulator())
+    if not hasattr(device, "launch") and device not in ("gpu", "sim"):
+        raise InputError(f"there is no device {device!r}; give cpu, gpu or sim")
+    opened = Gpu() if device == "gpu" else Simulator() if isinstance(device, str) else device
+    return Engine(opened, products=cast("Way", products), grows=on_device)

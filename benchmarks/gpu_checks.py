@@ -20,11 +20,10 @@ from graphcert.verify.elementwise import compiled_sweep
 
 sys.path.append(str(Path(__file__).parents[1] / "tests" / "support"))
 
-from kernel_cases import CASES, ONE_KERNEL, case, feeds, problem
+from kernel_cases import CASES, ONE_KERNEL, case, feeds, problem, types_of
 
 __all__ = ["CASES", "ONE_KERNEL", "case", "check", "feeds"]
 
-_TYPES = ("float", "float16", "bfloat16", "double")
 _PRODUCTS = ("own", "blas")
 _SIZES = ((5, 24), (3, 130), (3, 2048), (2, 20_001))
 _MEMORY_OF_A_WORKER = 2 << 30
@@ -48,7 +47,7 @@ def check(
             wrong += bool(problems)
             print("\n".join(f"  WRONG: {subject}, {what}" for what in problems) or f"  right: {subject}", flush=True)
     summary = f"{wrong or 'none'} wrong" + (f", {unchecked} not checked" if unchecked else "")
-    print(f"{len(kernels)} kinds of kernel in {len(_TYPES)} types, and {len(models)} small models: {summary}")
+    print(f"{len(kernels)} kinds of kernel, and {len(models)} small models: {summary}")
     return not wrong and not unchecked
 
 
@@ -58,7 +57,7 @@ def _listed(problems, *args) -> list[str]:
 
 def _kernel_problems(kind: str, name: str) -> Iterator[str]:
     device = DEVICES[kind]()
-    for dtype, products in product(_TYPES, _PRODUCTS):
+    for dtype, products in product(types_of(name), _PRODUCTS):
         graph, engine = case(name, dtype), Engine(device, direct_work=0, products=products)
         for size in _SIZES[: 4 if name in ONE_KERNEL else 2]:
             if complaint := problem(engine, graph, feeds(graph, *size)):

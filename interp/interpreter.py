@@ -30,7 +30,7 @@ from graphcert.interp import strings, symbolic
 from graphcert.interp.control import Control
 from graphcert.interp.placement import just_in_time
 from graphcert.interp.plans import Planner, SegmentCache
-from graphcert.interp.segment import Segment, lower
+from graphcert.interp.segment import Segment, assemble, for_a_tape, lower
 from graphcert.interp.tracer import STAND_IN, Stretch, blame, is_traced
 from graphcert.interp.values import (
     ABSENT,
@@ -39,6 +39,7 @@ from graphcert.interp.values import (
     Mode,
     RunValue,
     from_arrays,
+    handed_over,
     hold,
     hold_weight,
     tensors,
@@ -134,7 +135,8 @@ class Interpreter:
     def __init__(self, mode: Mode, threads: int = 1) -> None:
         self.mode = mode
         # The noise of jitter mode depends on the sizes, and on which elements are known.
-        plan = None if mode is Mode.JITTER else partial(symbolic.plan, mode=mode, threads=threads)
+        tape = partial(assemble, mode=mode, threads=threads)
+        plan = None if mode is Mode.JITTER else partial(symbolic.plan, mode=mode, tracing=for_a_tape, lower=tape)
         self._planner = Planner(partial(lower, mode=mode, threads=threads), plan)
         self._programs: WeakKeyDictionary[Graph, _Program] = WeakKeyDictionary()
         self._stand_ins: dict[bytes, Graph] = {}
@@ -142,6 +144,10 @@ class Interpreter:
     def adopt(self, value: object) -> Held | None:
         """A caller's array that can be used where it lies, though it is not in the host's memory."""
         return None
+
+    def shared(self, value: RunValue) -> object:
+        """An output for the caller, left in the memory that it lies in."""
+        return handed_over([value])[0]
 
     def run(self, graph: Graph, feeds: Mapping[str, RunValue], run: Run) -> list[RunValue]:
         """`feeds` holds the graph's inputs and captures."""

@@ -138,16 +138,6 @@ class View(NamedTuple):
         first, second = (self.laid_out([n for n, _ in runs], [step for _, step in runs]) for runs in (outer, inner))
         return first, second
 
-    @property
-    def matrix_layout(self) -> tuple[bool, int] | None:
-        """Whether the last two axes are transposed, and their leading dim; None if BLAS cannot read them."""
-        (rows, columns), (down, across) = self.shape[-2:], self.strides[-2:]
-        if (across == 1 or columns == 1) and (down >= columns or rows == 1):
-            return False, columns if rows == 1 else down
-        if (down == 1 or rows == 1) and (across >= rows or columns == 1):
-            return True, rows if columns == 1 else across
-        return None
-
     def reshaped(self, shape: tuple[int, ...]) -> View | None:
         """None if strides cannot express it."""
         if self.is_contiguous or math.prod(shape) in (0, 1):

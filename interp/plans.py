@@ -16,7 +16,7 @@ from graphcert.graph import dims, dtypes
 from graphcert.graph.dims import Dim, Expr
 from graphcert.interp.segment import Head, Segment
 from graphcert.interp.sizes import Binding, Example
-from graphcert.interp.tracer import Form, Stretch, known_of, signature
+from graphcert.interp.tracer import STAND_IN, Form, Stretch, known_of, signature
 from graphcert.interp.values import ABSENT, Held, Packed, RunValue, tensors
 
 _MAX_SEGMENTS = 256
@@ -124,8 +124,8 @@ class _Alike:
         kind, numbers = self._taken_apart(stretch.env)
         if len(self._families) >= _MAX_SEGMENTS:
             self._families.clear()
-        # A node on its own stands for all nodes of its form, so its sizes vary in more ways than one plan serves.
-        credit = _STAKE if len(stretch.nodes) > 1 else 0
+        # A stand-in serves all nodes of its form, so its sizes vary in more ways than one plan serves.
+        credit = 0 if stretch.nodes[0].name == STAND_IN else _STAKE
         self._families.setdefault(kind, _Family(numbers, segment.head, credit)).credit += 1
 
     def bound(self, stretch: Stretch, planner: Planner) -> tuple[Segment | None, int]:

@@ -36,19 +36,19 @@ class _Output(NamedTuple):
         return _Output(self.slot, self.dtype, tuple(map(binding, self.shape)), known)
 
 
-class _Folded(NamedTuple):
-    """A tensor of integers that follow from the symbols."""
+class Folded(NamedTuple):
+    """A tensor whose elements follow from the symbols. One that is empty need not have any that are `known`."""
 
     dtype: DType
-    shape: tuple[int, ...]
-    known: tuple[Size, ...]
+    shape: tuple[Size, ...]
+    known: tuple[Size, ...] | None
 
     def bound(self, binding: Binding) -> Held:
-        known = tuple(map(binding, self.known))
-        return hold(np.array(known, self.dtype).reshape(self.shape), known)
+        known = self.known and tuple(map(binding, self.known))
+        return hold(np.array(known or (), self.dtype).reshape(tuple(map(binding, self.shape))), known)
 
 
-_Made: TypeAlias = _Output | _Folded | Held
+_Made: TypeAlias = _Output | Folded | Held
 
 
 class Head(NamedTuple):
@@ -64,6 +64,9 @@ class Head(NamedTuple):
     work: Size = 0
     size: int = 0
     rounds: bool = True
+
+    def bound(self, binding: Binding) -> Head:
+        return self._replace(largest=tuple(map(binding, self.largest)), work=binding(self.work))
 
 
 class Segment(Protocol):
@@ -111,16 +114,18 @@ class TapeSegment:
         def made(output: _Made) -> _Made:
             return output if isinstance(output, Held) else output.bound(binding)
 
-        head = self.head._replace(largest=tuple(map(binding, self.head.largest)), work=binding(self.head.work))
         results = [(tuple(map(binding, shape)), dtype) for shape, dtype in self.results]
         outputs = {name: list(map(made, y)) if isinstance(y, list) else made(y) for name, y in self.outputs.items()}
-        return replace(self, head=head, tape=tape, results=results, outputs=outputs)
+        return replace(self, head=self.head.bound(binding), tape=tape, results=results, outputs=outputs)
+
+
+def for_a_tape(stretch: Stretch, *, noisy: bool = False) -> Trace:
+    with taking_loops(True):
+        return trace(stretch, noisy=noisy)
 
 
 def lower(stretch: Stretch, mode: Mode, threads: int) -> Segment:
-    with taking_loops(True):
-        traced = trace(stretch, noisy=mode is Mode.JITTER)
-    return assemble(traced, mode, threads)
+    return assemble(for_a_tape(stretch, noisy=mode is Mode.JITTER), mode, threads)
 
 
 def assemble(traced: Trace, mode: Mode, threads: int) -> TapeSegment:
@@ -136,7 +141,7 @@ def assemble(traced: Trace, mode: Mode, threads: int) -> TapeSegment:
         shape = settled_shape(x.shape)
         known = None if x.known is None else tuple(x.values())
         if known is not None and is_folded(x):
-            folded = _Folded(x.dtype, shape, known)
+            folded = Folded(x.dtype, shape, known)
             return folded if dims.static(known) is None else folded.bound(Binding({}))
         view = lowering.whole(x)
         if view.buffer.region == Region.ARENA:

@@ -11,14 +11,14 @@ Every dim of a shape is `settled` first. After that `==` on sizes is safe withou
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from graphcert.graph import dims
 from graphcert.graph.dims import Call, Dim, Expr, Symbol
-from graphcert.graph.limits import MAX_RUN_ELEMENTS, check_size
+from graphcert.graph.limits import MAX_ELEMENTS, MAX_RUN_ELEMENTS, check_size
 
 Size: TypeAlias = Any
 """A `Dim`. It is not typed as one, since views also serve planners that have only integers."""
@@ -30,11 +30,19 @@ class SizeNeeded(Exception):
     """The plan cannot be made without the number that a symbol stands for."""
 
 
+class Derivation(NamedTuple):
+    """A number that is no polynomial of the sizes, but this `function` of them."""
+
+    function: Callable[..., int]
+    args: tuple[Dim, ...]
+
+
 class Binding:
-    """Called with a dim, it gives its value where the symbols have these `values`."""
+    """Called with a dim, it gives its value where the symbols have these `values`, or follow by their `derivations`."""
 
     def __init__(self, values: Mapping[str, int]) -> None:
         self.values = dict(values)
+        self.derivations: dict[str, Derivation] = {}
         self._known: dict[str, int] = {}
 
     def __call__(self, dim: Dim) -> int:
@@ -45,10 +53,16 @@ class Binding:
             total = 0
             for monomial, term in dim.terms.items():
                 for atom in monomial:
-                    term *= self.values[atom.name] if isinstance(atom, Symbol) else self._call(atom)
+                    term *= self._symbol(atom.name) if isinstance(atom, Symbol) else self._call(atom)
                 total += term
             self._known[dim.order] = total
         return total
+
+    def _symbol(self, name: str) -> int:
+        if name not in self.values:
+            function, args = self.derivations[name]
+            self.values[name] = function(*map(self, args))
+        return self.values[name]
 
     def _call(self, call: Call) -> int:
         return call.of(list(map(self, call.args))) or 0
@@ -62,6 +76,7 @@ class Example(Binding):
         self.guards: dict[Expr, tuple[float, float]] = {}
         self._settled: dict[Expr, Dim] = {}
         self._by_value: dict[int, Expr] = {}
+        self._derived: dict[Derivation, Dim] = {}
 
     def guard(self, dim: Dim, low: float, high: float) -> None:
         if not low <= self(dim) <= high:
@@ -79,6 +94,12 @@ class Example(Binding):
             self._settled[dim] = plain
         return self._settled[dim]
 
+    def derived(self, derivation: Derivation) -> Dim:
+        if derivation not in self._derived:
+            name = f"derived{len(self._derived)}"
+            self.derivations[name], self._derived[derivation] = derivation, dims.symbol(name, 0, 1 << 32)
+        return self._derived[derivation]
+
 
 _example: ContextVar[Example] = ContextVar("example")
 
@@ -94,6 +115,14 @@ def planning_on(example: Example) -> Iterator[None]:
 
 def is_planning() -> bool:
     return _example.get(None) is not None
+
+
+def current_binding() -> Binding:
+    """Of the symbols to their values in the example, if there is one."""
+    example, binding = _example.get(None), Binding({})
+    if example:
+        binding.values, binding.derivations = dict(example.values), example.derivations
+    return binding
 
 
 def settled(size: Size) -> Size:
@@ -120,7 +149,15 @@ def checked_size(shape: tuple[Size, ...], limit: int = MAX_RUN_ELEMENTS) -> Size
     if not is_planning():
         return check_size(shape, limit)
     shape = settled_shape(shape)
-    _example.get().guard(math.prod(size for size in shape if size != 0), 0, limit)
+    size_within(tuple(size for size in shape if size != 0), limit)
+    return math.prod(shape)
+
+
+def size_within(shape: tuple[Size, ...], limit: int = MAX_ELEMENTS) -> Size:
+    """The same for sizes that are not settled, and that stay so."""
+    if not is_planning():
+        return check_size(shape, limit)
+    _example.get().guard(math.prod(shape), 0, limit)
     return math.prod(shape)
 
 
@@ -135,6 +172,22 @@ def within_a_word(number: Size) -> Size:
 def typical(size: Size) -> int:
     """Its value in the example, with no guard: for a choice that is right either way, and only faster or slower."""
     return _example.get()(size) if isinstance(size, Expr) else size
+
+
+def derived(function: Callable[..., int], *args: Size) -> Size:
+    """What the function gives for these sizes, which is from 0 to 2^32. If they have symbols, it is a new symbol."""
+    return function(*args) if dims.static(args) is not None else _example.get().derived(Derivation(function, args))
+
+
+def surely_below(a: Size, b: Size) -> bool:
+    """At every size, with no guard: for a shortcut that need not be taken."""
+    gap = b - a
+    return gap > 0 if isinstance(gap, int) else dims.at_most(1, gap) is True
+
+
+def common_factor(*sizes: Size) -> int:
+    """The greatest number that divides their every term, and so divides them at every size."""
+    return math.gcd(*(factor for size in sizes for factor in dims.terms(size).values()))
 
 
 def quotient(total: Size, part: Size) -> Size | None:

@@ -1,10 +1,11 @@
-"""A stretch of nodes as one tape for many sizes: traced with symbols, and lowered on an example (`sizes.py`).
+"""A stretch of nodes as one plan for many sizes: traced with symbols, and lowered on an example (`sizes.py`).
 
-Bound to any sizes that pass its guards, it gives the same bits and the same known elements as a tape for those alone.
+Bound to any sizes that pass its guards, it gives the same known elements as a segment for those alone. A tape also
+gives the same bits.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from graphcert.graph import dtypes
@@ -12,45 +13,53 @@ from graphcert.graph.dims import Expr
 from graphcert.graph.errors import GraphcertError
 from graphcert.graph.traversal import needs_first, reached
 from graphcert.graph.types import MAX_TRACKED
-from graphcert.interp.segment import Head, Segment, TapeSegment, assemble
+from graphcert.interp.plans import Plan
+from graphcert.interp.segment import Head, Segment
 from graphcert.interp.sizes import Binding, Example, SizeNeeded, planning_on, within_a_word
-from graphcert.interp.tracer import Stretch, Trace, members, trace
+from graphcert.interp.tracer import Stretch, Trace, members
 from graphcert.interp.values import InMemory, Mode
-from graphcert.ops.repetition import taking_loops
 from graphcert.ops.tensor import Tensor
 from graphcert.ops.tracing import symbolic
 
 
 @dataclass(frozen=True, eq=False)
-class TapePlan:
-    segment: TapeSegment
-    guards: Mapping[Expr, tuple[float, float]]
+class GuardedPlan:
+    """`plan` has symbols for sizes, and is right wherever they pass the guards of the `example` that it was made on."""
+
+    plan: Plan
+    example: Example
 
     @property
     def head(self) -> Head:
-        return self.segment.head
+        return self.plan.head
 
     def bound(self, binding: Binding) -> Segment | None:
-        for dim, (low, high) in self.guards.items():
+        binding.derivations = self.example.derivations
+        for dim, (low, high) in self.example.guards.items():
             if not low <= binding(dim) <= high:
                 return None
-        return self.segment.bound(binding)
+        return self.plan.bound(binding)
 
 
-def plan(stretch: Stretch, example: Example, mode: Mode, threads: int) -> TapePlan | None:
-    """None if an op needs a number. Also if the nodes fail, which a tape for the example's own sizes then explains."""
+def plan(
+    stretch: Stretch, example: Example, mode: Mode, tracing: Callable[[Stretch], Trace], lower: Callable[[Trace], Plan]
+) -> GuardedPlan | None:
+    """None if an op needs a number. Also if the nodes fail, which a segment for the example's own sizes then explains.
+
+    `tracing` and `lower` are a back end's.
+    """
     try:
-        with taking_loops(True), symbolic("") as demands:
-            traced = trace(stretch)
-        if demands.unknowns:
+        with symbolic("") as demands:
+            traced = tracing(stretch)
+        if demands.unknowns or traced.end == stretch.start:
             return None
         for requirement in demands.requirements:
             example.guard(requirement.holds, 1, 1)
         for shortcut in demands.shortcuts:
             example.guard(shortcut, 0, 0)
-        with planning_on(example):
+        with planning_on(example), symbolic(""):  # What a back end builds on top fits by construction.
             _keep_known(traced, example, mode)
-            return TapePlan(assemble(traced, mode, threads), example.guards)
+            return GuardedPlan(lower(traced), example)
     except (SizeNeeded, GraphcertError):
         return None
 

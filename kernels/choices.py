@@ -16,6 +16,8 @@ from graphcert.graph.errors import LimitError
 from graphcert.kernels.cache import cache_folder
 from graphcert.kernels.device import Device, Work
 
+Way = Literal["auto", "own", "blas"]
+
 _LINE = re.compile(rb"^([0-9a-f]+) (own|blas)$", re.MULTILINE)
 
 
@@ -26,7 +28,7 @@ class Choices:
     time it at the same moment still agree. A line that is damaged is passed over.
     """
 
-    def __init__(self, device: Device, pinned: Literal["auto", "own", "blas"]) -> None:
+    def __init__(self, device: Device, pinned: Way) -> None:
         self._device = device
         self._pinned = pinned
         self._answers: dict[str, bool] = {}

@@ -110,7 +110,10 @@ class Device(Protocol):
         """The named kernels of one module. `source` is whole: it starts with the prelude."""
 
     def launch(self, kernel: Any, blocks: int, args: Sequence[np.generic], spans: Iterable[Access]) -> None:
-        """`args` have the parameters' own types, with pointers as uint64. Only a checker iterates `spans`."""
+        """`args` have the parameters' own types, with pointers as uint64. Only a checker iterates `spans`.
+
+        It does so for each replay of a graph too, as they may have moved since.
+        """
 
     def record(self, work: Work) -> Work | None:
         """What replays the launches of `work` as one graph, or None if the device cannot. Nothing runs yet.

@@ -6,131 +6,129 @@ Each stretch of nodes is traced to primitives, and then goes through these modul
     dataflow    records who uses each tensor, and which lie in memory
     planner     decides what is stored, by a kernel or by BLAS
     fusion      works out one kernel, as a `program` of values at positions (`index`)
-    render      writes that as HIP
+    loops       writes that as HIP; `tiled` does for products, attention and transposes
     plan        groups the kernels into launches, places the buffers, and runs them
 
-A value on the device is a `Resident`. The inputs' symbolic sizes are marked `Varying`, so that a new size makes a new
-plan, but as a rule compiles nothing.
+A value on the device is a `Resident`. Sizes that have been seen to vary become symbols, as in the interpreter, so that
+a new size plans and compiles nothing.
 
 A node that has no kernel runs on the host, with one warning for each op. A run fails as the interpreter's does, or with
 a `DeviceError` from the device.
 """
 
 import logging
-from collections.abc import Callable, Hashable, Mapping, MutableMapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+from weakref import WeakKeyDictionary, WeakSet
 
-import numpy as np
-
-from graphcert.graph.dims import Dim
 from graphcert.graph.dtypes import Array, DType
-from graphcert.graph.errors import InputError
+from graphcert.graph.errors import RunError
 from graphcert.graph.ir import Graph, Node, Weight
-from graphcert.graph.traversal import reached
-from graphcert.graph.types import TensorType, Type
-from graphcert.interp import plans
+from graphcert.graph.traversal import needs_first, reached
+from graphcert.interp import plans, symbolic
 from graphcert.interp.compiled.codes import Region
 from graphcert.interp.faults import FaultSites
 from graphcert.interp.interpreter import Interpreter, Run
-from graphcert.interp.segment import Head, Segment, lower
+from graphcert.interp.layout import Buffer
+from graphcert.interp.segment import Folded, Head, Segment, lower
+from graphcert.interp.sizes import Binding, Example, Size, SizeNeeded, at_most, current_binding, settled_shape
 from graphcert.interp.tracer import Stretch, Trace, members, trace
-from graphcert.interp.values import STORAGES, Held, InMemory, Mode, RunValue, hold, hold_weight, tensors
-from graphcert.kernels.dataflow import Dataflow, is_output, operands, shape_of, size_of
-from graphcert.kernels.device import Device, Memory
-from graphcert.kernels.index import Varying
-from graphcert.kernels.plan import DeviceState, LaunchCost, Plan, launches
+from graphcert.interp.values import STORAGES, Held, InMemory, Mode, RunValue, hold_weight, to_arrays
+from graphcert.kernels.arguments import KernelBody
+from graphcert.kernels.attention import attentions
+from graphcert.kernels.blas import Multiplication
+from graphcert.kernels.caches import Overwriting, as_appends, growths
+from graphcert.kernels.choices import Choices, Way
+from graphcert.kernels.dataflow import Dataflow, is_empty, is_output, operands, shape_of
+from graphcert.kernels.device import Device, Memory, Placed, Work
+from graphcert.kernels.launches import launches
+from graphcert.kernels.plan import DeviceState, Plan
 from graphcert.kernels.planner import Planner
-from graphcert.kernels.recasting import DIRECT_WORK, dots, join_products, order_scatters
+from graphcert.kernels.products import Products
+from graphcert.kernels.recasting import recast
 from graphcert.kernels.resident import Resident, resident
+from graphcert.kernels.segment import DeviceSegment, Grown, LaunchCost, Made, Output
+from graphcert.kernels.storing import Storer
+from graphcert.kernels.tuning import DIRECT_WORK, Tuning
+from graphcert.kernels.weights import is_narrow_weight
 from graphcert.ops import prim
 from graphcert.ops.tensor import Tensor
 
-_WIDEST_LOAD = 16
 
+class _Sites(FaultSites):
+    of_appends: Collection[int] = ()
 
-class _DeviceOutput(NamedTuple):
-    """A tensor that is the whole of the `slot`-th among the plan's inputs and results."""
-
-    slot: int
-    dtype: DType
-    shape: tuple[int, ...]
-
-
-@dataclass(frozen=True, eq=False)
-class _PlanSegment:
-    """`used` are the inputs that it reads on the device, and `results` the sizes of what it writes there."""
-
-    head: Head
-    plan: Plan
-    used: frozenset[int]
-    results: Sequence[int]
-    outputs: Mapping[str, _DeviceOutput | Held | list[_DeviceOutput | Held]]
-    engine: "Engine"
-
-    def run(self, env: MutableMapping[str, RunValue], seed: int, amplitude: float) -> None:
-        device = self.engine.device
-        given = [x for name in self.head.inputs for x in tensors(env[name])]
-        memories = [resident(device, x).memory if i in self.used else Memory(0, None) for i, x in enumerate(given)]
-        memories += map(device.allocate, self.results)
-        self.engine.execute(self.plan, [memory.address for memory in memories])
-
-        def built(output: _DeviceOutput | Held) -> Held:
-            if isinstance(output, Held):
-                return output
-            return Resident(device, output.dtype, output.shape, memories[output.slot])
-
-        for name, output in self.outputs.items():
-            env[name] = tuple(map(built, output)) if isinstance(output, list) else built(output)
+    def out_of_range(self, site: int, index: int, size: int) -> RunError:
+        if site in self.of_appends:
+            raise Overwriting
+        return super().out_of_range(site, index, size)
 
 
 class Engine(Interpreter):
-    """Unless it `fuses`, each node is launched on its own. `cost` adds up over all runs.
+    """`fuses` and `direct_work` are those of `Tuning`. If it `grows` caches, they grow in place (`caches.py`).
 
-    `on_host` has the ops that were left to the interpreter, for want of a kernel.
+    `cost` adds up over all runs, and `plans` counts those that were made. `on_host` has the ops that were left to the
+    interpreter, for want of a kernel.
     """
 
-    def __init__(self, device: Device, *, fuses: bool = True, direct_work: int = DIRECT_WORK) -> None:
+    def __init__(
+        self,
+        device: Device,
+        *,
+        fuses: bool = True,
+        direct_work: int = DIRECT_WORK,
+        products: Way = "auto",
+        grows: bool = False,
+    ) -> None:
         super().__init__(Mode.STRICT)
-        self._planner = plans.Planner(self._segment, None)
+        self._planner = plans.Planner(self._segment, self._symbolic_plan)
         self.device = device
-        self.cost = LaunchCost(0, 0)
+        self.cost = LaunchCost()
+        self.plans = 0
         self.on_host: set[str] = set()
-        self._fuses = fuses
-        self._direct_work = direct_work if fuses else 0
-        self._workshop = DeviceState(device)
+        self._tuning = Tuning(fuses, direct_work)
+        self._grows = grows
+        self._expects_appends = grows
+        self._choices = Choices(device, products)
+        self._state = DeviceState(device)
         self._weights: WeakKeyDictionary[Weight, Held] = WeakKeyDictionary()
         self._derived: dict[Hashable, Resident] = {}
+        self._needing_numbers: WeakSet[Node] = WeakSet()
+        """The first nodes of the stretches whose sizes vary, but that cannot be planned with symbols."""
+
+    @property
+    def arena_size(self) -> int:
+        return self._state.arena_size
 
     def adopt(self, value: Any) -> Held | None:
-        """An array that is on the device already. It is copied only if it is not aligned for wide loads."""
-        adopted = self.device.adopt(value)
-        if adopted is None:
-            return None
-        memory, dtype, shape, strides = adopted
-        if strides is not None:
-            raise InputError(
-                "an input on the GPU is not contiguous; pass cupy.ascontiguousarray(x), or x.contiguous() in PyTorch"
-            )
-        held = Resident(self.device, dtype, shape, memory)
-        if memory.address % _WIDEST_LOAD and held.nbytes:
-            held = Resident(self.device, dtype, shape, self.device.allocate(held.nbytes))
-            self.device.copy(held.memory.address, memory.address, held.nbytes)
-        return held
+        placed = self.device.adopt(value)
+        return Resident(self.device, placed.dtype, placed.shape, placed) if placed else None
+
+    def shared(self, value: RunValue) -> Any:
+        """An output as the device's own arrays, if it has such of that type."""
+        if type(value) is tuple:
+            return list(map(self.shared, value))
+        if not isinstance(value, Held) or value.dtype not in STORAGES:
+            return to_arrays(value)
+        if isinstance(value, Resident) and value.placed:
+            return self.device.share(value.placed)
+        copy = Resident(self.device, value.dtype, value.shape, lambda: [value.declared()])  # It may be a weight.
+        return self.device.share(Placed(copy.memory, value.dtype, value.shape, None))
 
     def run(self, graph: Graph, feeds: Mapping[str, RunValue], run: Run) -> list[RunValue]:
-        marked = dict(feeds)
-        for port in graph.inputs:
-            held = feeds.get(port.name)
-            if isinstance(held, Held) and held.dtype in STORAGES:
-                held = marked[port.name] = resident(self.device, held)
-                held.shape = _marked(held.shape, port.type)
-        return super().run(graph, marked, run)
+        """An input is uploaded once, however many plans read it."""
+        feeds, draws = {name: self._resident(value) for name, value in feeds.items()}, run.draws.copy()
+        try:
+            return super().run(graph, feeds, run)
+        except Overwriting:  # As in a batch that is padded on the right, which will then do so at every step.
+            self._expects_appends, run.draws = False, draws
+            self._programs.clear()
+            return super().run(graph, feeds, run)
 
-    def execute(self, plan: Plan, addresses: Sequence[int]) -> None:
-        self.cost = LaunchCost(self.cost.launches + plan.cost.launches, self.cost.traffic + plan.cost.traffic)
-        plan.run(addresses)
+    def _resident(self, value: RunValue) -> RunValue:
+        return resident(self.device, value) if isinstance(value, Held) and value.dtype in STORAGES else value
 
     def _weight(self, weight: Weight) -> Held:
         if weight not in self._weights:
@@ -143,12 +141,19 @@ class Engine(Interpreter):
         return super()._direct(node, inputs, run)
 
     def _segment(self, stretch: Stretch) -> Segment:
-        traced = trace(stretch, _has_kernels)
-        largest = traced.largest()  # Nothing is planned past the limit.
+        traced, first = trace(stretch, _has_kernels), stretch.nodes[stretch.start]
         if traced.end > stretch.start:
-            return self._planned(traced, largest)
-        self._warn(stretch.nodes[stretch.start])
+            tuning = replace(self._tuning, passes_sizes=first in self._needing_numbers)
+            return self._planned(traced, tuning).bound(Binding({}))
+        self._warn(first)
         return lower(replace(stretch, nodes=stretch.nodes[: stretch.start + 1]), self.mode, 1)
+
+    def _symbolic_plan(self, stretch: Stretch, example: Example) -> plans.Plan | None:
+        tracing, lower = partial(trace, accepts=_has_kernels), partial(self._planned, tuning=self._tuning)
+        plan = symbolic.plan(stretch, example, self.mode, tracing, lower)
+        if plan is None:
+            self._needing_numbers.add(stretch.nodes[stretch.start])
+        return plan
 
     def _warn(self, node: Node) -> None:
         if node.kind not in self.on_host:
@@ -157,49 +162,85 @@ class Engine(Interpreter):
                 "warning: %s has no kernel for this use, and runs on the host", node.kind
             )
 
-    def _derive(self, key: Hashable, dtype: DType, shape: tuple[int, ...], make: Callable[[], Array]) -> InMemory:
-        return InMemory(self._derived.setdefault(key, Resident(self.device, dtype, shape, make)), None)
+    def _derive(
+        self, key: Hashable, dtype: DType, shape: tuple[int, ...], make: Callable[[], Sequence[Array]]
+    ) -> Tensor:
+        held = self._derived.setdefault(key, Resident(self.device, dtype, shape, make))
+        return Tensor(InMemory(held, None), (), dtype, shape)
 
-    def _planned(self, traced: Trace, largest: tuple[Dim, ...]) -> Segment:
+    def _planned(self, traced: Trace, tuning: Tuning) -> DeviceSegment:
+        self.plans += 1
         tracer, wanted = traced.tracer, members(traced.wanted.values())
-        order_scatters(wanted)
-        in_kernels = dots(wanted, self._direct_work)
-        if self._fuses:
-            join_products(wanted, in_kernels, self._derive)
-        sites = FaultSites(traced.labels)
+        _settle(wanted)
+        appends = as_appends(wanted) if self._expects_appends else set()
+        flow = Dataflow(wanted, recast(wanted, self._derive, tuning))
+        fused = list(attentions(flow)) if tuning.fuses else []
+        flow.marks.inner.update(x for attention in fused for x in (*attention.between, *attention.masks))
+        largest = traced.largest(without=flow.marks.inner)  # Nothing is planned past the limit.
+        sites = _Sites(traced.labels)
         nodes = {x: sites.site(x, i) for i, results in enumerate(traced.results) for x in _inside(results)}
-        planner = Planner(Dataflow(wanted, in_kernels), nodes, self._derive, fuses=self._fuses)
-        results: list[int] = []
+        sites.of_appends = {nodes[check] for check in appends}
+        storer, growing = Storer(flow, nodes, tuning), growths(flow, wanted) if self._grows else {}
 
-        def output(x: Tensor) -> _DeviceOutput | Held:
-            if not operands(x):
-                known = tuple(x.values())
-                return hold(np.array(known, x.dtype).reshape(shape_of(x)), None if x.known is None else known)
-            buffer = planner.whole(x).buffer
+        def constant(buffer: Buffer) -> Memory:
+            return resident(self.device, storer.constants[buffer]).memory
+
+        planner = Planner(storer, Products(storer, self._choices, partial(self._rehearsal, constant, sites)))
+        planner.plan(fused, growing)
+        results: list[Size | Grown] = []
+
+        def result(buffer: Buffer, made: Size | Grown) -> int:
             if buffer.region == Region.ARENA:
                 buffer.region = Region.FIRST_VALUE + tracer.slots + len(results)
-                results.append(buffer.size)
-            return _DeviceOutput(buffer.region - Region.FIRST_VALUE, x.dtype, shape_of(x))
+                results.append(made)
+            return int(buffer.region - Region.FIRST_VALUE)
 
+        def output(x: Tensor) -> Made:
+            if not operands(x):
+                return Folded(x.dtype, shape_of(x), None if x.known is None else tuple(x.values()))
+            buffer = planner.whole(x).buffer
+            return Output(result(buffer, buffer.size), x.dtype, shape_of(x))
+
+        placed: dict[Tensor, Made] = {}
+        for concat, (x, slot, axis) in growing.items():
+            placed[x] = Output(result(planner.rooms[concat].buffer, Grown(slot, axis, x.shape)), x.dtype, x.shape)
         # The last first, since its kernel may store earlier ones on its way.
-        placed = {x: output(x) for x in sorted(wanted, key=nodes.__getitem__, reverse=True)}
+        placed |= {x: output(x) for x in sorted(set(wanted) - placed.keys(), key=flow.order.__getitem__, reverse=True)}
         outputs = {
             name: [placed[x] for x in v] if isinstance(v, tuple) else placed[v] for name, v in traced.wanted.items()
         }
-        steps = launches(planner.steps, merges=self._fuses)
-        plan = Plan(steps, lambda b: resident(self.device, planner.constants[b]).memory, sites, self._workshop)
-        used = {buffer.region - Region.FIRST_VALUE for step in steps for buffer in step.reads}
-        used |= {x.slot for x in placed.values() if isinstance(x, _DeviceOutput)}
+        plan = Plan(launches(storer.steps, merges=tuning.fuses), constant, sites, self._state)
+        used = {buffer.region - Region.FIRST_VALUE for buffer in plan.buffers}
+        used |= {x.slot for x in placed.values() if isinstance(x, Output)}
         head = Head(traced.end, tuple(tracer.inputs), tracer.read, largest)
-        return _PlanSegment(head, plan, frozenset(used), results, outputs, self)
+        return DeviceSegment(head, plan, frozenset(used), results, outputs, self.device, self.cost)
+
+    def _rehearsal(
+        self, constant: Callable[[Buffer], Memory], sites: FaultSites, steps: Sequence[KernelBody | Multiplication]
+    ) -> Work:
+        """The steps on zeros, for their time alone. Its faults go to a place of its own."""
+        state = DeviceState(self.device)
+        state.kernels = self._state.kernels
+        plan = Plan(launches(steps, merges=True), constant, sites, state)
+        sizes = plan.sizes(current_binding())
+        largest = max([1, *(sizes.binding(x.size) for x in plan.buffers if x.region > Region.ARENA)])
+        inputs, slots = self.device.allocate(largest), max(buffer.region for buffer in plan.buffers)
+        self.device.clear(inputs.address, largest)
+        self.device.clear(state.arena(sizes.arena_size, 0), sizes.arena_size)
+        return lambda: plan.start(sizes, [inputs.address] * slots)
 
 
-def _marked(shape: tuple[int, ...], stated: Type) -> tuple[int, ...]:
-    """Every size varies but those that the model states as numbers."""
-    dims = stated.shape if isinstance(stated, TensorType) else None
-    if dims is None or len(dims) != len(shape):
-        return tuple(map(Varying, shape))
-    return tuple(size if isinstance(dim, int) else Varying(size) for size, dim in zip(shape, dims))
+def _settle(wanted: Sequence[Tensor]) -> None:
+    """Gives every tensor settled dims, and guards what only a trace with numbers has checked."""
+    for x in needs_first(wanted, lambda x: x.args):
+        x.shape = settled_shape(x.shape)
+        match x.prim:
+            case prim.Opaque():
+                raise SizeNeeded
+            case prim.Strided(axis, start, step) if not is_empty(x):
+                ends = start, start + (x.shape[axis] - 1) * step
+                if not all(at_most(0, end) and at_most(end + 1, x.args[0].shape[axis]) for end in ends):
+                    raise SizeNeeded
 
 
 def _inside(results: Sequence[Tensor]) -> set[Tensor]:
@@ -208,7 +249,8 @@ def _inside(results: Sequence[Tensor]) -> set[Tensor]:
 
 
 def _has_kernels(results: Sequence[Tensor]) -> bool:
-    """There are none for sorting, or for types of fewer than 8 bits, 8-bit floats and strings."""
+    """There are none for 8-bit floats and strings. Integers of under 8 bits can only be weights that are widened."""
     inside = _inside(results)
-    types = {y.dtype for x in inside for y in (x, *x.args)}
-    return types <= STORAGES.keys() and not any(isinstance(x.prim, prim.Argsort) and size_of(x) for x in inside)
+    given = ((x, arg) for x in inside for arg in x.args if arg.dtype not in STORAGES)
+    widens = all(x.function in ("cast", "convert") and is_narrow_weight(arg) for x, arg in given)
+    return widens and all(x.dtype in STORAGES or is_narrow_weight(x) for x in inside)

@@ -1,224 +1,171 @@
-"""The planner: it decides which tensors of a trace are stored, and which kernel or BLAS call stores each.
+"""The planner: it goes through a trace in order, and stores each tensor that takes a launch of its own.
 
-It works on demand. A tensor is stored only when an output, a matrix product, a scan or a scatter needs it in memory, or
-when a chain grows too deep. All else is computed inside the kernel that uses it. A stored tensor is a `View` in
-`Dataflow.stored`, and the result is `Planner.steps`: kernel bodies and multiplications, in the order that they run.
-
-Where a `Fusion` raises `Missing`, that tensor is stored first and the kernel is tried again, so planning always ends in
-a plan. The only error is a `LimitError`, for a tensor that is too large.
+Those are the matrix products, scans, sorts and scatters, the first stage of a long reduction, the new part of a cache,
+and the end of a chain that has grown too deep. All else is computed inside the kernel that uses it (`storing.py`).
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Collection, Mapping
+from functools import partial
 
 import numpy as np
 
 from graphcert.graph import dtypes
-from graphcert.graph.dtypes import FLOAT16, FLOAT32, FLOAT64
-from graphcert.graph.limits import check_size
-from graphcert.interp.compiled.codes import Region, Storage
-from graphcert.interp.layout import WIDTHS, Buffer, View
-from graphcert.interp.values import STORAGES, Held, InMemory, hold
-from graphcert.kernels import render, scalars
-from graphcert.kernels.blas import Multiplication, as_matrix, as_rows
-from graphcert.kernels.dataflow import Dataflow, is_output, operands, seen_through, shape_of, size_of
-from graphcert.kernels.device import Product
-from graphcert.kernels.fusion import Fusion, Missing
-from graphcert.kernels.program import KernelBody
-from graphcert.kernels.recasting import Derive
+from graphcert.graph.traversal import needs_first
+from graphcert.interp.compiled.codes import Region
+from graphcert.interp.layout import Buffer, View, ceil_div
+from graphcert.interp.sizes import at_most, derived, size_within, typical
+from graphcert.interp.values import STORAGES, InMemory, hold
+from graphcert.kernels import scalars, sequential
+from graphcert.kernels.attention import Attention
+from graphcert.kernels.caches import Growth, room_for
+from graphcert.kernels.dataflow import is_empty, is_output, operands, shape_of, size_of
+from graphcert.kernels.fusion import Fusion, Visit
+from graphcert.kernels.index import Position
+from graphcert.kernels.products import Products
+from graphcert.kernels.storing import Storer
 from graphcert.ops import prim
 from graphcert.ops.prim import Combiner
-from graphcert.ops.tensor import Tensor
+from graphcert.ops.primitives import pad, reduce, reshape, transpose
+from graphcert.ops.tensor import Tensor, literal
 
 _MAX_DEPTH = 48
 _MAX_CONCATENATED = 6
-_FLOATS = {Storage.F16: FLOAT16, Storage.F32: FLOAT32, Storage.F64: FLOAT64}
+_MOST_PARTS = 1 << 19
+"""Partial results of a reduction that is split: enough for every thread of a large card to have a wide load."""
+
+_LEAST_PARTS = 64
+_TERMS_OF_A_PART = 16
+_FEW_LONG_ROWS = 128
+_WORK_OF_A_LONE_TERM = 256
+"""One block takes as long for a term as a whole card does for so many."""
 
 
 class Planner:
-    """Kernels are made on demand, when a product or an output needs its operand. Unless it `fuses`, each node's
-    results are stored. `constants` has the content of each buffer that is neither an input nor computed.
-    """
+    """`rooms` has, for each of the `growths`, the whole of the memory that it grows in."""
 
-    def __init__(self, flow: Dataflow, nodes: Mapping[Tensor, int], derive: Derive, *, fuses: bool) -> None:
-        self.steps: list[KernelBody | Multiplication] = []
-        self.constants: dict[Buffer, Held] = {}
-        self._flow = flow
-        self._nodes = nodes
-        self._derive = derive
-        depths: dict[Tensor, int] = {}
+    def __init__(self, storer: Storer, products: Products) -> None:
+        self._storer = storer
+        self._flow = storer.flow
+        self._products = products
+        self.rooms: dict[Tensor, View] = {}
+
+    def plan(self, attentions: Collection[Attention], growths: Mapping[Tensor, Growth]) -> None:
+        flow = self._flow
         for x in flow.order:
-            if not size_of(x):
+            if not is_empty(x) and (view := self._in_memory(x)):
+                flow.stored[x] = view
+        for x, growth in growths.items():
+            self._make_room(x, growth)
+        ending_in = {attention.result: attention for attention in attentions}
+        between = {x for attention in attentions for x in attention.between}
+        depths: dict[Tensor, int] = {}
+        for x in list(flow.order):
+            if not operands(x) or x in between or x in flow.settled or (x in flow.stored and x not in growths):
                 continue
             depths[x] = 1 + max((depths.get(arg, 0) for arg in operands(x) if arg not in flow.stored), default=0)
-            marks = isinstance(x.prim, prim.Rounding)
-            if view := self._unfused(x):
-                flow.stored[x] = view
-            elif not operands(x):
+            is_deep = depths[x] > _MAX_DEPTH and not isinstance(x.prim, prim.Rounding) and flow.cost(x, 0)
+            if x in growths:
+                self._fill(x, growths[x].axis, self.rooms[x], first=1)
+            elif isinstance(x.prim, prim.MatMul) and x not in flow.marks.dots:
+                self._products.plan(x, ending_in.get(x))
+            elif self._launch_of_its_own(x):
                 continue
-            elif is_output(x) and not fuses:
-                flow.stored[x] = self._contiguous(x)
-            elif (depths[x] > _MAX_DEPTH and not marks and flow.cost(x, 0)) or depths[x] > 2 * _MAX_DEPTH:
-                self._store(x)
+            elif is_output(x) and not self._storer.tuning.fuses:
+                flow.stored[x] = self._storer.contiguous(x)
+            elif x not in flow.marks.inner and (is_deep or depths[x] > 2 * _MAX_DEPTH):
+                self._storer.store(x)
 
     def whole(self, x: Tensor) -> View:
         """`x` as all of a buffer that can be handed to the caller."""
-        view = self._contiguous(x)
+        view = self._storer.contiguous(x)
         fills = view.buffer.size == size_of(x) * x.dtype.itemsize and view.storage is STORAGES[x.dtype]
-        return view if fills and view.buffer.region >= Region.ARENA else self._copy(x, STORAGES[x.dtype])
+        is_own = view.buffer.region >= Region.ARENA and all(view.buffer is not x.buffer for x in self.rooms.values())
+        return view if fills and is_own else self._storer.copy(x, STORAGES[x.dtype])
 
-    def _unfused(self, x: Tensor) -> View | None:
-        """Where `x` lies, if it is in memory already or takes a launch of its own. `Fusion` has the other cases."""
+    def _in_memory(self, x: Tensor) -> View | None:
         match x.prim:
-            case InMemory() as source:
-                return self._in_memory(source, x)
+            case InMemory(held, None):
+                return self._storer.fixed(held, shape_of(x))
+            case InMemory(_, int(slot)):
+                buffer = Buffer(Region.FIRST_VALUE + slot, size=size_within(shape_of(x)) * x.dtype.itemsize)
+                return View.whole(buffer, STORAGES[x.dtype], shape_of(x))
             case prim.Constant(weight) if x.known is None:
-                return self._fixed(hold(weight.array), shape_of(x))
-            case _ if not operands(x):
-                return None
-            case prim.MatMul() if x not in self._flow.dots:
-                return self._matmul(x, *x.args)
-            case prim.Scan(combiner, axis):
-                return self._scan(x, combiner, axis)
-            case prim.Scatter(combiner) if combiner:
-                return self._scatter(x, combiner)
-            case prim.Concat(axis) if len(x.args) > _MAX_CONCATENATED:
-                return self._concat(x, axis)
+                return self._storer.fixed(hold(weight.array), shape_of(x))
         return None
 
-    def _allocate(self, storage: Storage, shape: tuple[int, ...]) -> View:
-        return View.whole(Buffer(Region.ARENA, size=int(check_size(shape)) * WIDTHS[storage]), storage, shape)
+    def _launch_of_its_own(self, x: Tensor) -> bool:
+        """Whether it is stored now. `Fusion` has the other cases."""
+        flow, storer = self._flow, self._storer
+        match x.prim:
+            case prim.Scan(combiner, axis):
+                source, target = storer.contiguous(x.args[0]), storer.allocate(flow.storage(x), shape_of(x))
+                storer.kernel(partial(sequential.scan, combiner, x.dtype, source, target, axis))
+                flow.stored[x] = target
+            case prim.Argsort(descending):
+                flow.stored[x] = sequential.sorted_indices(storer, x.args[0], descending=descending)
+            case prim.Scatter(combiner) if combiner:
+                flow.stored[x] = self._scatter(x, combiner)
+            case prim.Concat(axis) if len(x.args) > _MAX_CONCATENATED:
+                self._fill(x, axis, storer.allocate(flow.storage(x), shape_of(x)))
+            case prim.Reduce():
+                rows = flow.base(flow.marks.vectors[x])[0] if x in flow.marks.vectors else None
+                if rows is not None and flow.cost(rows, 0):
+                    storer.store(rows)
+                while storer.tuning.fuses and (parts := self._parts(x)):
+                    self._split(x, parts)
+        return x in flow.stored
 
-    def _fixed(self, held: Held, shape: tuple[int, ...]) -> View:
-        buffer = Buffer(Region.ABSOLUTE, size=int(check_size(shape)) * held.dtype.itemsize)
-        self.constants[buffer] = held
-        return View.whole(buffer, STORAGES[held.dtype], shape)
+    def _make_room(self, x: Tensor, growth: Growth) -> None:
+        """What is there already is read from the same memory."""
+        shape, (past, *_), axis = list(shape_of(x)), x.args, growth.axis
+        shape[axis] = derived(room_for, shape[axis])
+        room = self.rooms[x] = self._storer.allocate(self._flow.storage(x), tuple(shape))
+        if not is_empty(past):
+            self._flow.stored[past] = room.laid_out(shape_of(past), room.strides)
 
-    def _in_memory(self, source: InMemory, x: Tensor) -> View:
-        if source.slot is None:
-            return self._fixed(source.held, shape_of(x))
-        buffer = Buffer(Region.FIRST_VALUE + source.slot, size=int(check_size(shape_of(x))) * x.dtype.itemsize)
-        return View.whole(buffer, STORAGES[x.dtype], shape_of(x))
-
-    def _known(self, x: Tensor) -> View:
-        dtype = _FLOATS.get(self._flow.storage(x), x.dtype)
-        self._flow.stored[x] = self._fixed(hold(np.array(x.values(), dtype)), shape_of(x))
-        return self._flow.stored[x]
-
-    def _contiguous(self, x: Tensor) -> View:
-        view = self._view(x, lambda candidate: candidate.is_contiguous)
-        if view and view.is_contiguous:
-            return view
-        return self._copy(x, self._flow.storage(x)) if x in self._flow.stored else self._store(x)
-
-    def _view(self, x: Tensor, suits: Callable[[View], object]) -> View | None:
-        """`x` as strides over a stored tensor. That is stored now if the view would suit, and it is not much larger."""
-        flow = self._flow
-        base, views = flow.base(x)
-        if base in flow.stored:
-            return seen_through(flow.stored[base], views)
-        view = seen_through(View.whole(Buffer(Region.ARENA), flow.storage(base), shape_of(base)), views)
-        if view is None or not suits(view) or size_of(base) > 4 * size_of(x):
-            return None
-        return seen_through(self._known(base) if base.known is not None else self._store(base), views)
-
-    def _store(self, x: Tensor) -> View:
-        self._flow.stored[x] = self._copy(x, self._flow.storage(x))
-        return self._flow.stored[x]
-
-    def _copy(self, x: Tensor, storage: Storage, target: View | None = None) -> View:
-        view = target or self._allocate(storage, shape_of(x))
-        self._kernel(x, lambda fusion: fusion.program.store(view, fusion.position, fusion.value(x), size_of(x)))
-        return view
-
-    def _kernel(self, root: Tensor, write: Callable[[Fusion], None], *, reduces: bool = True) -> None:
-        while True:
-            fusion = Fusion(self._flow, root, self._nodes, self._known, reduces=reduces)
-            try:
-                write(fusion)
-                break
-            except Missing as missing:
-                self._store(missing.tensor)
-        self._store_on_the_way(fusion, root)
-        self.steps.append(fusion.finish())
-
-    def _store_on_the_way(self, fusion: Fusion, root: Tensor) -> None:
-        """What the kernel computes in full and others need too, it stores as well."""
-        flow = self._flow
-        while root not in flow.order:  # A view made for BLAS.
-            root = root.args[0]
-        for x in sorted(fusion.inside & flow.order.keys(), key=flow.order.__getitem__, reverse=True):
-            if x is root:
-                continue
-            if x not in flow.wanted and all(u is root or u in flow.settled or u in flow.stored for u in flow.users[x]):
-                flow.settled.add(x)
-            elif x in fusion.whole and (x in flow.wanted or (not flow.is_view(x) and flow.cost(x, 0))):
-                value, position = fusion.whole[x]
-                view = self._allocate(flow.storage(x), shape_of(x))
-                fusion.program.store(view, position, value, size_of(x))
-                flow.stored[x] = view
-
-    def _matmul(self, x: Tensor, left: Tensor, right: Tensor) -> View:
-        flow = self._flow
-        *batch, m, n = shape_of(x)
-        depth = shape_of(left)[-1]
-        storages = {flow.storage(left), flow.storage(right)}
-        # hipBLAS cannot be given bfloat16 through CuPy, so that is widened.
-        storage = storages.pop() if len(storages) == 1 and storages <= _FLOATS.keys() else Storage.F32
-        b = self._matrices(right, tuple(batch), storage, stackable=False)
-        shared = not any(b.strides[:-2])
-        a = self._matrices(left, tuple(batch), storage, stackable=shared)
-        c = self._allocate(flow.storage(x), shape_of(x))
-        if rows := shared and as_rows(a):  # One product of a tall matrix, in place of a batch.
-            a, b = rows, b.laid_out(b.shape[-2:], b.strides[-2:])
-            batch, m = [], rows.shape[0]
-        first, second = (as_matrix(view) for view in (a, b))
-        assert first and second
-        count, m, n, depth = map(int, (math.prod(batch), m, n, depth))
-        product = Product(count, m, n, depth, first, second, _FLOATS[storage], _FLOATS[c.storage])
-        self.steps.append(Multiplication(product, a, b, c))
-        return c
-
-    def _matrices(self, x: Tensor, batch: tuple[int, ...], storage: Storage, *, stackable: bool) -> View:
-        """An operand that BLAS can read. Transposes and shared weights cost nothing.
-
-        If it is `stackable`, its batch may also be read as further rows.
-        """
-        flow, shape = self._flow, (*batch, *shape_of(x)[-2:])
-
-        def suits(view: View) -> bool:
-            spread = view.broadcast(shape)
-            return view.storage is storage and bool(as_matrix(spread) or (stackable and as_rows(spread)))
-
-        base, views = flow.base(x)
-        if isinstance(base.prim, InMemory) and base.prim.slot is None and flow.storage(base) is not storage:
-            held, dtype = base.prim.held, _FLOATS[storage]
-            wide = self._derive((held, dtype), dtype, held.shape, lambda: held.array.astype(dtype))
-            view = seen_through(self._fixed(wide.held, held.shape), views)
-        else:
-            view = self._view(x, suits)
-        if view is not None and suits(view):
-            return view.broadcast(shape)
-        source = x
-        if not as_matrix(self._allocate(storage, shape_of(x)).broadcast(shape)):
-            source = flow.note(Tensor(prim.Broadcast(), (x,), x.dtype, shape))
-        order = [*range(source.rank - 2), source.rank - 1, source.rank - 2]
-        if flow.innermost(source)[1] == source.rank - 2:  # It is copied in the order in which it lies.
-            turned = Tensor(prim.Transpose(tuple(order)), (source,), x.dtype, tuple(source.shape[i] for i in order))
-            view = self._copy(flow.note(turned), storage).transposed(order)
-        else:
-            view = self._copy(source, storage)
-        if view.shape == x.shape and storage is flow.storage(x):
-            flow.stored.setdefault(x, view)
-        return view.broadcast(shape)
-
-    def _concat(self, x: Tensor, axis: int) -> View:
-        """Of too many parts to choose among in one kernel."""
-        target, start = self._allocate(self._flow.storage(x), shape_of(x)), 0
-        for part in filter(size_of, x.args):
-            self._copy(part, target.storage, target.sliced(axis, start, shape_of(part)[axis]))
+    def _fill(self, x: Tensor, axis: int, target: View, first: int = 0) -> None:
+        """With the parts of a Concat, from the `first` on. Each is a kernel of its own."""
+        start = sum(shape_of(part)[axis] for part in x.args[:first])
+        for part in (part for part in x.args[first:] if not is_empty(part)):
+            self._storer.copy_to(part, target.laid_out(shape_of(part), target.strides, start * target.strides[axis]))
             start += shape_of(part)[axis]
-        return target
+        self._flow.stored[x] = target.laid_out(shape_of(x), target.strides)
+
+    def _parts(self, x: Tensor) -> int:
+        """Into how many each row of a reduction is split, since it would leave most of a card idle. 0 if it is not."""
+        assert isinstance(x.prim, prim.Reduce)
+        (source,), tuning = x.args, self._storer.tuning
+        rows, columns = typical(size_of(x)), math.prod(shape_of(source)[axis] for axis in x.prim.axes)
+        if x.prim.combiner == "mul" or is_empty(source) or rows * _LEAST_PARTS > _MOST_PARTS:
+            return 0  # A partial product would need the range of a double.
+        least = 2 * _LEAST_PARTS
+        if self._flow.innermost(source) in x.prim.axes:
+            longest = max(least, tuning.direct_work // _WORK_OF_A_LONE_TERM)
+            is_split = rows <= _FEW_LONG_ROWS and not at_most(columns, longest)
+        else:  # Such as the sum over a decoder's values, whose plan must not depend on how many there are.
+            is_split = not isinstance(columns, int) or (columns > least and rows * columns * least > tuning.direct_work)
+        most = min(_MOST_PARTS // rows, typical(columns) // _TERMS_OF_A_PART)
+        return max(_LEAST_PARTS, 1 << most.bit_length() >> 1) if is_split else 0
+
+    def _split(self, x: Tensor, parts: int) -> None:
+        """A part takes every `parts`-th term, so that neighbouring threads read neighbours. `x` combines them."""
+        assert isinstance(x.prim, prim.Reduce)
+        (source,), combiner, axes, flow = x.args, x.prim.combiner, x.prim.axes, self._flow
+        columns = math.prod(shape_of(source)[axis] for axis in axes)
+        turns = ceil_div(columns, parts)
+        nothing = literal(
+            -0.0 if combiner == "add" and dtypes.is_float(x.dtype) else prim.identity(combiner, x.dtype), x.dtype
+        )
+        rows = reshape(transpose(source, sorted(range(source.rank), key=axes.__contains__)), (*x.shape, columns))
+        padded = pad(rows, [0] * rows.rank, [*[0] * x.rank, turns * parts - columns], nothing)
+        partials = reduce(combiner, reshape(padded, (*x.shape, turns, parts)), [x.rank])
+        for made in needs_first([partials], lambda y: () if y is source else operands(y)):
+            flow.note(made)
+        if source in flow.marks.unpacking:
+            flow.marks.unpacking.add(partials.args[0])
+        self._storer.store(partials)
+        x.prim, x.args = prim.Reduce(combiner, (x.rank,)), (partials,)
 
     def _scatter(self, x: Tensor, combiner: Combiner) -> View:
         """Atomic updates take words of 4 or 8 bytes."""
@@ -226,23 +173,17 @@ class Planner:
         type_ = scalars.c_type(x.dtype)
         if not dtypes.is_float(x.dtype):
             type_ = scalars.accumulator(combiner, x.dtype, long=False)[0]
-        storage = STORAGES[np.dtype(scalars.NUMPY_TYPES[type_])]
-        target = self._copy(source, storage)
+        target = self._storer.copy(source, STORAGES[np.dtype(scalars.NUMPY_TYPES[type_])])
         picked = updates.rank - (x.rank - len(indices))
 
-        def write(fusion: Fusion) -> None:
-            places = [fusion.place(index, picked, size, x) for index, size in zip(indices, shape_of(x))]
-            value = fusion.program.add(type_, "{0}", fusion.value(updates))
-            position = (*places, *fusion.position[picked:])
-            fusion.program.store(target, position, value, size_of(updates), scalars.COMBINERS[combiner])
+        def write(fusion: Fusion, position: Position) -> None:
+            places = [fusion.place(index, position[:picked], size, x) for index, size in zip(indices, shape_of(x))]
+            value = fusion.program.add(
+                type_, "{0}", fusion.value(updates, position, Visit(size_of(updates), once=True))
+            )
+            place = (*places, *position[picked:])
+            fusion.program.store(target, place, value, size_of(updates), scalars.COMBINERS[combiner])
 
-        if size_of(updates):
-            self._kernel(updates, write, reduces=False)
-        return target
-
-    def _scan(self, x: Tensor, combiner: Combiner, axis: int) -> View:
-        (source,) = x.args
-        view = self._contiguous(source)
-        target = self._allocate(self._flow.storage(x), shape_of(x))
-        self.steps.append(render.scan(combiner, x.dtype, view, target, axis))
+        if not is_empty(updates):
+            self._storer.kernel(partial(self._storer.over, updates, range(updates.rank), None, write))
         return target

@@ -67,6 +67,15 @@ INLINE i64 power(i64 base, i64 exponent) {
 // x / d for x below 2^31, where the host has worked `magic` and `shift` out from d.
 INLINE i32 quotient(i32 x, u32 magic, u32 shift) { return (__umulhi(x, magic) + (u32)x) >> shift; }
 
+// A pointer to device memory. AMD has slower loads for pointers that might be to shared memory too.
+template <class T> INLINE T* in_memory(i64 address) {
+#ifdef __AMDGCN__
+  return (T*)(__attribute__((address_space(1))) T*)address;
+#else
+  return (T*)address;
+#endif
+}
+
 // N elements that are loaded and stored together, up to 16 bytes at a time. In memory, write a whole one: setting one
 // element may rewrite the others.
 template <class T, int N> struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack {

@@ -24,6 +24,8 @@ STORED_AS = {
     Storage.I32: "i32",
     Storage.U32: "u32",
     Storage.I64: "i64",
+    Storage.U4: "u8",
+    Storage.U2: "u8",
 }
 COMBINERS: Mapping[Combiner, str] = {"add": "Plus", "mul": "Times", "max": "Largest", "min": "Smallest"}
 """The prelude's structs that join two values."""
@@ -120,17 +122,11 @@ def formula(function: Function, dtype: DType, operands: int) -> str:
     }[function]
 
 
-def conversion(source: DType, dtype: DType, *, rounds: bool) -> str:
-    """Without `rounds`, a half keeps the precision of a float."""
-    if dtype in HALVES and rounds and not dtypes.holds_all(dtype, source):
-        return rounding(dtype).format("{0}" if c_type(source) == "float" else "narrowed({0})")
+def conversion(source: DType, dtype: DType) -> str:
+    """A half keeps the precision of a float."""
     if dtypes.is_float(source) and not dtypes.is_float(dtype):
         return "{0} != 0" if dtype == BOOL else "whole({0})"
     return "{0}"
-
-
-def rounding(dtype: DType) -> str:
-    return unpacked(HALVES[dtype]).format(packed(HALVES[dtype]))
 
 
 def unpacked(storage: Storage) -> str:

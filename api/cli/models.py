@@ -270,6 +270,9 @@ def run(
         Path | None, typer.Option(metavar="IN.npz|DIR", help="The inputs by name, or a test_data_set folder.")
     ] = None,
     device: Annotated[str, typer.Option(metavar="cpu|gpu|sim", help="sim runs the GPU's kernels on the CPU.")] = "cpu",
+    products: Annotated[
+        str, typer.Option(metavar="auto|own|blas", help="What multiplies matrices on a GPU. auto takes the faster.")
+    ] = "auto",
     seed: Seed = 0,
 ) -> None:
     """Run a model in strict mode: every node's output is rounded to its declared type."""
@@ -278,7 +281,7 @@ def run(
         from graphcert.session import Session
 
         progress("reading the model")
-        session = Session(model, device, seed=seed)
+        session = Session(model, device, seed=seed, products=products)
         progress("running")
         arrays = flattened(dict(zip(session.output_names, session.run(None, inputs or {}))))
         write_arrays(output, arrays)

@@ -20,7 +20,7 @@ from graphcert.kernels.staging import pieces
 PRODUCT_TYPES = {(dtype, result) for dtype in (FLOAT16, BFLOAT16) for result in (dtype, FLOAT32)}
 PRODUCT_TYPES |= {(FLOAT32, FLOAT32), (FLOAT64, FLOAT64)}
 
-_Launch = tuple[Kernel, int, Sequence[np.generic], Sequence[Access] | None]
+_Launch = tuple[Kernel, int, Sequence[np.generic], Iterable[Access] | None]
 
 
 class _Window(ctypes.Array[ctypes.c_char]):
@@ -101,11 +101,10 @@ class Simulator:
 
     def launch(self, kernel: Kernel, blocks: int, args: Sequence[np.generic], spans: Iterable[Access] | None) -> None:
         """With None for `spans`, the kernel may read and write any live allocation."""
-        listed = None if spans is None else tuple(spans if self.checked else ())
         if self._recording.launches is None:
-            self._run(kernel, blocks, args, listed)
+            self._run(kernel, blocks, args, spans)
         else:
-            self._recording.launches.append((kernel, blocks, tuple(args), listed))
+            self._recording.launches.append((kernel, blocks, tuple(args), spans))
 
     def record(self, work: Work) -> Work | None:
         self._begin("record")
@@ -161,12 +160,13 @@ class Simulator:
     def synchronize(self) -> None:
         self._begin("synchronize")
 
-    def _run(self, kernel: Kernel, blocks: int, args: Sequence[np.generic], spans: Sequence[Access] | None) -> None:
+    def _run(self, kernel: Kernel, blocks: int, args: Sequence[np.generic], spans: Iterable[Access] | None) -> None:
         if not self.checked:
             spans = ()
         elif spans is None:
             spans = [Access(address, size, True) for address, size in self._live.copy().items()]
         else:
+            spans = tuple(spans)
             self._require(f"kernel {kernel.name}", *(span[:2] for span in spans))
         kernel.run(blocks, args, spans)
 

@@ -7,7 +7,8 @@ import pytest
 from command import command
 from graphs import graph, proto
 from hunting import hunt
-from kernel_cases import CASES, ONE_KERNEL, case, feeds, problem
+from kernel_cases import CASES, ONE_KERNEL, TILED, case, feeds, problem, types_of
+from watched import Watched
 
 import graphcert
 from graphcert.fuzz.case import Case
@@ -15,28 +16,11 @@ from graphcert.graph.read import read_model
 from graphcert.interp.interpreter import Run
 from graphcert.interp.values import hold
 from graphcert.kernels import render
+from graphcert.kernels.device import Placed
 from graphcert.kernels.engine import Engine
 from graphcert.kernels.simulator import KernelFault, Simulator
 
 MODELS = sorted((Path(__file__).parents[1] / "corpus" / "models").glob("*.onnx"))
-
-
-class Watched(Simulator):
-    def __init__(self, wave=64):
-        super().__init__({32: "gfx1100", 64: "gfx942"}[wave], checked=True)
-        self.sources, self.uploaded, self.products = [], 0, []
-
-    def compile(self, source, names):
-        self.sources.append(source)
-        return super().compile(source, names)
-
-    def upload(self, address, array):
-        self.uploaded += array.nbytes
-        super().upload(address, array)
-
-    def multiply(self, product, *addresses):
-        self.products.append(product)
-        super().multiply(product, *addresses)
 
 
 def samples(path):
@@ -46,40 +30,89 @@ def samples(path):
 @pytest.mark.parametrize("path", MODELS, ids=lambda path: path.stem)
 def test_a_real_architecture_runs_wholly_on_the_device(path):
     subject = read_model(path).graph
-    for wave, direct, arrays in zip((64, 32, 64), ({}, {"direct_work": 0}, {}), samples(path)):
-        engine = Engine(Watched(wave), **direct)
+    plain, large = Engine(Watched()), Engine(Watched("gfx1100"), direct_work=0, products="own")
+    first, *others = samples(path)
+    for engine, arrays in (large, first), *((plain, arrays) for arrays in (first, *others)):
         assert (problem(engine, subject, arrays), engine.on_host) == (None, set())
 
 
-@pytest.mark.parametrize("name", CASES)
-@pytest.mark.parametrize(("dtype", "wave"), [("float", 32), ("float16", 64), ("bfloat16", 32), ("double", 64)])
-def test_each_kind_of_kernel(name, dtype, wave):
-    subject, engine = case(name, dtype), Engine(Watched(wave), direct_work=0)
-    assert (problem(engine, subject, feeds(subject, 5, 24)), engine.on_host) == (None, set())
+SETTINGS = {
+    "float": ("gfx1100", "own"),
+    "float16": ("gfx942", "own"),
+    "bfloat16": ("sm_90", "own"),
+    "double": ("gfx942", "blas"),
+}
+
+
+@pytest.mark.parametrize(("name", "dtype"), [(name, dtype) for name in CASES for dtype in types_of(name)])
+def test_each_kind_of_kernel(name, dtype):
+    """In float16 also with symbols, which the second size gets and the third is bound to."""
+    target, products = SETTINGS[dtype]
+    subject, engine = case(name, dtype), Engine(Watched(target), direct_work=0, products=products)
+    for size in ((5, 24), (3, 70), (7, 67))[: 3 if dtype == "float16" else 1]:
+        assert (problem(engine, subject, feeds(subject, *size)), engine.on_host) == (None, set())
+
+
+@pytest.mark.parametrize("name", TILED)
+def test_each_kind_of_large_kernel_by_blas_or_on_other_cores(name):
+    subject, is_even = case(name, "float16"), list(TILED).index(name) % 2 == 0
+    engine = Engine(Watched("gfx1201"), direct_work=0, products="blas" if is_even else "own")
+    assert problem(engine, subject, feeds(subject, 3, 136)) is None
 
 
 @pytest.mark.parametrize("name", ONE_KERNEL)
-@pytest.mark.parametrize("wave", [32, 64])
-def test_a_norm_is_one_launch_at_any_length_of_row(name, wave):
-    subject, engine = case(name, "float16" if wave == 32 else "float"), Engine(Watched(wave))
-    lengths = (2, 130, 1023, 2048, 8192, 20_001)
-    assert [problem(engine, subject, feeds(subject, 3, length)) for length in lengths] == [None] * len(lengths)
-    assert engine.cost.launches == len(lengths)
+@pytest.mark.parametrize(("dtype", "target"), [("float16", "gfx1100"), ("float", "gfx942")])
+def test_a_norm_is_one_launch_at_any_length_of_row(name, dtype, target):
+    subject = case(name, dtype)
+    for length in 2, 130, 1023, 2048, 8192, 20_001:
+        engine = Engine(Watched(target))
+        assert (problem(engine, subject, feeds(subject, 3, length)), engine.cost.launches) == (None, 1)
 
 
-def test_a_new_length_compiles_nothing_and_uploads_only_the_inputs():
+def test_a_long_row_is_shared_out_among_blocks():
+    subject, engine = graph("(float[N] x) => (float[1] y) { y = ReduceSum(x) }"), Engine(Watched())
+    assert problem(engine, subject, {"x": np.random.default_rng(0).random(40_001, np.float32)}) is None
+    assert engine.cost.launches == 2
+
+
+def test_sorting_is_stable_and_takes_nan_for_the_greatest():
+    text = "(float[2,N] x, int64[1] k) => (float[2,?] y, int64[2,?] i) { y, i = TopK<largest=%d>(x, k) }"
+    x = np.random.default_rng(0).choice(np.float32([np.nan, np.inf, -np.inf, 0, -0.0, 1, 2]), (2, 1100))
+    for largest in 0, 1:
+        sessions = (graphcert.Session(proto(text % largest), device) for device in (Watched(), "cpu"))
+        ours, theirs = (session.run(None, {"x": x, "k": np.array([1100])}) for session in sessions)
+        np.testing.assert_array_equal(ours[1], theirs[1])
+
+
+def test_a_new_length_plans_and_compiles_nothing_and_uploads_only_the_inputs():
     path = next(path for path in MODELS if path.stem == "bert_ts")
     subject, engine, sample = read_model(path).graph, Engine(Watched()), samples(path)[0]
 
     def run(length):
         arrays = {name: np.resize(x, (3, length)) for name, x in sample.items()}
         engine.run(subject, {name: hold(x) for name, x in arrays.items()}, Run())
-        return len(engine.device.sources), engine.device.uploaded
+        return engine.plans, len(engine.device.sources)
 
-    compiled, uploaded = run(7)
-    for length in (11, 13, 17, 19):
-        assert run(length)[0] == compiled
+    assert (run(7), run(11)) == ((1, 1), (2, 2))
+    uploaded = engine.device.uploaded
+    assert {run(length) for length in (13, 16, 19, 30)} == {(2, 2)}
     assert engine.device.uploaded - uploaded < uploaded / 10
+
+
+def test_a_plan_that_needs_numbers_soon_compiles_nothing():
+    subject, engine = case("recurrent", "float"), Engine(Watched())
+    for rows in 11, 13:
+        assert problem(engine, subject, feeds(subject, rows, 24)) is None
+    compiled = len(engine.device.sources)
+    assert (problem(engine, subject, feeds(subject, 17, 24)), len(engine.device.sources)) == (None, compiled)
+
+
+def test_a_graph_is_replayed_on_other_inputs_and_sizes():
+    nodes = " ".join(f"s{i} = Softmax<axis={i % 2}>(h{i}) h{i + 1} = Add(s{i}, h0)" for i in range(6))
+    subject, engine = graph(f"(float[N,4] h0) => (float[N,4] h6) {{ {nodes} }}"), Engine(Watched())
+    for rows in 3, 5, 6, 7, 5:
+        assert problem(engine, subject, {"h0": np.random.default_rng(rows).random((rows, 4), np.float32)}) is None
+    assert engine.device.graphs == 1
 
 
 def test_loads_are_wide_and_names_stay_out_of_the_source():
@@ -90,28 +123,21 @@ def test_loads_are_wide_and_names_stay_out_of_the_source():
 
 
 def test_transposes_are_folded_into_the_product_and_sibling_products_joined():
-    text = """(float[N,3] x) => (float[2,N] y) <float[3,2] p = {1, 2, 3, 4, 5, 6}, float[2,3] q = {6, 5, 4, 3, 2, 1}>
-        { a = MatMul(x, p) b = Gemm<transB=1>(x, q) t = Transpose(a) c = MatMul(t, b)
-          u = Transpose(b) y = MatMul(c, u) }"""
-    engine = Engine(Watched())
-    assert problem(engine, graph(text), {"x": np.arange(15, dtype=np.float32).reshape(5, 3)}) is None
+    p, q = (", ".join(str(i % step) for i in range(400)) for step in (3, 7))
+    text = f"""(float[N,40] x) => (float[10,N] y) <float[40,10] p = {{{p}}}, float[10,40] q = {{{q}}}>
+        {{ a = MatMul(x, p) b = Gemm<transB=1>(x, q) t = Transpose(a) c = MatMul(t, b)
+           u = Transpose(b) y = MatMul(c, u) }}"""
+    engine = Engine(Watched(), products="blas")
+    assert problem(engine, graph(text), {"x": np.arange(720, dtype=np.float32).reshape(18, 40)}) is None
     found = [(p.n, p.a.transposed, p.b.transposed) for p in engine.device.products]
-    assert (found, engine.cost.launches) == ([(4, False, False), (2, True, False), (5, False, True)], 3)
-
-
-def test_a_half_product_is_not_rounded_before_its_bias():
-    text = "(float16[1,2] x, float16[2,1] w, float16[1] b) => (float16[1,1] y) { y = Gemm(x, w, b) }"
-    arrays = {"x": [[200, 200]], "w": [[200], [200]], "b": [-60000]}
-    found = graphcert.Session(proto(text), "sim").run(None, {k: np.array(v, np.float16) for k, v in arrays.items()})
-    assert found[0].tolist() == [[20000]]
+    assert (found, engine.cost.launches) == ([(20, False, True), (10, True, False), (18, False, True)], 3)
 
 
 def test_buffers_are_reused():
     nodes = " ".join(f"h{i + 1} = MatMul(h{i}, w)" for i in range(30))
     engine, subject = Engine(Watched()), graph(f"(float[N,16] h0, float[16,16] w) => (float[N,16] h30) {{ {nodes} }}")
-    plans, engine.execute = [], lambda plan, addresses: plans.append(plan)
     engine.run(subject, {name: hold(np.ones((16, 16), np.float32)) for name in ("h0", "w")}, Run())
-    assert plans[0].arena_size == 2 * 16 * 16 * 4
+    assert engine.arena_size == 2 * 16 * 16 * 4
 
 
 def test_a_long_chain_is_cut_into_kernels():
@@ -141,9 +167,9 @@ def test_a_fault_names_its_node_and_the_next_run_is_clean(node, bad, cause):
 
 
 def test_an_op_without_a_kernel_is_named(caplog):
-    text = "(float[N] x) => (float[2] y) <int64[1] k = {2}> { e = Neg(x) t, i = TopK(e, k) y = Abs(t) }"
-    assert graphcert.Session(proto(text), "sim").run(None, {"x": np.float32([3, 1, 2])})[0].tolist() == [1, 2]
-    assert "TopK has no kernel" in caplog.text
+    text = "(float[N] x) => (float[?] y) { e = Neg(x) t = Unique(e) y = Abs(t) }"
+    assert graphcert.Session(proto(text), "sim").run(None, {"x": np.float32([2, 1, 2])})[0].tolist() == [2, 1]
+    assert "Unique has no kernel" in caplog.text
 
 
 def test_the_command_line(capsys, tmp_path):
@@ -156,18 +182,18 @@ def test_the_command_line(capsys, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("right", "planted", "wave", "cause"),
+    ("right", "planted", "target", "cause"),
     [
-        ("__syncthreads();", "", 64, "race|unwritten shared"),
-        ("column < ", "column <= ", 64, "out of bounds"),
-        ("#define WAVE 32", "#define WAVE 64", 32, "wave"),
+        ("__syncthreads();", "", "gfx942", "race|unwritten shared"),
+        ("column < ", "column <= ", "gfx942", "out of bounds"),
+        ("#define WAVE 32", "#define WAVE 64", "gfx1100", "wave"),
     ],
 )
-def test_a_fault_planted_in_a_real_kernel_is_caught(monkeypatch, right, planted, wave, cause):
-    monkeypatch.setattr(render, "module", lambda kernels, whole=render.module: whole(kernels).replace(right, planted))
+def test_a_fault_planted_in_a_real_kernel_is_caught(monkeypatch, right, planted, target, cause):
+    monkeypatch.setattr(render, "module", lambda *given, whole=render.module: whole(*given).replace(right, planted))
     subject = case("layer norm", "float")
     with pytest.raises(KernelFault, match=cause):
-        problem(Engine(Watched(wave)), subject, feeds(subject, 3, 2000))
+        problem(Engine(Watched(target)), subject, feeds(subject, 3, 2000))
 
 
 def test_a_short_campaign_finds_nothing():
@@ -176,7 +202,7 @@ def test_a_short_campaign_finds_nothing():
 
 
 def test_the_fuzzer_finds_a_wrong_formula(monkeypatch):
-    monkeypatch.setattr(render, "module", lambda kernels, whole=render.module: whole(kernels).replace("expf", "expm1f"))
+    monkeypatch.setattr(render, "module", lambda *given, whole=render.module: whole(*given).replace("expf", "expm1f"))
     text = "(float[N] x) => (float[N] y) { a = Abs(x) e = Exp(a) y = Neg(e) }"
     (failure,) = hunt("sim", cases=[Case(proto(text).SerializeToString())]).failures
     assert (failure.kind, failure.nodes) == ("value", 1)
@@ -185,9 +211,6 @@ def test_the_fuzzer_finds_a_wrong_formula(monkeypatch):
 def test_planning_for_a_new_size_fetches_no_input_from_the_device():
     class WithArrays(Simulator):
         fetched = ()
-
-        def adopt(self, value):
-            return value
 
         def download(self, address, array):
             self.fetched += (address,)
@@ -199,6 +222,6 @@ def test_planning_for_a_new_size_fetches_no_input_from_the_device():
         x = np.ones((rows, 4), np.float32)
         memory = device.allocate(x.nbytes)
         device.upload(memory.address, x)
-        (y,) = engine.run(subject, {"x": engine.adopt((memory, x.dtype, x.shape, None))}, Run())
+        (y,) = engine.run(subject, {"x": engine.adopt(device.share(Placed(memory, x.dtype, x.shape, None)))}, Run())
         assert device.fetched == ()
     np.testing.assert_array_equal(y.declared(), -x)

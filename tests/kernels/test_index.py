@@ -2,26 +2,30 @@
 
 import itertools
 
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
+from graphcert.graph import dims
 from graphcert.interp.layout import row_major
-from graphcert.kernels.index import Index, Variation, Varying, counter, joined, split
+from graphcert.interp.sizes import Binding, Example, at_most, planning_on
+from graphcert.kernels.index import Index, Variation, counter, joined, split
 
 COUNTS = {"a": 6, "b": 4, "c": 3}
+N = dims.symbol("n", 2, 1 << 26)
+FACTORS = [0, 1, 4, 8, -1, N, 4 * N, N + 1, N * N, 4 * N * N, -N, 3 - N]
 
 
-def value(index, at):
+def value(index, at, size=int):
     def atom(found):
         if found.kind == "counter":
             return at[found.source]
-        inner = value(found.source, at)
+        inner = value(found.source, at, size)
         assert inner >= 0  # Kernels divide without a sign.
-        result = divmod(inner, found.divisor)[found.kind == "%"]
-        assert result <= found.high
+        result = divmod(inner, size(found.divisor))[found.kind == "%"]
+        assert result <= size(found.high)
         return result
 
-    return index.offset + sum(factor * atom(found) for found, factor in index.terms.items())
+    return size(index.offset) + sum(size(factor) * atom(found) for found, factor in index.terms.items())
 
 
 @given(
@@ -46,7 +50,26 @@ def test_a_contiguous_tensor_needs_no_division():
     assert [index.level for index in position] == [Variation.ROW, Variation.ROW, Variation.LANE]
 
 
-def test_arithmetic_keeps_the_mark_of_a_symbolic_dim():
-    n = Varying(7)
-    assert all(isinstance(x, Varying) for x in (n + 1, 2 * n, 9 - n, n // 2, 30 % n, -n))
-    assert n * 0.5 == 3.5
+@given(st.lists(st.integers(0, len(FACTORS) - 1), min_size=5, max_size=5), st.integers(2, 5), st.integers(2, 5))
+def test_a_division_with_symbols_is_right_at_other_sizes_too(picks, example, other):
+    *factors, offset, divisor = (FACTORS[i] for i in picks)
+    counts = {"a": N, "b": 4, "c": N + 1}
+    with planning_on(plan := Example({"n": example})):
+        index = sum((counter(name, counts[name], Variation.ROW) * k for name, k in zip(counts, factors)), Index())
+        index += offset
+        divisor = divisor if at_most(1, divisor) else 2 * N
+        parts = index.divided(divisor)
+    size = Binding({"n": other})
+    assume(all(low <= size(dim) <= high for dim, (low, high) in plan.guards.items()))
+    for point in itertools.product(*(range(size(count)) for count in counts.values())):
+        at = dict(zip(counts, point))
+        assert tuple(value(part, at, size) for part in parts) == divmod(value(index, at, size), size(divisor))
+
+
+def test_a_contiguous_tensor_with_symbols_needs_no_division():
+    with planning_on(Example({"n": 3})):
+        shape, flat = (
+            (N, N + 1, 8),
+            counter("row", 2 * N * (N + 1), Variation.ROW) * 4 + counter("lane", 4, Variation.LANE),
+        )
+        assert joined(split(flat, shape), row_major(shape)) == flat

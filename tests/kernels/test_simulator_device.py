@@ -93,7 +93,7 @@ def stepper(device):
     (kernel,) = device.compile(STEP, ["step"])
     y = shared(device, np.zeros(1, INT32))
     address = y.ctypes.data
-    return y, lambda x: device.launch(kernel, 1, (np.uint64(address), np.int32(x)), iter([Access(address, 4, True)]))
+    return y, lambda x: device.launch(kernel, 1, (np.uint64(address), np.int32(x)), [Access(address, 4, True)])
 
 
 def test_a_recording_runs_only_when_it_is_replayed(device):

@@ -71,7 +71,9 @@ def test_the_kernels_have_a_formula_for_every_function():
 
 
 def test_the_prelude_has_every_combiner():
-    assert all(f"struct {scalars.COMBINERS[combiner]} " in render.prelude() for combiner in get_args(prim.Combiner))
+    assert all(
+        f"struct {scalars.COMBINERS[combiner]} " in render.header("prelude.h") for combiner in get_args(prim.Combiner)
+    )
 
 
 def test_the_tables_of_storages_agree():

@@ -267,7 +267,9 @@ def a_bfloat16_model_runs():
     feeds = {
         name: random.integers(-20, 20, shape).astype(BFLOAT16) for name, shape in (("a", (2, 3, 8)), ("b", (8, 5)))
     }
-    (found,), (wanted,) = (graphcert.Session(subject, device=device).run(None, feeds) for device in ("gpu", "cpu"))
+    (found,), (wanted,) = (
+        graphcert.Session(subject, device, products="blas").run(None, feeds) for device in ("gpu", "cpu")
+    )
     np.testing.assert_array_equal(found, wanted, strict=True)
     assert rocm.products == 1
 

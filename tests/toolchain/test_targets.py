@@ -1,16 +1,21 @@
-"""The corpus's kernels, compiled for real GPUs with the options that `Gpu` passes."""
+"""The kernels of the corpus, the cases and the full-size models, compiled for real GPUs as `Gpu` would have them."""
 
 import fcntl
 import json
 import os
 import random
 import re
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import compilers
 import numpy as np
 import pytest
 from assembly import merged_conversions, narrowest_written, split_stores
+from gpu_idle import Idle
+from gpu_workloads import build_all, full
+from kernel_cases import TILED, case, feeds, types_of
 
 import graphcert
 from graphcert.graph.read import read_model
@@ -18,11 +23,13 @@ from graphcert.interp.interpreter import Run
 from graphcert.interp.values import hold
 from graphcert.kernels.device import BLOCK
 from graphcert.kernels.engine import Engine
-from graphcert.kernels.render import module, prelude
+from graphcert.kernels.render import HEADERS, module
 from graphcert.kernels.simulator import Simulator
 
 MODELS = sorted((Path(__file__).parents[1] / "corpus/models").glob("*.onnx"))
 SHARED_LIMIT = 48 * 1024  # NVIDIA's. AMD's is 64 KiB.
+MATRIX_INSTRUCTIONS = {"sm_90": "mma.sync", **dict.fromkeys(("gfx90", "gfx94", "gfx95"), "v_mfma_")}
+MATRIX_INSTRUCTIONS |= dict.fromkeys(("gfx11", "gfx12"), "v_wmma_")
 KERNEL = 'extern "C" __global__'
 
 # Its shared memory has a byte for each thread that the prelude takes a wave to have.
@@ -51,7 +58,7 @@ PLANTED = f"""{KERNEL} void __launch_bounds__(1024) spilling(volatile float* x) 
 HOARDING = WAVE.replace("wave", "hoarding").replace("u8 board[WAVE]", "volatile u8 board[60000]")
 
 
-class Recorder(Simulator):
+class Recording:
     """Keeps each kernel's text by its name, which is a hash of it."""
 
     def __init__(self):
@@ -59,37 +66,71 @@ class Recorder(Simulator):
         self.kernels = {}
 
     def compile(self, source, names):
-        start, *texts = source.split(KERNEL)
-        assert start.strip() == prelude().strip()
-        self.kernels.update(zip(names, (KERNEL + text for text in texts), strict=True))
+        self.kernels.update(zip(names, (KERNEL + text for text in source.split(KERNEL)[1:]), strict=True))
         return super().compile(source, names)
 
 
-def record(path):
-    device = Recorder()
+class Simulated(Recording, Simulator):
+    """For models whose course depends on what they compute."""
+
+
+class Counted(Recording, Idle):
+    pass
+
+
+def of_a_model(path, _):
+    device = Simulated()
     for model in path, graphcert.optimize(path).model:
         engine, graph = Engine(device), read_model(model).graph
         for sample in sorted(path.parent.glob(f"{path.stem}.*.npz")):
             engine.run(graph, {name: hold(array) for name, array in np.load(sample).items()}, Run())
-    assert device.kernels
-    return {name: f"// From {path.stem}.\n{text}" for name, text in device.kernels.items()}
+    return device.kernels
+
+
+def of_a_case(name, _):
+    """The second size has a plan with symbols."""
+    device = Counted()
+    for dtype in set(types_of(name)) - {"double"}:
+        graph, engine = case(name, dtype), Engine(device, direct_work=0, products="own")
+        for size in (5, 136), (3, 70):
+            engine.run(graph, {name: hold(array) for name, array in feeds(graph, *size).items()}, Run())
+    return device.kernels
+
+
+def at_full_size(work, folder):
+    """At its own sizes, and then with symbols."""
+    build_all([work], folder, filled=False)
+    session = graphcert.Session(work.path(folder), device := Counted(), on_device=True)
+    other = {"past": work.past + 1} if work.past else {"batch": work.batch - 1} if work.batch > 1 else {"length": 1000}
+    for sized in work, replace(work, **other):
+        session.run(None, sized.feeds())
+    return device.kernels
+
+
+SOURCES = {
+    **{path.stem: partial(of_a_model, path) for path in MODELS},
+    **{name: partial(of_a_case, name) for name in TILED},
+    **{str(work): partial(at_full_size, work) for work in full(layers=2) if work.length not in (128, 8192)},
+}
 
 
 @pytest.fixture(scope="module")
 def kernels(tmp_path_factory):
-    """The distinct kernels. Workers share out the recording, each going through the models in an order of its own."""
+    """The distinct kernels. Workers share out the recording, each going through the sources in an order of its own."""
     base = tmp_path_factory.getbasetemp()
-    notes = {path: (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / path.stem for path in MODELS}
-    for path in random.Random().sample(MODELS, len(MODELS)):
-        with notes[path].open("a") as note:
+    notes = {name: (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / name for name in SOURCES}
+    for name in random.Random().sample(list(SOURCES), len(SOURCES)):
+        with notes[name].open("a") as note:
             fcntl.flock(note, fcntl.LOCK_EX)
-            if not notes[path].stat().st_size:
-                note.write(json.dumps(record(path)))
+            if not notes[name].stat().st_size:
+                made = SOURCES[name](base)
+                assert made
+                note.write(json.dumps({key: f"// From {name}.\n{text}" for key, text in made.items()}))
     return {name: text for note in notes.values() for name, text in json.loads(note.read_text()).items()}
 
 
 def compiled(compiler, arch, *texts):
-    return compilers.usages(module(texts), compiler, arch)
+    return compilers.usages(module(texts, HEADERS), compiler, arch)
 
 
 def allowance(arch, text):
@@ -122,13 +163,16 @@ def test_kernels_fit_and_are_compiled_as_written(compiler, arch, kernels, record
     unfit = [name for name, usage in usages.items() if faults(usage, wave, allowance(arch, texts[name]))]
     assert not unfit, "\n".join(f"{usages[name]}\n{texts[name]}" for name in unfit)
     if compiler != "hiprtc":  # It gives no assembly.
-        check_instructions(kernels, compilers.assembly(module(texts.values()), arch))
+        check_instructions(kernels, compilers.assembly(module(texts.values(), HEADERS), arch), arch)
 
 
-def check_instructions(kernels, instructions):
+def check_instructions(kernels, instructions, arch):
+    tiled = {name for name, text in kernels.items() if re.search(r"\b(product|Attention)<B?F16", text)}
+    assert len(tiled) > 20 and all(re.search(MATRIX_INSTRUCTIONS[arch[:5]], instructions[name]) for name in tiled)
     assert any(narrowest_written(text) == 16 for text in kernels.values()), "no wide store is recognized in the source"
     for name, text in kernels.items():
         assert not merged_conversions(instructions[name]), text
+        assert "flat_" not in instructions[name], text
         assert not split_stores(text, instructions[name]), text
 
 
