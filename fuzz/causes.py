@@ -64,13 +64,14 @@ def gist(message: str, names: Collection[str] = ()) -> str:
 
 
 def names_in(model: bytes) -> set[str]:
-    """Those of its graphs, nodes, values and dims. A node that is named after its op leaves that in a message."""
+    """Those of its graphs, nodes, attributes, values and dims. A node that is named after its op leaves that in a message."""
 
     def names(graph: onnx.GraphProto) -> Iterator[str]:
         yield from (item.name for item in (graph, *graph.input, *graph.initializer))
         yield from (dim.dim_param for port in graph.input for dim in port.type.tensor_type.shape.dim)
         for node in graph.node:
             yield from (name for name in (node.name, *node.output) if name != node.op_type)
+            yield from (attr.name for attr in node.attribute if attr.name.isalpha())
             yield from (name for attr in node.attribute if attr.HasField("g") for name in names(attr.g))
 
     return set(names(onnx.load_model_from_string(model).graph))

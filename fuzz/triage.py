@@ -139,8 +139,12 @@ class Triage:
         self._deadline = time.monotonic() + _REDUCING * self._subject.patience
 
     def _unnamed(self, fault: Failure) -> Failure:
-        """If its symptom has a word that the model has as a name, only a try under other names shows whose that is."""
+        """If its symptom has a word that the model has as a name, only a try under other names shows whose that is.
+
+        So too if the symptom has lost such a word, which its message has in quotes.
+        """
         words = set(re.findall(r"[^\W_]+", causes.stem(fault.signature))[1:])
+        words.update(re.findall(r"'([a-z]{3,})'", fault.message) if words else ())
         if fault.allow or words.isdisjoint(causes.names_in(fault.case.model)):
             return fault
         again = self.examine(anonymous(fault.case), thorough=False).failure

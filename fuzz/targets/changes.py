@@ -36,7 +36,9 @@ def place(old: Sequence[Node], new: Sequence[Node]) -> str:
         values = {name: [getattr(x, "digest", x) for x in (old[0].attr(name), new[0].attr(name))] for name in names}
         if changed := [f"{old[0].kind}.{name}" for name, (was, now) in values.items() if was != now]:
             return " ".join(changed)
-    if is_one_for_one and len(new[0].outputs) < len(old[0].outputs):
+    if any(x.kind == y.kind and {*y.outputs} < {*x.outputs} - {""} for x in old for y in new) or (
+        is_one_for_one and len(new[0].outputs) < len(old[0].outputs)
+    ):
         return "lost output"  # That changes what the others mean, and is the same slip for any op.
     return place_of_ops([node.kind for node in old], [node.kind for node in new])
 
