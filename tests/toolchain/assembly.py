@@ -5,8 +5,9 @@ import re
 _WIDTHS = {"i8": 1, "u8": 1, "i16": 2, "u16": 2, "i32": 4, "u32": 4, "float": 4, "i64": 8, "u64": 8, "double": 8}
 _GFX9_WIDTHS = {"byte": 1, "short": 2, "dword": 4}
 
-# Arithmetic whose result is float16. Conversions, comparisons, packing and matrix instructions round nothing more.
-_HALF_ARITHMETIC = re.compile(r"^v_(?!cvt_|cmp|pack_|mfma_|wmma_)\w+_f16\w*", re.MULTILINE)
+# Arithmetic whose result is float16. Conversions, comparisons, packing and matrix instructions round nothing more,
+# and a whole number next to a float16 is one too.
+_HALF_ARITHMETIC = re.compile(r"^v_(?!cvt_|cmp|pack_|mfma_|wmma_|rndne_|floor_|ceil_)\w+_f16\w*", re.MULTILINE)
 
 
 def merged_conversions(instructions):

@@ -263,9 +263,9 @@ def corpus_model(name):
 
 def a_bfloat16_model_runs():
     rocm = Rocm()
-    subject = model("(bfloat16[2,3,8] a, bfloat16[8,5] b) => (bfloat16[2,3,5] y) { y = MatMul(a, b) }")
+    subject = model("(bfloat16[2,9,8] a, bfloat16[8,5] b) => (bfloat16[2,9,5] y) { y = MatMul(a, b) }")
     feeds = {
-        name: random.integers(-20, 20, shape).astype(BFLOAT16) for name, shape in (("a", (2, 3, 8)), ("b", (8, 5)))
+        name: random.integers(-20, 20, shape).astype(BFLOAT16) for name, shape in (("a", (2, 9, 8)), ("b", (8, 5)))
     }
     (found,), (wanted,) = (
         graphcert.Session(subject, device, products="blas").run(None, feeds) for device in ("gpu", "cpu")
@@ -274,9 +274,26 @@ def a_bfloat16_model_runs():
     assert rocm.products == 1
 
 
+def a_cache_stays_on_the_card_and_grows_there():
+    text = """(float[1,2,P,4] past, float[1,2,1,4] new) => (float[1,2,?,4] present)
+        { n = Neg(new) present = Concat<axis=2>(past, n) }"""
+    rocm, session = Rocm(), graphcert.Session(model(text), "gpu", on_device=True)
+    cache = expected = np.ones((1, 2, 3, 4), FLOAT32)
+    for step in range(4):
+        new, start = np.full((1, 2, 1, 4), step, FLOAT32), len(rocm.copies)
+        (cache,) = session.run(None, {"past": cache, "new": new})
+        assert not step or {direction for direction, *_ in rocm.copies[start:]} == {TO_DEVICE}
+        expected = np.concatenate([expected, -new], 2)
+    (whole,) = graphcert.Session(model("(float[1,2,P,4] x) => (float[1,2,P,4] y) { y = Identity(x) }"), "gpu").run(
+        None, {"x": Foreign(cache)}
+    )
+    np.testing.assert_array_equal(whole, expected)
+
+
 def weights_upload_once_and_device_inputs_never():
-    rocm, session = Rocm(), graphcert.Session(model(LAYER), device="gpu")
-    weight = np.arange(1, 9, dtype=FLOAT32).reshape(4, 2)
+    weight = random.integers(-9, 9, (4, 25)).astype(FLOAT32)
+    text = LAYER.replace(",2]", ",25]").replace("1,2,3,4,5,6,7,8", ",".join(map(str, weight.ravel().tolist())))
+    rocm, session = Rocm(), graphcert.Session(model(text), device="gpu")
     for rows, wrap in product((3, 3, 5), (lambda x: x, Foreign)):
         host = random.integers(-9, 9, (rows, 4)).astype(FLOAT32)
         array, start = on_gpu(host), len(rocm.copies)

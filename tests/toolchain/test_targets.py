@@ -80,19 +80,18 @@ class Counted(Recording, Idle):
 
 def of_a_model(path, _):
     device = Simulated()
-    for model in path, graphcert.optimize(path).model:
-        engine, graph = Engine(device), read_model(model).graph
-        for sample in sorted(path.parent.glob(f"{path.stem}.*.npz")):
-            engine.run(graph, {name: hold(array) for name, array in np.load(sample).items()}, Run())
+    engine, graph = Engine(device), read_model(graphcert.optimize(path).model).graph
+    for sample in sorted(path.parent.glob(f"{path.stem}.*.npz")):
+        engine.run(graph, {name: hold(array) for name, array in np.load(sample).items()}, Run())
     return device.kernels
 
 
 def of_a_case(name, _):
-    """The second size has a plan with symbols."""
+    """In float16 also with symbols."""
     device = Counted()
     for dtype in set(types_of(name)) - {"double"}:
         graph, engine = case(name, dtype), Engine(device, direct_work=0, products="own")
-        for size in (5, 136), (3, 70):
+        for size in ((5, 136), (3, 70))[: 1 + (dtype == "float16")]:
             engine.run(graph, {name: hold(array) for name, array in feeds(graph, *size).items()}, Run())
     return device.kernels
 

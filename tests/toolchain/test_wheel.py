@@ -37,6 +37,7 @@ def play(scenario, environment):
         "corpus_model bert_dy",
         "corpus_model llama_fp16_dy",
         "a_bfloat16_model_runs",
+        "a_cache_stays_on_the_card_and_grows_there",
         "weights_upload_once_and_device_inputs_never",
         "a_slice_may_start_anywhere",
         "a_run_can_run_out_of_memory",
