@@ -64,7 +64,7 @@ def gist(message: str, names: Collection[str] = ()) -> str:
 
 
 def names_in(model: bytes) -> set[str]:
-    """Those of its graphs, nodes, attributes, values and dims. A node that is named after its op leaves that in a message."""
+    """Those of its graphs, nodes, attributes, values and dims. A node named after its op leaves that in a message."""
 
     def names(graph: onnx.GraphProto) -> Iterator[str]:
         yield from (item.name for item in (graph, *graph.input, *graph.initializer))
