@@ -33,7 +33,9 @@ from graphcert.verify import pairing
 from graphcert.verify.evaluation import Evaluator
 from graphcert.verify.inputs.feeds import read_samples, samples
 from graphcert.verify.proof.attempt import Level
+from graphcert.verify.proof.prover import Prover
 from graphcert.verify.proof.two_models import prove_models
+from graphcert.verify.proposals import Proposals
 
 MASK = "attention_mask"
 ROUNDING = 1e-4
@@ -70,7 +72,9 @@ def is_proved(original: Path, mutant: onnx.ModelProto, feed: Feed, domain: Domai
     except graphcert.GraphcertError:
         return False
     stated = with_sizes(before, domain.sizes_in(before))
-    return prove_models(stated, after, Analyzer(), lambda: (old, new), domain).level >= Level.MEANING
+    return (
+        prove_models(stated, after, Prover(Analyzer(), Proposals()), lambda: (old, new), domain).level >= Level.MEANING
+    )
 
 
 def main(count: int, originals: list[Path]) -> bool:

@@ -33,6 +33,7 @@ from graphcert.verify.evaluation import Trial
 from graphcert.verify.proof.forms import window_form
 from graphcert.verify.proof.meaning.guesses import MARGIN
 from graphcert.verify.proof.prover import Prover
+from graphcert.verify.proposals import Proposals
 from graphcert.verify.rewrites.pass_check import Checker
 from graphcert.verify.validity import broken_wiring
 
@@ -75,7 +76,7 @@ class OwnPasses(Target):
         self._alone = {rule.name: replace(pass_, rules=(rule,)) for pass_ in passes for rule in pass_.rules}
         self._specializes = specializes
         self._bench = Bench()
-        self._prover = Prover(self._bench.analyzer) if proves else None
+        self._prover = Prover(self._bench.analyzer, Proposals()) if proves else None
 
     def order(self, rng: random.Random) -> tuple[str, ...]:
         """All passes to the end, one alone, or some in a random order. Each with or without a runtime's own ops."""

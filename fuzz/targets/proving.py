@@ -31,6 +31,7 @@ from graphcert.verify.proof.attempt import Level
 from graphcert.verify.proof.chain import prove_chain
 from graphcert.verify.proof.meaning.lockstep import prove_meaning
 from graphcert.verify.proof.prover import SLIP, Proof, Prover
+from graphcert.verify.proposals import Proposals
 from graphcert.verify.rewrites.window_test import Sampler
 from graphcert.verify.validity import broken_wiring, invalid_node
 
@@ -89,7 +90,8 @@ class Proofs(Target):
             if after is None or broken_wiring(after) or invalid_node(after, right):
                 continue
             probe = Probe(self._bench, before, replace(case, inputs=None), extra=_EXTRA_TRIALS, domain=domain)
-            proof = prove_meaning(before, after, self._bench.analyzer, partial(probe.both, after), domain)
+            prover = Prover(self._bench.analyzer, Proposals())
+            proof = prove_meaning(before, after, prover, partial(probe.both, after), domain)
             is_proved = proof.level is Level.MEANING
             trials, difference, _ = probe.difference(after) if is_proved else Probed()
             tallies[f"{how} attention"].add(Tally(1, len(trials), proved=is_proved))
@@ -115,9 +117,9 @@ class Proofs(Target):
             return Proof(Level.NOTHING), 0, None
 
         if window.rule or case.seed % 2:
-            proof = Prover(analyzer).prove(before, after)
+            proof = Prover(analyzer, Proposals()).prove(before, after)
         else:
-            proof = prove_chain(before, after, Prover(analyzer), lambda: probe.both(after), {})
+            proof = prove_chain(before, after, Prover(analyzer, Proposals()), lambda: probe.both(after), {})
         if proof.error:
             runs_anyway = proof.error == SLIP or probe.first is not None
             return proof, 0, f"the prover says that {proof.error}" if runs_anyway else None

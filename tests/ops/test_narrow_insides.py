@@ -10,6 +10,7 @@ import graphcert
 from graphcert.interp.values import Mode
 from graphcert.ops.analysis import Analyzer
 from graphcert.verify.proof.prover import Prover
+from graphcert.verify.proposals import Proposals
 
 HALF = np.float16
 ONES, ROW = np.ones(4, HALF), HALF([[[40000, 30000, -400, 10]]])
@@ -105,6 +106,6 @@ def test_no_proof_of_float_safety_passes_over_an_inside():
     text = "(float16[N,4] x, float16[4] g) => (float16[N,4] y) {{ {} }}"
     wide = graph(text.format("y = RMSNormalization(x, g)"), 23)
     narrow = graph(text.format("y = RMSNormalization<stash_type=10>(x, g)"), 23)
-    assert not Prover(Analyzer()).prove(wide, narrow).is_whole
+    assert not Prover(Analyzer(), Proposals()).prove(wide, narrow).is_whole
     feeds = {"x": ROW[0], "g": ONES}
     assert run(wide, feeds)[0].any() and not run(narrow, feeds)[0].any()

@@ -198,7 +198,8 @@ def _solve(
     if any(dims.substitute(condition, sizes) == 0 for condition in conditions):
         if any(dims.substitute(condition, fixed) == 0 for condition in conditions):
             return None
-        from graphcert.verify.solver import nearest  # Most graphs never need Z3, which is slow to import.
+        # Most graphs never need Z3, which is slow to import.
+        from graphcert.verify.inputs.nearest_sizes import nearest
 
         solution = nearest(problem.symbols, conditions, sizes, fixed, far=far)
     return None if solution is None else {name: solution[leaders[name]] for name in wished}

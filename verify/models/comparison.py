@@ -37,8 +37,9 @@ from graphcert.verify.models.planner import TrialPlanner
 from graphcert.verify.models.readings import by_both_readings
 from graphcert.verify.models.shrink import shortened, shrunk
 from graphcert.verify.proof.attempt import Level
-from graphcert.verify.proof.prover import Proof
+from graphcert.verify.proof.prover import CONTRADICTION, Proof, Prover
 from graphcert.verify.proof.two_models import prove_models
+from graphcert.verify.proposals import Proposals
 from graphcert.verify.reliance.masks import binary_masks, holds_numbers
 from graphcert.verify.reliance.shifts import with_rounding_stated
 from graphcert.verify.reliance.values import inner_constants, relied_on
@@ -147,7 +148,8 @@ class _Search:
             result = self._result("equivalent", proof.how)
             evidence = replace(result.evidence, kind="proved", proved=PARTS)
             return replace(result, evidence=evidence, assumptions=self._assumptions(tested=False))
-        doubt = self._pair.obstacle or unseen or self._too_few() or self._untried
+        fault = None if proof.error == CONTRADICTION else proof.error  # The trials may share it.
+        doubt = fault or self._pair.obstacle or unseen or self._too_few() or self._untried
         if doubt:
             return self._result("inconclusive", doubt)
         how = "no trial told them apart"
@@ -186,7 +188,8 @@ class _Search:
             return Proof(Level.NOTHING)
         options.progress("proving")
         stated = with_sizes(before, options.domain.sizes_in(before))
-        proof = prove_models(stated, self._after, self._analyzer, lambda: self._hint_runs, options.domain)
+        prover = Prover(self._analyzer, Proposals())
+        proof = prove_models(stated, self._after, prover, lambda: self._hint_runs, options.domain)
         # Only the same operations are sure to give the same NaNs, and the same last bits.
         is_of_reals = Level.INTERFACE < proof.level < Level.UNSIGNED
         too_little = is_of_reals and (options.nonfinite or self._changes_bits(guards=not proof.bounds_guards))

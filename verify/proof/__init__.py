@@ -12,6 +12,7 @@ In reading order, from the outside in:
 | `prover` | The way in: the cache of proofs, the case of size 0, the check for overflow |
 | `attempt` | The levels, and the steps of one attempt at a proof |
 | `trace` | A side as primitives, with all that it takes for it to run |
+| `folds`, `evaluator`, `enclosures` | Confirming what the interpreter gives for a node of constants |
 | `terms` | What an element is, and the table of all kinds of term |
 | `integers`, `floats`, `tables` | The constructors of terms, which simplify as they build |
 | `index_functions` | From a traced tensor and an index to a term |

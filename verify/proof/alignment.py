@@ -23,10 +23,9 @@ from graphcert.graph.types import TensorType, dims_of, tensor_type
 from graphcert.ops import kinds
 from graphcert.ops.analysis import Analyzer
 from graphcert.ops.registry import is_pure
-from graphcert.verify.evaluation import Evaluation
-from graphcert.verify.proof.hints import Hints
+from graphcert.verify.proof.hints import Hints, Run
 
-Runs = Callable[[], tuple[Evaluation, Evaluation] | None]
+Runs = Callable[[], tuple[Run, Run] | None]
 
 CANDIDATES = 2
 _MAX_WINDOW = 96

@@ -24,12 +24,12 @@ from graphcert.graph.dims import Dim
 from graphcert.graph.dtypes import FLOAT32, FLOAT64, DType
 from graphcert.graph.ir import Graph, Node
 from graphcert.graph.types import dims_of, tensor_type
-from graphcert.interp.interpreter import Interpreter
 from graphcert.ops import prim
 from graphcert.ops.analysis import Analyzer, entry_types
 from graphcert.ops.tensor import Tensor
 from graphcert.verify.proof import integers, smt
 from graphcert.verify.proof.enumeration import enumerated
+from graphcert.verify.proof.folds import Proposer
 from graphcert.verify.proof.index_functions import Coordinates, Elements, regrouped
 from graphcert.verify.proof.integers import ZERO, at_most
 from graphcert.verify.proof.matching import Premises, Reasoner
@@ -79,14 +79,14 @@ class Attempt:
         after: Graph,
         assumed: Sequence[Dim],
         analyzer: Analyzer,
-        interpreter: Interpreter,
+        propose: Proposer,
         elements: Elements | None = None,
         max_cases: int = _MAX_CASES,
     ) -> None:
         self._before, self._after = before, after
         self._elements = elements or Elements()
         self._reasoner = Reasoner(self._elements)
-        self._tracer = SideTracer(self._elements, analyzer, interpreter)
+        self._tracer = SideTracer(self._elements, analyzer, propose)
         types = entry_types(before)
         self._inputs = {port.name: self._tracer.given(types[port.name]) for port in before.inputs}
         self._edge = [dim for port in before.inputs for dim in tensor_type(port.type).shape or ()]

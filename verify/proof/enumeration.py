@@ -9,9 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphcert.graph.dtypes import FLOAT64, DType
-from graphcert.interp.values import Held
-from graphcert.verify.elementwise import ulps
+from graphcert.graph import dtypes
+from graphcert.graph.dtypes import FLOAT64, Array, DType
 from graphcert.verify.proof import ground, integers
 from graphcert.verify.proof.matching import Premises, Reasoner
 from graphcert.verify.proof.terms import Term, TooHard, subterms
@@ -54,8 +53,13 @@ def enumerated(reasoner: Reasoner, a: Term, b: Term, dtype: DType, facts: Premis
     if not a.is_float:  # They were compared as float64, which cannot tell larger integers apart.
         return Enumerated(same and max(-a.low, a.high, -b.low, b.high) < 1 << 53, False)
     with np.errstate(all="ignore"):
-        allowed = _ALLOWANCE * np.maximum(np.abs(old - old_exact), ulps(Held(old_exact, dtype)))
+        allowed = _ALLOWANCE * np.maximum(np.abs(old - old_exact), _ulps(old_exact, dtype))
         # Where `before` itself overflows, `after` need only be right in meaning.
         safe_if_finite = np.where(np.isfinite(old), np.abs(new - old_exact) <= allowed, np.isfinite(new_exact))
         safe_otherwise = np.isnan(old_exact) | (new_exact == old_exact)
     return Enumerated(same, bool(np.where(np.isfinite(old_exact), safe_if_finite, safe_otherwise).all()))
+
+
+def _ulps(values: Array, dtype: DType) -> Array:
+    bits, least, _ = dtypes.float_format(dtype)
+    return np.asarray(np.ldexp(1.0, np.frexp(np.maximum(np.abs(values), 2.0**least))[1] - 1 - bits))

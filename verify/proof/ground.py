@@ -22,7 +22,7 @@ from graphcert.verify.proof.terms import Term, TooHard, in_order
 
 MAX_GRID = 1 << 25
 
-_FUNCTIONS: Mapping[Function, Callable[..., Any]] = {
+FUNCTIONS: Mapping[Function, Callable[..., Any]] = {
     "add": np.add,
     "mul": np.multiply,
     "div": np.divide,
@@ -131,8 +131,8 @@ class _Calculator(dict[Term, Array]):
                 return self[x.args[0]] + 0
             case "round":
                 return rounded(self[x.args[0]], x.tag[0]) if self._strict or x.tag[1] else self[x.args[0]]
-            case "op" if x.tag[0] in _FUNCTIONS:
-                values = np.asarray(_FUNCTIONS[x.tag[0]](*(self[arg] for arg in x.args)))
+            case "op" if x.tag[0] in FUNCTIONS:
+                values = np.asarray(FUNCTIONS[x.tag[0]](*(self[arg] for arg in x.args)))
                 return rounded(values, x.tag[1]) if self._strict and x.tag[1] is not None else values
         return self._any(x)
 
@@ -175,7 +175,7 @@ class _Calculator(dict[Term, Array]):
     def _from_floats(self, x: Term) -> Array:
         args = [self[arg] for arg in x.args]
         if x.kind == "compare":
-            return np.asarray(_FUNCTIONS[x.tag](*args), INT64)
+            return np.asarray(FUNCTIONS[x.tag](*args), INT64)
         fits = (args[0] > max(x.low - 1, -(2.0**62))) & (args[0] < min(x.high + 1, 2.0**62))
         if not fits.all():  # The standard does not say what such a cast gives.
             raise TooHard

@@ -5,23 +5,39 @@ their elements, from the same places in each. A guess may be wrong or missing, a
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from functools import cached_property, lru_cache
+from typing import Protocol
 
 import numpy as np
 
 from graphcert.graph import dtypes
-from graphcert.graph.dtypes import Array
-from graphcert.interp.values import Held
-from graphcert.verify.evaluation import Evaluation
+from graphcert.graph.dtypes import Array, DType
 
 _NEAR = 1e-3
+
+
+class _Stored(Protocol):
+    """A tensor of a run. Its `array` may be of a wider type than the declared `dtype`."""
+
+    array: Array
+    dtype: DType
+
+
+class Run(Protocol):
+    """What hints need of a run: a digest of each value, and the value itself unless it is `unstored`."""
+
+    @property
+    def digests(self) -> Mapping[str, bytes]: ...
+    @property
+    def unstored(self) -> Collection[str]: ...
+    def __getitem__(self, name: str, /) -> _Stored | tuple[_Stored, ...]: ...
 
 
 class Hints:
     """Which values of `before` were, in one run, equal or near to a value of `after`."""
 
-    def __init__(self, old: Evaluation, new: Evaluation, names: Sequence[str]) -> None:
+    def __init__(self, old: Run, new: Run, names: Sequence[str]) -> None:
         self._old, self._new = old, new
         self._names = [name for name in names if name in old.digests]
         self._by_digest: defaultdict[bytes, list[str]] = defaultdict(list)
@@ -53,13 +69,13 @@ class Hints:
         return {kind: (list(rows), np.stack(list(rows.values()))) for kind, rows in by_type.items()}
 
 
-def _sketch(x: object) -> tuple[Hashable, Array]:
+def _sketch(x: _Stored | tuple[_Stored, ...] | None) -> tuple[Hashable, Array]:
     """A float tensor's type, and some of its elements."""
-    if not isinstance(x, Held) or not dtypes.is_float(x.dtype) or not x.size:
+    if x is None or isinstance(x, tuple) or not dtypes.is_float(x.dtype) or not x.array.size:
         return None, np.zeros(1)
-    picked = x.array.reshape(-1)[_places(x.size)]
+    picked = x.array.reshape(-1)[_places(x.array.size)]
     picked = picked.astype(np.float32)
-    return (x.dtype, x.shape), np.where(np.isfinite(picked), picked, 0).astype(np.float64)
+    return (x.dtype, x.array.shape), np.where(np.isfinite(picked), picked, 0).astype(np.float64)
 
 
 @lru_cache(1 << 8)

@@ -19,12 +19,11 @@ from graphcert.graph.errors import ModelError
 from graphcert.graph.ir import Graph, Port
 from graphcert.graph.types import MAX_TRACKED, specialized, tensor_type
 from graphcert.graph.window import FP16_MARGIN, PARTS, WIDE_MARGIN, Part
-from graphcert.interp.interpreter import Interpreter
-from graphcert.interp.values import Mode
 from graphcert.ops.agreement import agreed
 from graphcert.ops.analysis import Analyzer
 from graphcert.verify.proof.attempt import Attempt, Level, Suspect
 from graphcert.verify.proof.audit import audit
+from graphcert.verify.proof.folds import Proposer, WrongFold
 from graphcert.verify.proof.forms import window_form
 from graphcert.verify.ranges.analysis import prove_ranges
 
@@ -108,10 +107,10 @@ class Proof:
 class Prover:
     """Windows of one form are proved once. `wasted` is the work that went into attempts that proved no meaning."""
 
-    def __init__(self, analyzer: Analyzer) -> None:
+    def __init__(self, analyzer: Analyzer, propose: Proposer) -> None:
         self.analyzer = agreed(analyzer)
+        self.propose = propose
         self.wasted = 0
-        self._interpreter = Interpreter(Mode.STRICT)
         self._known: dict[Hashable, Proof] = {}
 
     def prove(self, before: Graph, after: Graph, assumed: Sequence[Dim] = ()) -> Proof:
@@ -129,7 +128,10 @@ class Prover:
         if key in self._known:
             return replace(self._known[key], suspects=())  # They are in the names of the first window.
         with claims.recording() as made:
-            proof = self._prove(before, after, assumed)
+            try:
+                proof = self._prove(before, after, assumed)
+            except WrongFold as refuted:
+                return self._known.setdefault(key, Proof(Level.NOTHING, error=str(refuted)))
         sound = audit(made) if proof.level or proof.error else True
         if not sound:  # None means that Z3 cannot tell, which leaves the window to the tests.
             proof = Proof(Level.NOTHING, error=SLIP if sound is False else None)
@@ -148,7 +150,7 @@ class Prover:
         def tried(sizes: Mapping[str, Dim]) -> tuple[Level, Attempt]:
             inputs = tuple(replace(port, type=specialized(port.type, sizes)) for port in before.inputs)
             conditions = [dims.substitute(condition, sizes) for condition in assumed]
-            attempt = kind(replace(before, inputs=inputs), after, conditions, self.analyzer, self._interpreter)
+            attempt = kind(replace(before, inputs=inputs), after, conditions, self.analyzer, self.propose)
             reached = attempt.level()
             if reached < Level.MEANING:
                 self.wasted += attempt.work

@@ -4,9 +4,9 @@ A side is a list of steps, one for each node, and its outputs. A step has the no
 requirements on dims, and its guards on data. Both sides are traced from the same inputs, and a node that both apply to
 the same operands is one step, so what they share is the same object.
 
-A node of constants is computed, and gives a constant. A node that cannot be traced is a box: its results are new
-unknowns. Tracing raises `Fails` if the side can never run, `Branches` if the caller must choose the way of an If, and
-`TooHard` if a node is not valid.
+A node of constants gives a constant, which `folds.py` confirms. A node that cannot be traced is a box: its results are
+new unknowns. Tracing raises `Fails` if the side can never run, `Branches` if the caller must choose the way of an If,
+`TooHard` if a node is not valid, and `WrongFold` if a node of constants was computed wrongly.
 """
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
@@ -15,24 +15,22 @@ from typing import NamedTuple, TypeAlias
 
 from graphcert.graph import claims, dims, dtypes
 from graphcert.graph.dims import Dim, Shape
-from graphcert.graph.errors import GraphcertError, ModelError, RunError, UnsupportedError
+from graphcert.graph.dtypes import Array
+from graphcert.graph.errors import ModelError, RunError, UnsupportedError
 from graphcert.graph.ir import Graph, Node, Weight
 from graphcert.graph.types import UNKNOWN, Type
-from graphcert.interp.interpreter import Interpreter, Run
-from graphcert.interp.values import ABSENT, Held, hold_weight
-from graphcert.ops import kinds, prim, registry
+from graphcert.ops import kinds, prim, registry, undefined
 from graphcert.ops.analysis import Analyzer, as_traced, as_type, named_elements
 from graphcert.ops.standard.creation import stated_constant
 from graphcert.ops.tensor import Tensor, Traced, ValueNeeded, between, constant, objects
 from graphcert.ops.tracing import symbolic
+from graphcert.verify.proof import folds
 from graphcert.verify.proof.index_functions import Elements
 from graphcert.verify.proof.terms import TooHard
-from graphcert.verify.undefined import may_be_undefined, why_undefined
 
 _MAX_GROWTH = 1 << 19
 _MAX_COMPLEXITY = 500
 """Of one dim. Along a chain of broadcasts and reshapes, it may multiply at each node."""
-_MAX_TRIPS, _MAX_WORK = 1_000, 1 << 31
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,10 +92,10 @@ class TracedSide:
 class SideTracer:
     """Traces the sides of one window, and keeps the steps that they may share."""
 
-    def __init__(self, elements: Elements, analyzer: Analyzer, interpreter: Interpreter) -> None:
+    def __init__(self, elements: Elements, analyzer: Analyzer, propose: folds.Proposer) -> None:
         self._elements = elements
         self._analyzer = analyzer
-        self._interpreter = interpreter
+        self._propose = propose
         self._steps: dict[Hashable, TracedNode] = {}
         self._weights: dict[bytes, Tensor] = {}
         self._names = 0
@@ -222,36 +220,36 @@ class SideTracer:
         return Tensor(prim.Rounding(), (x,), x.dtype, x.shape, known)
 
     def _folded(self, node: Node, operands: Sequence[SideValue], traced: TracedNode | None) -> TracedNode | None:
-        """The step of a node of constants, with its results computed by the interpreter.
+        """The step of a node of constants, once its results are confirmed.
 
-        None if it has other operands, if its results are integers that are known already, or if they would be too
-        large. A result that the standard leaves undefined makes it a box.
+        Integers that tracing has worked out are confirmed as they are, and other results are proposed. None if it has
+        other operands, or if its results would be too large or cannot be confirmed. A result that the standard may
+        leave undefined makes it a box, and so do integers from tracing that cannot be confirmed.
         """
         weights = [weight for weight in map(_as_weight, operands) if weight]
-        if len(weights) < len(operands) or not registry.is_pure(node):
+        if len(weights) < len(operands) or node.subgraphs or not registry.is_pure(node):
             return None
         room = _MAX_GROWTH + sum(weight.array.size for weight in weights)
-        results = list(members(traced.results)) if traced else []
-        if any(not dims.at_most(x.size, room) for x in results):
+        if traced and any(not dims.at_most(x.size, room) for x in members(traced.results)):
             return None
-        followed = results and all(not dtypes.is_float(x.dtype) and _as_weight(x) for x in results)
-        if followed and not may_be_undefined(node):
+        followed = _as_integers(traced.results) if traced else None
+        values = followed or self._propose(node, weights, room)
+        if values is None:
             return None
+        if folds.is_undefined(node, weights, values):
+            return self._box(node, operands, (node.form, ""))
         try:
-            run = Run(max_elements=room, max_trips=_MAX_TRIPS, max_work=_MAX_WORK)
-            held = list(map(hold_weight, weights))
-            values = self._interpreter.step(node, held, run)
-            if may_be_undefined(node) and why_undefined(node, held, values, self._interpreter.step, run):
-                return self._box(node, operands, (node.form, ""))
-        except GraphcertError:
-            return None
-        if followed or any(x is ABSENT for x in values):  # The latter would pass for an empty sequence.
-            return None
+            folds.confirm(node, weights, values)
+        except TooHard:
+            return self._box(node, operands, (node.form, "")) if followed or node.kind in undefined.by_kind() else None
+        if followed:
+            return traced
 
-        def stored(x: Held) -> Tensor:
-            return self._weight(Weight(x.declared()))
+        def stored(x: Array) -> Tensor:
+            return self._weight(Weight(x))
 
-        return TracedNode(operands, [stored(x) if isinstance(x, Held) else tuple(map(stored, x)) for x in values])
+        named = (x if name else () for name, x in zip(node.outputs, values))
+        return TracedNode(operands, [tuple(map(stored, x)) if isinstance(x, tuple) else stored(x) for x in named])
 
     def _box(self, node: Node, operands: Sequence[SideValue], form: Hashable) -> TracedNode:
         """A step whose results are unknowns, of the types that shape analysis gives."""
@@ -282,6 +280,16 @@ def _as_weight(x: SideValue) -> Weight | None:
     if x.known is None or dtypes.is_float(x.dtype) or dims.static(x.values()) is None:
         return None
     return Weight(x.known.astype(x.dtype))
+
+
+def _as_integers(results: Sequence[SideValue]) -> list[folds.Folded] | None:
+    """A node's results, if all are integers whose elements are known numbers."""
+    weights = {x: weight for x in members(results) if not dtypes.is_float(x.dtype) and (weight := _as_weight(x))}
+    if not weights or not all(x in weights for x in members(results)):
+        return None
+    return [
+        weights[x].array if isinstance(x, Tensor) else tuple(weights[y].array for y in members([x])) for x in results
+    ]
 
 
 def members(values: Sequence[SideValue]) -> list[Tensor]:

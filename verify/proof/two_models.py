@@ -9,7 +9,6 @@ from dataclasses import replace
 
 from graphcert.graph.domain import Domain
 from graphcert.graph.ir import Graph
-from graphcert.ops.analysis import Analyzer
 from graphcert.verify.proof.alignment import Runs, with_inputs_of
 from graphcert.verify.proof.attempt import Level
 from graphcert.verify.proof.chain import prove_chain
@@ -20,13 +19,12 @@ _AT_ONCE = 48
 """Models of up to so many nodes together are first tried as one window."""
 
 
-def prove_models(before: Graph, after: Graph, analyzer: Analyzer, runs: Runs, domain: Domain) -> Proof:
+def prove_models(before: Graph, after: Graph, prover: Prover, runs: Runs, domain: Domain) -> Proof:
     """How far `after` is proved to replace `before` within the domain, at every size that their inputs state.
 
     `after` takes the inputs of `before`, and may have more, with defaults. The outputs are in the same order.
     """
     after = with_inputs_of(before, after)
-    prover = Prover(analyzer)
     small = before.node_count + after.node_count <= _AT_ONCE
     whole = prover.prove(before, after) if small else Proof(Level.NOTHING)
     if whole.from_one:
@@ -37,7 +35,9 @@ def prove_models(before: Graph, after: Graph, analyzer: Analyzer, runs: Runs, do
     best = replace(chained if chained.level > whole.level else whole, suspects=whole.suspects or chained.suspects)
     if best.level >= Level.MEANING:
         return best
-    meant = prove_meaning(before, after, prover.analyzer, runs, domain)
+    meant = prove_meaning(before, after, prover, runs, domain)
+    if meant.error:
+        return meant
     if meant.level > best.level:
         return meant if meant.level is Level.MEANING else replace(meant, suspects=best.suspects)
     return replace(best, obstacle=meant.obstacle)

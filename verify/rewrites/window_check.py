@@ -20,6 +20,7 @@ from graphcert.verify.proof.attempt import Level
 from graphcert.verify.proof.audit import Edges
 from graphcert.verify.proof.meaning.guesses import GuessProver
 from graphcert.verify.proof.prover import SLIP, Proof, Prover
+from graphcert.verify.proposals import Proposals
 from graphcert.verify.ranges.analysis import prove_ranges
 from graphcert.verify.rewrites.window_test import Sampler
 from graphcert.verify.validity import invalid_node
@@ -31,8 +32,8 @@ class WindowChecker:
     def __init__(self, analyzer: Analyzer, seed: int) -> None:
         self._analyzer = analyzer
         self._edges = Edges(agreed(analyzer))
-        self._prover = Prover(analyzer)
-        self._guess_prover = GuessProver(analyzer)
+        self._prover = Prover(analyzer, Proposals())
+        self._guess_prover = GuessProver(analyzer, Proposals())
         self._sampler = Sampler(analyzer, seed)
         self._proof = lru_cache(2)(self._prove)
 

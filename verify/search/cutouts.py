@@ -31,6 +31,7 @@ from graphcert.verify.proof.alignment import CANDIDATES, Alignment, Cut, Runs, w
 from graphcert.verify.proof.attempt import Level
 from graphcert.verify.proof.forms import window_form
 from graphcert.verify.proof.prover import Prover
+from graphcert.verify.proposals import Proposals
 from graphcert.verify.search.costs import TrialCost, cost_of
 from graphcert.verify.search.schedule import TrialPlan
 
@@ -56,7 +57,7 @@ class Cutouts:
         self._flows = flows
         self._runs = cache(runs)
         self._analyzer = analyzer
-        self._prover = Prover(analyzer)
+        self._prover = Prover(analyzer, Proposals())
         self._known: dict[Hashable, Doubt | None] = {}
         self._left = _BUDGET
 

@@ -18,7 +18,7 @@ def columns(count):
 
 @pytest.fixture
 def plan(monkeypatch):
-    monkeypatch.setattr("graphcert.verify.solver.nearest", None)
+    monkeypatch.setattr("graphcert.verify.inputs.nearest_sizes.nearest", None)
     bounded = with_sizes(graph(columns(5)), {"n0": (0, 100), "n2": (3, 50), "m": (0, 9)})
     return Inputs(bounded, Analyzer(), Domain(), 0).sizes
 

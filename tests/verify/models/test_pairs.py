@@ -13,6 +13,7 @@ from graphcert.graph.formats import parse_text
 from graphcert.graph.read import read_model
 from graphcert.ops.analysis import Analyzer
 from graphcert.verify.proof.prover import Prover
+from graphcert.verify.proposals import Proposals
 
 CORPUS = Path(__file__).parents[2] / "corpus"
 PAIRS = {path.parent.name: json.loads(path.read_text()) for path in sorted(CORPUS.glob("pairs/*/case.json"))}
@@ -59,5 +60,5 @@ def test_pair(name):
 @pytest.mark.parametrize("name", [name for name, case in PAIRS.items() if case["expect"] == "different"])
 def test_the_prover_alone_proves_no_wrong_pair(name):
     before, after = (read_model(CORPUS / "pairs" / name / f"{side}.onnxtxt").graph for side in ("before", "after"))
-    found = Prover(Analyzer()).prove(before, after)
+    found = Prover(Analyzer(), Proposals()).prove(before, after)
     assert not found.is_whole or found.from_one

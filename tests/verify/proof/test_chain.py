@@ -13,6 +13,7 @@ from graphcert.ops.analysis import Analyzer
 from graphcert.verify.proof.attempt import Level
 from graphcert.verify.proof.chain import prove_chain
 from graphcert.verify.proof.prover import Prover
+from graphcert.verify.proposals import Proposals
 
 MODELS = Path(__file__).parents[2] / "corpus" / "models"
 HEAD = """(float[N,4] x) => (float[N,4] y) <float k = {3}, float r = {0.33333334}, float z = {0}, float far = {1e30},
@@ -22,7 +23,9 @@ HEAD = """(float[N,4] x) => (float[N,4] y) <float k = {3}, float r = {0.33333334
 def level(before, after):
     old, new = (graph(f"{HEAD} {{ {body} }}") for body in (before, after))
     old = with_sizes(old, {s.name: (1, s.high) for s in input_symbols(old)})
-    return prove_chain(old, new, Prover(Analyzer()), lambda: Probe(Bench(), old, Case(b"")).both(new), {}).level
+    return prove_chain(
+        old, new, Prover(Analyzer(), Proposals()), lambda: Probe(Bench(), old, Case(b"")).both(new), {}
+    ).level
 
 
 def layers(*bodies):

@@ -7,6 +7,7 @@ from graphcert.graph.errors import ModelError
 from graphcert.ops.analysis import Analyzer
 from graphcert.verify.proof.attempt import Level
 from graphcert.verify.proof.prover import Prover
+from graphcert.verify.proposals import Proposals
 
 
 def nested_sums(factors):
@@ -151,7 +152,7 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_it_is_not_proved(name):
     level, before, after = CASES[name]
-    found = Prover(Analyzer()).prove(graph(before), graph(after))
+    found = Prover(Analyzer(), Proposals()).prove(graph(before), graph(after))
     assert found.level < level or (found.from_one and "empty" in name)
 
 

@@ -9,6 +9,7 @@ from graphcert import build, rule
 from graphcert.ops.analysis import Analyzer
 from graphcert.verify.proof.attempt import Level
 from graphcert.verify.proof.meaning.guesses import GuessProver
+from graphcert.verify.proposals import Proposals
 
 
 def multi_head(inputs, attrs="", mask="", before="", after="y = Identity(r)"):
@@ -25,7 +26,7 @@ def standard(inputs, mask):
 
 
 def proof(before, after):
-    return GuessProver(Analyzer()).prove(graph(before, 24), graph(after, 24))
+    return GuessProver(Analyzer(), Proposals()).prove(graph(before, 24), graph(after, 24))
 
 
 ZEROED = "nan = IsNaN(r) y = Where(nan, zero, r)"

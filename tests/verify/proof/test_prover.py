@@ -17,13 +17,16 @@ from graphcert.ops.analysis import Analyzer
 from graphcert.verify.proof import audit, smt
 from graphcert.verify.proof.attempt import Level
 from graphcert.verify.proof.prover import CONTRADICTION, SLIP, Prover
+from graphcert.verify.proposals import Proposals
 
 
 def prove(head, before, after, constants="", least=1, opset=18):
     old, new = (
         graph(f"{head} {f'<{constants}>' if constants else ''} {{ {body} }}", opset) for body in (before, after)
     )
-    return Prover(Analyzer()).prove(with_sizes(old, {s.name: (least, s.high) for s in input_symbols(old)}), new)
+    return Prover(Analyzer(), Proposals()).prove(
+        with_sizes(old, {s.name: (least, s.high) for s in input_symbols(old)}), new
+    )
 
 
 X = "(float[N,4] x) => (float[N,4] y)"
@@ -337,11 +340,11 @@ def test_one_name_with_ranges_that_exclude_each_other_is_an_error():
     old, new = (graph(f"(float[N] a, float[N] b) => (float[N] y) {{ y = {op}(a) }}") for op in ("Abs", "Neg"))
     ends = {"a": (1, 4), "b": (5, 9)}
     inputs = tuple(Port(name, TensorType(np.dtype("f4"), (dims.symbol("N", *ends[name]),))) for name in ends)
-    assert Prover(Analyzer()).prove(replace(old, inputs=inputs), new).error == CONTRADICTION
+    assert Prover(Analyzer(), Proposals()).prove(replace(old, inputs=inputs), new).error == CONTRADICTION
 
 
 def test_windows_of_one_form_are_proved_once(monkeypatch):
-    prover = Prover(Analyzer())
+    prover = Prover(Analyzer(), Proposals())
 
     def level(name, weight):
         head = f"(float[{name},1] x) => (float[{name},80] y) <float[1,80] w = {{{', '.join([weight] * 79)}, 2}}>"
@@ -353,7 +356,7 @@ def test_windows_of_one_form_are_proved_once(monkeypatch):
 
 
 def test_a_proof_that_rests_on_a_weight_does_not_serve_another():
-    prover = Prover(Analyzer())
+    prover = Prover(Analyzer(), Proposals())
 
     def level(last):
         head = f"(float[80] x) => (float[80] y) <float[80] w = {{{'1, ' * 79}{last}}}>"

@@ -14,12 +14,12 @@ from graphcert.graph import dtypes
 from graphcert.graph.dims import Dim
 from graphcert.graph.dtypes import FLOAT32, DType
 from graphcert.graph.ir import Graph
-from graphcert.interp.interpreter import Interpreter
 from graphcert.ops.analysis import Analyzer
 from graphcert.ops.flow import flow_of
 from graphcert.ops.tensor import Tensor
 from graphcert.verify.proof import integers
 from graphcert.verify.proof.attempt import Attempt, Level
+from graphcert.verify.proof.folds import Proposer
 from graphcert.verify.proof.matching import Premises, Reasoner
 from graphcert.verify.proof.meaning.cut_elements import CutElements
 from graphcert.verify.proof.meaning.proportion import ProportionMatcher
@@ -60,10 +60,10 @@ class _SameMeaning(Attempt):
     """It `loses_nan` if it has shown nothing for the rows in which `before` is NaN."""
 
     def __init__(
-        self, before: Graph, after: Graph, assumed: Sequence[Dim], analyzer: Analyzer, interpreter: Interpreter
+        self, before: Graph, after: Graph, assumed: Sequence[Dim], analyzer: Analyzer, propose: Proposer
     ) -> None:
         self._cut_elements = CutElements(lambda x: False)
-        super().__init__(before, after, assumed, analyzer, interpreter, self._cut_elements, max_cases=1)
+        super().__init__(before, after, assumed, analyzer, propose, self._cut_elements, max_cases=1)
         self._masks = additive_masks(flow_of(before, analyzer))
         self.loses_nan = False
 

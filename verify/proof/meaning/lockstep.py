@@ -21,23 +21,22 @@ from graphcert.graph.domain import Domain
 from graphcert.graph.errors import ModelError
 from graphcert.graph.ir import Graph, Node
 from graphcert.graph.window import WIDE_MARGIN
-from graphcert.interp.interpreter import Interpreter
-from graphcert.interp.values import Mode
 from graphcert.ops import prim
-from graphcert.ops.analysis import Analyzer, as_type
+from graphcert.ops.analysis import as_type
 from graphcert.ops.insides import insides
 from graphcert.ops.tensor import Tensor, between
 from graphcert.verify.proof import integers
 from graphcert.verify.proof.alignment import CANDIDATES, Runs
 from graphcert.verify.proof.attempt import Attempt, Level, is_possible, paired
 from graphcert.verify.proof.audit import audit
+from graphcert.verify.proof.folds import WrongFold
 from graphcert.verify.proof.hints import Hints
 from graphcert.verify.proof.integers import ONE
 from graphcert.verify.proof.matching import Premises, Reasoner
 from graphcert.verify.proof.meaning.cut_elements import CutElements, Note
 from graphcert.verify.proof.meaning.frontier import History
 from graphcert.verify.proof.meaning.proportion import ProportionMatcher
-from graphcert.verify.proof.prover import Obstacle, Proof
+from graphcert.verify.proof.prover import Obstacle, Proof, Prover
 from graphcert.verify.proof.terms import TooHard
 from graphcert.verify.proof.trace import Fails, Guard, Sealed, SideValue, TracedNode, TracedSide, members
 
@@ -55,14 +54,16 @@ _NOTES = {
 _FROM_THE_FRONT = "no index counts from the end of its table"
 
 
-def prove_meaning(before: Graph, after: Graph, analyzer: Analyzer, runs: Runs, domain: Domain) -> Proof:
+def prove_meaning(before: Graph, after: Graph, prover: Prover, runs: Runs, domain: Domain) -> Proof:
     """Whether `after` runs wherever `before` does, and gives the same reals. They have the same inputs."""
     try:
         with claims.recording() as made:
-            lockstep = _Lockstep(before, after, analyzer, runs, domain)
+            lockstep = _Lockstep(before, after, prover, runs, domain)
             level = lockstep.level()
     except ModelError:  # A run says what is wrong with such a model.
         return Proof(Level.NOTHING)
+    except WrongFold as refuted:
+        return Proof(Level.NOTHING, error=str(refuted))
     if level is Level.VACUOUS or (level and not audit(made)):
         return Proof(Level.NOTHING)
     obstacle = None if level >= Level.MEANING else lockstep.obstacle
@@ -72,10 +73,10 @@ def prove_meaning(before: Graph, after: Graph, analyzer: Analyzer, runs: Runs, d
 class _Lockstep(Attempt):
     """`obstacle` is the first thing that could not be proved since the last pair that could."""
 
-    def __init__(self, before: Graph, after: Graph, analyzer: Analyzer, runs: Runs, domain: Domain) -> None:
+    def __init__(self, before: Graph, after: Graph, prover: Prover, runs: Runs, domain: Domain) -> None:
         self._history = History()
         self._cut_elements = CutElements(self._history.is_activation)
-        super().__init__(before, after, (), analyzer, Interpreter(Mode.STRICT), self._cut_elements, _MAX_CASES)
+        super().__init__(before, after, (), prover.analyzer, prover.propose, self._cut_elements, _MAX_CASES)
         self.obstacle: Obstacle | None = None
         self._both_runs = runs
         self._domain = domain
