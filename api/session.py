@@ -58,11 +58,12 @@ class Session:
     ) -> None:
         if threads is not None and (not isinstance(threads, Integral) or threads < 1):
             raise InputError(f"threads must be a whole number, 1 or more, not {threads!r}")
-        self._interpreter = _interpreter(device, int(threads or default_threads()), products, on_device=on_device)
         self._on_device = on_device
         self._lock = nullcontext() if device == "cpu" else Lock()  # The plans on a device share one arena.
         self._max_elements = MAX_RUN_ELEMENTS if device == "cpu" else MAX_ELEMENTS
         read = read_model(model)
+        growing = read.graph.inputs if on_device else ()
+        self._interpreter = _interpreter(device, int(threads or default_threads()), products, growing)
         self._graph = read.graph
         self._dispatch = dispatch(read.graph)
         self._dims = {symbol.name for symbol in input_symbols(read.graph)}
@@ -123,7 +124,7 @@ def _spelled(type_: onnx.TypeProto) -> str:
     return f"tensor({onnx.TensorProto.DataType.Name(type_.tensor_type.elem_type).lower()})"
 
 
-def _interpreter(device: "str | Device", threads: int, products: str, *, on_device: bool) -> Interpreter:
+def _interpreter(device: "str | Device", threads: int, products: str, growing: Sequence[Port]) -> Interpreter:
     """Benchmarks pass a device of their own."""
     if products not in ("auto", "own", "blas"):
         raise InputError(f"products must be auto, own or blas, not {products!r}")
@@ -136,4 +137,4 @@ def _interpreter(device: "str | Device", threads: int, products: str, *, on_devi
     if not hasattr(device, "launch") and device not in ("gpu", "sim"):
         raise InputError(f"there is no device {device!r}; give cpu, gpu or sim")
     opened = Gpu() if device == "gpu" else Simulator() if isinstance(device, str) else device
-    return Engine(opened, products=cast("Way", products), grows=on_device)
+    return Engine(opened, products=cast("Way", products), growing=growing)

@@ -85,5 +85,8 @@ class Idle:
     def clear(self, address: int, size: int) -> None:
         pass
 
+    def resume(self) -> None:
+        pass
+
     def synchronize(self) -> None:
         pass

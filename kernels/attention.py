@@ -51,7 +51,10 @@ def _ending_in(flow: Dataflow, result: Tensor) -> Attention | None:
         if isinstance(x.prim, prim.Reduce):
             return x.prim.axes == (x.args[0].rank - 1,) and size_of(x) == rows and size_of(x.args[0]) == size
         is_shaped = size_of(x) == rows or (size_of(x) == size and x.shape[-1] == keys)
-        return is_shaped and isinstance(x.prim, prim.Map | prim.Rounding | prim.Reshape | prim.Broadcast)
+        is_unmoved = x.prim == prim.Transpose(tuple(range(x.rank)))
+        return is_shaped and (
+            is_unmoved or isinstance(x.prim, prim.Map | prim.Rounding | prim.Reshape | prim.Broadcast)
+        )
 
     if keys == 1 or math.prod(result.shape[:-1]) != rows:
         return None

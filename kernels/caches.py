@@ -6,13 +6,15 @@ value: if a result is fed back twice, or cut short, it is copied to new memory.
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from graphcert.graph.dtypes import DType
+from graphcert.graph.ir import Port
+from graphcert.graph.types import TensorType
 from graphcert.interp.layout import row_major
-from graphcert.interp.sizes import settled
+from graphcert.interp.sizes import at_most, settled
 from graphcert.interp.values import STORAGES, Held, InMemory
 from graphcert.kernels.dataflow import Dataflow, operands
 from graphcert.kernels.device import Device, Memory, Placed
@@ -34,7 +36,7 @@ class Growth(NamedTuple):
 
 
 @dataclass(eq=False)
-class _Room:
+class Room:
     """It owns the memory of a cache. `shape` is that of the latest result in it."""
 
     memory: Memory
@@ -67,6 +69,8 @@ def as_appends(wanted: Iterable[Tensor]) -> set[Tensor]:
         if places.shape != tuple(size if i == axis else 1 for i, size in enumerate(x.shape)):
             continue
         held = past.shape[axis]
+        if at_most(x.shape[axis], held):  # A preallocated cache, whose size only seems to be another.
+            continue
         checked = within(kept, "", held, None, usual=(held, held))
         new = strided(where(places < checked, *x.args[1:]), axis, held, settled(x.shape[axis] - held))
         x.prim, x.args = prim.Concat(axis), (past, new)
@@ -74,8 +78,8 @@ def as_appends(wanted: Iterable[Tensor]) -> set[Tensor]:
     return checks
 
 
-def growths(flow: Dataflow, wanted: Iterable[Tensor]) -> dict[Tensor, Growth]:
-    """By their Concat. A cache has a batch ahead of its axis of tokens, and a head behind it."""
+def growths(flow: Dataflow, wanted: Iterable[Tensor], inputs: Mapping[Tensor, Port]) -> dict[Tensor, Growth]:
+    """By their Concat. A cache is one of the model's `inputs` with a dynamic axis of tokens in its middle."""
     found: dict[Tensor, Growth] = {}
     for result in wanted:
         x, views = flow.base(result)
@@ -83,10 +87,16 @@ def growths(flow: Dataflow, wanted: Iterable[Tensor]) -> dict[Tensor, Growth]:
             continue
         past, axis = x.args[0].prim, x.prim.axis
         is_plain = all(isinstance(view.prim, prim.Rounding) for view in views) and flow.storage(x) is STORAGES[x.dtype]
-        slot = past.slot if isinstance(past, InMemory) and 0 < axis < x.rank - 1 else None
+        is_cache = x.args[0] in inputs and 0 < axis < x.rank - 1 and _is_dynamic(inputs[x.args[0]], axis)
+        slot = past.slot if isinstance(past, InMemory) and is_cache else None
         if is_plain and slot is not None and all(slot != other.slot for other in found.values()):
             found[x] = Growth(result, slot, axis)
     return found
+
+
+def _is_dynamic(port: Port, axis: int) -> bool:
+    shape = port.type.shape if isinstance(port.type, TensorType) else None
+    return shape is None or axis >= len(shape) or not isinstance(shape[axis], int)
 
 
 def room_for(length: int) -> int:
@@ -99,20 +109,20 @@ def grown(device: Device, past: Held, axis: int, shape: tuple[int, ...]) -> Plac
     """Memory for a result of this shape that starts with the `past`, and whose rest is yet to be written."""
     length, placed = room_for(shape[axis]), past.placed if isinstance(past, Resident) else None
     room = placed.memory.owner if placed else None
-    if placed and isinstance(room, _Room) and (room.length, room.shape, room.dtype) == (length, past.shape, past.dtype):
+    if placed and isinstance(room, Room) and (room.length, room.shape, room.dtype) == (length, past.shape, past.dtype):
         is_whole = placed.memory.address == room.memory.address and placed.strides in (room.strides, _dense(room, axis))
         if is_whole and room.strides[axis - 1] == length * room.strides[axis]:
             room.shape = shape
             return Placed(placed.memory, past.dtype, shape, room.strides)
     whole = (*shape[:axis], length, *shape[axis + 1 :])
     strides = tuple(stride * past.dtype.itemsize for stride in row_major(whole))
-    room = _Room(device.allocate(whole[0] * strides[0]), length, past.dtype, strides, shape)
+    room = Room(device.allocate(whole[0] * strides[0]), length, past.dtype, strides, shape)
     if size := past.shape[axis] * strides[axis]:
         source = resident(device, past).memory
         device.copy(room.memory.address, source.address, size, math.prod(shape[:axis]), strides[axis - 1], size)
     return Placed(Memory(room.memory.address, room), past.dtype, shape, strides)
 
 
-def _dense(room: _Room, axis: int) -> tuple[int, ...] | None:
+def _dense(room: Room, axis: int) -> tuple[int, ...] | None:
     """None if an array over the room counts as contiguous, which is how a device then reports its strides."""
     return None if room.shape[axis] == room.length or math.prod(room.shape[:axis]) == 1 else room.strides

@@ -134,4 +134,7 @@ class Device(Protocol):
     def clear(self, address: int, size: int) -> None:
         """Fills with zeros."""
 
+    def resume(self) -> None:
+        """Puts later work behind all earlier work, though the caller may have changed streams."""
+
     def synchronize(self) -> None: ...

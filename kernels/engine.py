@@ -25,7 +25,7 @@ from weakref import WeakKeyDictionary, WeakSet
 
 from graphcert.graph.dtypes import Array, DType
 from graphcert.graph.errors import RunError
-from graphcert.graph.ir import Graph, Node, Weight
+from graphcert.graph.ir import Graph, Node, Port, Weight
 from graphcert.graph.traversal import needs_first, reached
 from graphcert.interp import plans, symbolic
 from graphcert.interp.compiled.codes import Region
@@ -39,7 +39,7 @@ from graphcert.interp.values import STORAGES, Held, InMemory, Mode, RunValue, ho
 from graphcert.kernels.arguments import KernelBody
 from graphcert.kernels.attention import attentions
 from graphcert.kernels.blas import Multiplication
-from graphcert.kernels.caches import Overwriting, as_appends, growths
+from graphcert.kernels.caches import Overwriting, Room, as_appends, growths
 from graphcert.kernels.choices import Choices, Way
 from graphcert.kernels.dataflow import Dataflow, is_empty, is_output, operands, shape_of
 from graphcert.kernels.device import Device, Memory, Placed, Work
@@ -49,7 +49,7 @@ from graphcert.kernels.planner import Planner
 from graphcert.kernels.products import Products
 from graphcert.kernels.recasting import recast
 from graphcert.kernels.resident import Resident, resident
-from graphcert.kernels.segment import DeviceSegment, Grown, LaunchCost, Made, Output
+from graphcert.kernels.segment import DeviceSegment, Fresh, Grown, LaunchCost, Made, Output
 from graphcert.kernels.storing import Storer
 from graphcert.kernels.tuning import DIRECT_WORK, Tuning
 from graphcert.kernels.weights import is_narrow_weight
@@ -67,7 +67,7 @@ class _Sites(FaultSites):
 
 
 class Engine(Interpreter):
-    """`fuses` and `direct_work` are those of `Tuning`. If it `grows` caches, they grow in place (`caches.py`).
+    """`fuses` and `direct_work` are those of `Tuning`. Caches among the `growing` inputs grow in place.
 
     `cost` adds up over all runs, and `plans` counts those that were made. `on_host` has the ops that were left to the
     interpreter, for want of a kernel.
@@ -80,7 +80,7 @@ class Engine(Interpreter):
         fuses: bool = True,
         direct_work: int = DIRECT_WORK,
         products: Way = "auto",
-        grows: bool = False,
+        growing: Sequence[Port] = (),
     ) -> None:
         super().__init__(Mode.STRICT)
         self._planner = plans.Planner(self._segment, self._symbolic_plan)
@@ -89,8 +89,8 @@ class Engine(Interpreter):
         self.plans = 0
         self.on_host: set[str] = set()
         self._tuning = Tuning(fuses, direct_work)
-        self._grows = grows
-        self._expects_appends = grows
+        self._growing = growing
+        self._expects_appends = bool(growing)
         self._choices = Choices(device, products)
         self._state = DeviceState(device)
         self._weights: WeakKeyDictionary[Weight, Held] = WeakKeyDictionary()
@@ -107,18 +107,25 @@ class Engine(Interpreter):
         return Resident(self.device, placed.dtype, placed.shape, placed) if placed else None
 
     def shared(self, value: RunValue) -> Any:
-        """An output as the device's own arrays, if it has such of that type."""
+        """An output as the device's own arrays, if it has such of that type.
+
+        It is copied if its memory is also that of a weight, an input or another output. Only caches share theirs.
+        """
         if type(value) is tuple:
             return list(map(self.shared, value))
         if not isinstance(value, Held) or value.dtype not in STORAGES:
             return to_arrays(value)
-        if isinstance(value, Resident) and value.placed:
-            return self.device.share(value.placed)
-        copy = Resident(self.device, value.dtype, value.shape, lambda: [value.declared()])  # It may be a weight.
-        return self.device.share(Placed(copy.memory, value.dtype, value.shape, None))
+        result = resident(self.device, value)
+        owner = result.placed.memory.owner if result.placed else None
+        if result.placed and (isinstance(owner, Room) or (isinstance(owner, Fresh) and owner.claim())):
+            return self.device.share(result.placed)
+        copy = self.device.allocate(max(1, result.nbytes))
+        self.device.copy(copy.address, result.memory.address, result.nbytes)
+        return self.device.share(Placed(copy, value.dtype, value.shape, None))
 
     def run(self, graph: Graph, feeds: Mapping[str, RunValue], run: Run) -> list[RunValue]:
         """An input is uploaded once, however many plans read it."""
+        self.device.resume()
         feeds, draws = {name: self._resident(value) for name, value in feeds.items()}, run.draws.copy()
         try:
             return super().run(graph, feeds, run)
@@ -180,7 +187,9 @@ class Engine(Interpreter):
         sites = _Sites(traced.labels)
         nodes = {x: sites.site(x, i) for i, results in enumerate(traced.results) for x in _inside(results)}
         sites.of_appends = {nodes[check] for check in appends}
-        storer, growing = Storer(flow, nodes, tuning), growths(flow, wanted) if self._grows else {}
+        given = ((tracer.operand(port.name), port) for port in self._growing if port.name in tracer.inputs)
+        growing = growths(flow, wanted, {x: port for x, port in given if isinstance(x, Tensor)})
+        storer = Storer(flow, nodes, tuning)
 
         def constant(buffer: Buffer) -> Memory:
             return resident(self.device, storer.constants[buffer]).memory

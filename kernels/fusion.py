@@ -33,7 +33,7 @@ from graphcert.kernels.index import (
     spread,
     with_index,
 )
-from graphcert.kernels.program import SELECT, KernelValue, Program
+from graphcert.kernels.program import DOT, SELECT, KernelValue, Program
 from graphcert.ops import prim
 from graphcert.ops.packing import packed_in
 from graphcert.ops.prim import Combiner, Function
@@ -284,7 +284,7 @@ class Fusion:
         if any(index.level & Variation.TERM for index in position) or (use.live and use.live.level & Variation.TERM):
             raise Missing(x)
         program, depth = self.program, shape_of(a)[-1]
-        term = counter("term", depth, Variation.TERM)
+        term = counter(DOT, depth, Variation.TERM)
         inner = Visit(size_of(x) * depth, live=use.live)
         left = self._operand(a, (*position[:-1], term), inner.reach, inner)
         right = self._operand(b, (*position[:-2], term, position[-1]), inner.reach, inner)

@@ -2,6 +2,7 @@
 
 import ctypes
 import shutil
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -70,6 +71,7 @@ class Gpu:
             cupy.RawModule(code='extern "C" __global__ void nothing() {}', options=self._options).compile()
         self._copy_rows = _hip_copy_rows(runtime) if self._rocm else runtime.memcpy2DAsync
         self._converted: dict[int, tuple[Sequence[np.generic], tuple[Any, ...]]] = {}
+        self._caller: tuple[int, int] | None = None
         # What lies under a shared array. Its own type tells it from the memory of other libraries.
         self._shared: Any = type("SharedMemory", (cupy.cuda.UnownedMemory,), {"__slots__": ("owner",)})
 
@@ -195,6 +197,14 @@ class Gpu:
                 self._runtime.memsetAsync(address, 0, size, self._stream())
             except Exception as error:
                 raise self._failure("clearing memory", error) from error
+
+    def resume(self) -> None:
+        """With CuPy's default stream for each thread, one number stands for several streams."""
+        caller = self._stream(), threading.get_ident()
+        if self._caller not in (None, caller):
+            with self._doing("running"):
+                self._runtime.deviceSynchronize()
+        self._caller = caller
 
     def synchronize(self) -> None:
         with self._doing("running"):

@@ -110,7 +110,7 @@ class Planner:
                 self._fill(x, axis, storer.allocate(flow.storage(x), shape_of(x)))
             case prim.Reduce():
                 rows = flow.base(flow.marks.vectors[x])[0] if x in flow.marks.vectors else None
-                if rows is not None and flow.cost(rows, 0):
+                if rows is not None and rows not in flow.settled and flow.cost(rows, 0):
                     storer.store(rows)
                 while storer.tuning.fuses and (parts := self._parts(x)):
                     self._split(x, parts)
@@ -136,17 +136,21 @@ class Planner:
         """Into how many each row of a reduction is split, since it would leave most of a card idle. 0 if it is not."""
         assert isinstance(x.prim, prim.Reduce)
         (source,), tuning = x.args, self._storer.tuning
-        rows, columns = typical(size_of(x)), math.prod(shape_of(source)[axis] for axis in x.prim.axes)
-        if x.prim.combiner == "mul" or is_empty(source) or rows * _LEAST_PARTS > _MOST_PARTS:
+        rows, columns = size_of(x), math.prod(shape_of(source)[axis] for axis in x.prim.axes)
+        if x.prim.combiner == "mul" or is_empty(source):
             return 0  # A partial product would need the range of a double.
         least = 2 * _LEAST_PARTS
         if self._flow.innermost(source) in x.prim.axes:
             longest = max(least, tuning.direct_work // _WORK_OF_A_LONE_TERM)
-            is_split = rows <= _FEW_LONG_ROWS and not at_most(columns, longest)
+            is_split = not at_most(columns, longest) and at_most(rows, _FEW_LONG_ROWS)
         else:  # Such as the sum over a decoder's values, whose plan must not depend on how many there are.
-            is_split = not isinstance(columns, int) or (columns > least and rows * columns * least > tuning.direct_work)
-        most = min(_MOST_PARTS // rows, typical(columns) // _TERMS_OF_A_PART)
-        return max(_LEAST_PARTS, 1 << most.bit_length() >> 1) if is_split else 0
+            work = typical(rows * columns) * least
+            is_split = not isinstance(columns, int) or (columns > least and work > tuning.direct_work)
+        if not is_split:
+            return 0
+        most = min(_MOST_PARTS // typical(rows), typical(columns) // _TERMS_OF_A_PART)
+        parts = max(_LEAST_PARTS, 1 << most.bit_length() >> 1)
+        return parts if at_most(rows * parts, _MOST_PARTS) else 0
 
     def _split(self, x: Tensor, parts: int) -> None:
         """A part takes every `parts`-th term, so that neighbouring threads read neighbours. `x` combines them."""

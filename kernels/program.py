@@ -22,6 +22,9 @@ from graphcert.kernels import scalars
 from graphcert.kernels.arguments import FAULT, Arguments
 from graphcert.kernels.index import ZERO, Index, IndexAtom, Variation, counter, joined, of
 
+DOT = "addend"
+"""The counter of a dot's loop. That may stand in any kernel, so no other variable has this name."""
+
 SELECT = "{0} ? {1} : {2}"
 _NEAR = 32
 """An offset from this on is passed, so that the steps of a recurrence share a kernel."""

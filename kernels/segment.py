@@ -42,6 +42,19 @@ class Grown(NamedTuple):
     shape: tuple[Size, ...]
 
 
+@dataclass(eq=False)
+class Fresh:
+    """It owns the memory of a plan's result."""
+
+    memory: Memory
+    is_claimed: bool = False
+
+    def claim(self) -> bool:
+        """Whether the caller may have it, which is so only once."""
+        was_claimed, self.is_claimed = self.is_claimed, True
+        return not was_claimed
+
+
 Made: TypeAlias = Output | Folded
 
 
@@ -76,7 +89,8 @@ class DeviceSegment:
                 caches[len(memories)] = cache
                 memories.append(cache.memory)
             else:
-                memories.append(device.allocate(binding(result)))
+                memory = device.allocate(binding(result))
+                memories.append(Memory(memory.address, Fresh(memory)))
         self.cost.launches += len(self.plan.steps)
         self.cost.traffic += self.sizes.traffic
         self.plan.run(self.sizes, [memory.address for memory in memories])

@@ -142,7 +142,8 @@ class Storer:
         if not self.tuning.fuses or x.rank < 2 or (along := self.flow.innermost(x)) == order[-1]:
             return False
         behind = [typical(x.shape[axis]) for axis in order[order.index(along) + 1 :]]
-        is_long = min(typical(x.shape[along]), int(np.prod(behind))) >= _SHORTEST_TURNED_RUN
+        shortest = _SHORTEST_TURNED_RUN if self.tuning.direct_work else 2
+        is_long = min(typical(x.shape[along]), int(np.prod(behind))) >= shortest
         return is_long and typical(size_of(x)) * _WORK_OF_A_STRAY_LOAD > self.tuning.direct_work
 
     def _store_on_the_way(self, fusion: Fusion, root: Tensor, orders: Mapping[Position, Sequence[int]]) -> None:

@@ -37,8 +37,8 @@ class Viewed(NamedTuple):
         while isinstance(x.prim, prim.Reshape | prim.Transpose | prim.Rounding) and operands(x):
             views.insert(0, x)
             (x,) = x.args
-        is_large = is_weight(x) and x.known is None
-        return Viewed(x.prim.held, tuple(views)) if is_large and isinstance(x.prim, InMemory) else None
+        is_fixed = is_weight(x) and x.known is None and all(isinstance(n, int) for y in views for n in y.shape)
+        return Viewed(x.prim.held, tuple(views)) if is_fixed and isinstance(x.prim, InMemory) else None
 
     @property
     def key(self) -> Hashable:

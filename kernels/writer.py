@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from graphcert.graph.traversal import needs_first
 from graphcert.kernels.index import Variation
-from graphcert.kernels.program import KernelValue, Program, Store
+from graphcert.kernels.program import DOT, KernelValue, Program, Store
 
 UNROLLED = '_Pragma("unroll")'
 
@@ -110,7 +110,7 @@ class Writer:
         self.lines.append(f"{each}{name} = ({value.type})({value.text.format(*args)});")
         if value.kind == "dot":
             outside = set(self.done)
-            self.lines.append(f'_Pragma("unroll 3") for (i32 term = 0; term < {args[1]}; term++) {{')
+            self.lines.append(f'_Pragma("unroll 3") for (i32 {DOT} = 0; {DOT} < {args[1]}; {DOT}++) {{')
             self.compute(value.args[:1])
             self.lines.append(f"{each}{name} += {args[0]}; }}")
             self.done = outside

@@ -52,7 +52,8 @@ def kernels(name: str, *, varied: bool) -> Runtime:
         chosen, fuses = rng.choice(simulators) if simulators else device(), rng.random() < 0.9
         # A campaign's graphs are so small that they would otherwise never get the kernels of large ones.
         direct_work, products = rng.choice([0, 0, DIRECT_WORK]), rng.choice(_PRODUCTS)
-        return Engine(chosen, fuses=fuses, direct_work=direct_work, products=products, grows=rng.random() < 0.5), graph
+        growing = graph.inputs if rng.random() < 0.5 else ()
+        return Engine(chosen, fuses=fuses, direct_work=direct_work, products=products, growing=growing), graph
 
     def run(model: Stored, feeds: Feeds, seed: int) -> Any:
         engine, graph = prepared(model, seed)

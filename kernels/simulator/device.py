@@ -157,6 +157,9 @@ class Simulator:
         self._begin("clear", (address, size))
         ctypes.memset(address, 0, size)
 
+    def resume(self) -> None:
+        """Its work is done at once."""
+
     def synchronize(self) -> None:
         self._begin("synchronize")
 

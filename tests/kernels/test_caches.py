@@ -104,3 +104,34 @@ def test_a_weight_that_is_an_output_cannot_be_changed_through_it():
     session, feeds = graphcert.Session(proto(text), "sim", on_device=True), {"x": np.zeros(80, np.float32)}
     session.run(None, feeds)[0][:] = 7
     assert [set(x.tolist()) for x in session.run(None, feeds)] == [{1}, {1}]
+
+
+def test_a_preallocated_cache_takes_each_token():
+    model = onnx.parser.parse_model(GROUPED.replace("float[2,1,T,8]", "float[2,1,?,8]"))
+    ours, reference = graphcert.Session(model, "sim", on_device=True), graphcert.Session(model)
+    for length in range(4, 8):
+        feeds = {name: rng.standard_normal((2, 1, width), np.float32) for name, width in zip("qkv", (16, 8, 8))}
+        feeds |= {name: rng.standard_normal((2, 1, 16, 8), np.float32) for name in ("pk", "pv")}
+        feeds |= {"last": np.int32([length] * 2), "mask": np.ones((2, length + 1), np.int64)}
+        for got, wanted in zip(ours.run(None, feeds), reference.run(None, feeds)):
+            np.testing.assert_allclose(got, wanted, atol=1e-5)
+
+
+def test_a_concat_along_a_fixed_axis_is_no_cache():
+    text = "(float[B,3,H] a, float[B,1,H] b) => (float[B,4,H] y) { n = Neg(b) y = Concat<axis=1>(a, n) }"
+    feeds = {"a": np.ones((2, 3, 40), np.float32), "b": np.ones((2, 1, 40), np.float32)}
+    (y,) = graphcert.Session(proto(text), "sim", on_device=True).run(None, feeds)
+    assert y.flags.c_contiguous and y[:, :, 0].tolist() == [[1, 1, 1, -1]] * 2
+
+
+def test_no_result_shares_memory_with_a_weight_an_input_or_another_result():
+    text = f"""(float[80] x, bool c) => (float[1,80] v, float[1,80] y, float[80] a, float[1,80] b)
+        <float[80] w = {{{", ".join("1" * 80)}}}> {{
+        u = If(c) <then_branch = t () => (o) {{ o = Identity(w) }}, else_branch = e () => (p) {{ p = Neg(x) }}>
+        v = Flatten<axis=0>(u) y = Flatten<axis=0>(x) a = Add(x, w) b = Flatten<axis=0>(a) }}"""
+    session = graphcert.Session(proto(text), "sim", on_device=True)
+    x = session.run(None, {"x": np.zeros(80, np.float32), "c": np.array(True)})[2]
+    for _ in range(2):
+        for result, expected in zip(session.run(None, {"x": x, "c": np.array(True)}), (1, 1, 2, 2)):
+            assert set(result.flat) == {expected}
+            result[:] = 7

@@ -225,3 +225,11 @@ def test_planning_for_a_new_size_fetches_no_input_from_the_device():
         (y,) = engine.run(subject, {"x": engine.adopt(device.share(Placed(memory, x.dtype, x.shape, None)))}, Run())
         assert device.fetched == ()
     np.testing.assert_array_equal(y.declared(), -x)
+
+
+def test_a_sum_that_was_split_for_few_rows_is_not_for_many():
+    subject = graph("(float[R,C] x) => (y) <int64[1] a = {0}> { y = ReduceSum(x, a) }")
+    engine = Engine(Watched())
+    for size in (50_000, 3), (60_000, 4), (4, 20_000):
+        assert problem(engine, subject, feeds(subject, *size)) is None
+    assert engine.arena_size < 5e6

@@ -191,3 +191,12 @@ def test_arguments_are_converted_once_and_not_kept_for_ever(cupy, nvidia, monkey
     for args in first, second, first, second, third, first:
         nvidia.launch(MagicMock(), 1, args, ())
     assert [call.args[0] for call in cupy._core._scalar.CScalar.call_args_list] == [0, 1, 2, 0]
+
+
+def test_work_on_another_stream_waits_for_that_before_it(cupy, nvidia):
+    waits = []
+    for stream in 0, 0, 8, 8, 0:
+        cupy.cuda.get_current_stream().ptr = stream
+        nvidia.resume()
+        waits.append(cupy.cuda.runtime.deviceSynchronize.call_count)
+    assert waits == [0, 0, 1, 1, 2]

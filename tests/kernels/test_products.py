@@ -116,3 +116,28 @@ def test_the_card_decides_and_is_asked_once(name, blas_is_faster, tmp_path, monk
         device.products.clear()
         problem(engine, subject, feeds(subject, 5, 24))
         assert bool(device.products) == blas_is_faster
+
+
+def test_a_weight_may_be_reshaped_by_a_size_that_varies():
+    text = f"""(float[N,K] x) => (y) <float[96] w = {{{", ".join(map(str, range(96)))}}}, int64[1] rest = {{-1}}>
+        {{ k = Shape<start=1>(x) s = Concat<axis=0>(k, rest) m = Reshape(w, s) y = MatMul(x, m) }}"""
+    session = graphcert.Session(proto(text), "sim")
+    for terms in 4, 8, 6:
+        x = np.ones((3, terms), np.float32)
+        np.testing.assert_array_equal(session.run(None, {"x": x})[0], x @ np.arange(96).reshape(terms, -1))
+
+
+def test_attention_by_einsum_stores_no_scores():
+    text = """(float16[2,C,16] q, float16[2,C,16] k, float16[2,C,16] v) => (float16[2,C,16] y)
+        { s = Einsum<equation="bid,bjd->bij">(q, k) w = Softmax(s) y = Einsum<equation="bij,bjd->bid">(w, v) }"""
+    subject, engine = graph(text), Engine(Watched(), direct_work=0)
+    assert problem(engine, subject, feeds(subject, 1, 24)) is None
+    assert (engine.cost.launches, engine.arena_size) == (1, 0)
+
+
+def test_the_rows_of_a_small_product_are_computed_once():
+    text = """(float16[R,1,32] x, float16[32,32] w, float16[32] b, float16[R,2,16,C] k) => (y)
+        <int64[4] s = {0, 2, 1, 16}> { p = MatMul(x, w) a = Add(p, b) q = Reshape(a, s) y = MatMul(q, k) }"""
+    subject, engine = graph(text), Engine(Watched(), direct_work=0)
+    assert problem(engine, subject, feeds(subject, 16, 24)) is None
+    assert engine.cost.launches == 2

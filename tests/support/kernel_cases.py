@@ -102,6 +102,8 @@ TILED = {
         { s = ReduceSum(x) m = ReduceMax(x, front) y = Sub(x, m) }""",
     "transposes": """(T[C,R,24] x, T[C,C] z) => (T[R,24,C] y, T[C,C] u)
         { t = Transpose<perm=[1, 2, 0]>(x) y = Neg(t) u = Transpose(z) }""",
+    "a depthwise convolution, transposed": f"""(T[1,16,R,C] x) => (T[1,R,C,16] y) <{weight("w", 16, 1, 3, 3)}>
+        {{ c = Conv<group=16, pads=[1, 1, 1, 1]>(x, w) y = Transpose<perm=[0, 2, 3, 1]>(c) }}""",
     "sorting": """(T[R,C] x) => (T[R,2] y, int64[R,2] i, T[2,C] u, int64[2,C] j) <int64[1] k = {2}>
         { r = Round(x) y, i = TopK(r, k) u, j = TopK<axis=0, largest=0>(r, k) }""",
 }
