@@ -14,19 +14,21 @@ from graphcert.graph.types import TensorType
 _KEY = "graphcert.dims"
 
 
-def stamped_domain(model: Model) -> Domain:
+def recorded_dims(model: Model) -> dict[str, tuple[int, int]]:
+    """The bounds as they stand in the file, with those of dims that have become numbers."""
     entries = {entry.key: entry.value for entry in onnx.ModelProto.FromString(model.source).metadata_props[:]}
-    if _KEY not in entries:
+    try:
+        return {name: (int(low), int(high)) for name, (low, high) in json.loads(entries.get(_KEY, "{}")).items()}
+    except (ValueError, TypeError, AttributeError):
+        raise ModelError(f"the model's metadata {_KEY!r} is damaged") from None
+
+
+def stamped_domain(model: Model) -> Domain:
+    if not (recorded := recorded_dims(model)):
         return Domain()
     # An axis that was untied when the bounds were recorded goes by its position.
     symbols = {axis_name(axis): [s.name] for axis, s in symbolic_axes(model.graph).items()} | dim_names(model.graph)
-    bounds: dict[str, tuple[int, int]] = {}
-    try:
-        for name, (low, high) in json.loads(entries[_KEY]).items():
-            bounds |= dict.fromkeys(symbols.get(name, ()), (int(low), int(high)))
-    except (ValueError, TypeError, AttributeError):
-        raise ModelError(f"the model's metadata {_KEY!r} is damaged") from None
-    return Domain(bounds)
+    return Domain({symbol: ends for name, ends in recorded.items() for symbol in symbols.get(name, ())})
 
 
 def without_fixed(model: Model) -> Model:

@@ -24,9 +24,13 @@ CLONE_MARK = "@@"
 PLUGIN = "(plugin)"
 """The IR's domain for a plugin that the file has in the default domain, so that it is never taken for an op there."""
 
+_FIRST_FOREIGN_TYPE = 256
+
 
 def content_digest(array: Array) -> bytes:
-    digest = hashlib.sha256(f"{array.dtype.num}{array.shape}".encode())
+    """Certificates hold these. NumPy numbers only its own types alike in every process."""
+    kind = array.dtype.num if array.dtype.num < _FIRST_FOREIGN_TYPE else array.dtype.name
+    digest = hashlib.sha256(f"{kind}{array.shape}".encode())
     digest.update(repr(array.tolist()).encode() if array.dtype.hasobject else array.reshape(-1).view(np.uint8).data)
     return digest.digest()
 
@@ -118,6 +122,10 @@ class Node:
     def label(self) -> str:
         """What a message calls this node."""
         return self.name or next((name for name in self.outputs if name), self.op)
+
+    @property
+    def first_result(self) -> str:
+        return next(filter(None, self.outputs), "")
 
     @property
     def stream(self) -> str:

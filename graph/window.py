@@ -1,6 +1,6 @@
 """What the rules and the checker exchange: the record of a rewrite, and what was found of it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
@@ -67,3 +67,42 @@ class Finding:
 
     kind: Kind
     message: str
+
+
+@dataclass(frozen=True)
+class Rejection:
+    """A pass that was rolled back. `node` is empty where only the whole graph showed the fault."""
+
+    pass_name: str
+    rules: tuple[str, ...]
+    node: str
+    kind: str
+    message: str
+
+
+@dataclass(frozen=True, eq=False)
+class Splice:
+    """A window that was made, and how it went into the graph.
+
+    The node that is replaced is the one whose first result is `at`. The `new` values of `after` are those that the
+    graph did not have, each with the name that it got there.
+    """
+
+    pass_name: str
+    window: Window
+    evidence: Evidence
+    at: str
+    new: Mapping[str, str]
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """What happened between two runs of a graph: the splices of one `sweep` over its nodes, in their order.
+
+    A `conversion` is a sweep that also takes every node to the `opset`. A stage of the `whole` graph has one window,
+    with that graph as its `before`.
+    """
+
+    kind: Literal["sweep", "conversion", "whole"]
+    splices: Sequence[Splice]
+    opset: int | None = None

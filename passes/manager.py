@@ -7,7 +7,7 @@ from typing import Protocol
 from graphcert.graph.errors import InputError
 from graphcert.graph.excerpt import Change
 from graphcert.graph.ir import Graph, Names
-from graphcert.graph.window import Evidence, Finding, Window
+from graphcert.graph.window import Evidence, Finding, Rejection, Splice, Stage, Window
 from graphcert.interp.interpreter import Interpreter
 from graphcert.interp.values import Mode
 from graphcert.ops.agreement import agreed
@@ -29,22 +29,11 @@ class Check(Protocol):
     def graphs(self, before: Graph, after: Graph) -> Finding | None: ...
 
 
-@dataclass(frozen=True)
-class Rejection:
-    """A pass that was rolled back. `node` is empty where only the whole graph showed the fault."""
-
-    pass_name: str
-    rules: tuple[str, ...]
-    node: str
-    kind: str
-    message: str
-
-
 @dataclass
 class Record:
-    """`applied` holds the evidence for each rewrite by pass and rule; `declined`, what could not be checked."""
+    """`stages` hold each rewrite that was made. `declined` is what could not be checked, by pass, rule and node."""
 
-    applied: dict[tuple[str, str], list[Evidence]] = field(default_factory=dict)
+    stages: list[Stage] = field(default_factory=list)
     declined: dict[tuple[str, str], dict[str, Evidence]] = field(default_factory=dict)
     rejected: list[Rejection] = field(default_factory=list)
 
@@ -116,7 +105,8 @@ class PassManager:
         """Check a change to the whole graph as one window and one pass. Gives the graph that stands afterwards."""
         if after is before:
             return before
-        outcome = self._check.window(Window(name, "", before, after))
+        window = Window(name, "", before, after)
+        outcome = self._check.window(window)
         if isinstance(outcome, Evidence) and outcome.kind == "unchecked":
             self.record.declined[name, name] = {"": outcome}
             return before
@@ -125,7 +115,7 @@ class PassManager:
         if isinstance(outcome, Finding):
             self._roll_back(Rejection(name, (name,), "", outcome.kind, outcome.message), change)
             return before
-        self.record.applied[name, name] = [outcome]
+        self.record.stages.append(Stage("whole", [Splice(name, window, outcome, "", {})]))
         self.story.add(name, after.node_count - before.node_count, {(name, name, outcome.kind): ("", change)})
         return after
 
@@ -140,8 +130,9 @@ class PassManager:
             nodes = [step.window.node for step in steps if step.evidence.kind == "tested"]
             where = f" at or behind {nodes[0]!r}" if nodes else ""
             raise InputError(f"the converted model fails the check{where}: {finding.message}")
-        for flag, window, evidence in steps:
-            self.record.applied.setdefault((flag, window.rule), []).append(evidence)
+        if result is not graph:
+            self.record.stages.append(Stage("conversion", [_to_keep(step) for step in steps], goal.opset))
+        for flag, window, evidence in ((step.pass_name, step.window, step.evidence) for step in steps):
             key: tuple[str, str, str] = flag, window.rule, evidence.kind
             example = {} if key in self.story.examples else {key: (window.node, of_window(window))}
             self.story.add(flag, window.after.node_count - window.before.node_count, example)
@@ -153,7 +144,7 @@ class PassManager:
         self.story.rollbacks.append(change)
 
     def _attempt(self, graph: Graph, current: Pass, budget: GrowthBudget) -> Graph | tuple[Rejection, Change | None]:
-        applied: list[tuple[str, Evidence]] = []
+        applied: list[tuple[Window, Evidence]] = []
         declined: list[tuple[Window, Evidence]] = []
         examples: dict[tuple[str, str, str], tuple[str, Change]] = {}
 
@@ -168,7 +159,7 @@ class PassManager:
                 return False
             if window.is_guess:  # That an earlier guess was refused is then no news.
                 declined[:] = [(old, why) for old, why in declined if not old.is_guess or old.node != window.node]
-            applied.append((window.rule, outcome))
+            applied.append((window, outcome))
             key = current.name, window.rule, outcome.kind
             if key not in examples and (key not in self.story.examples or not examples):
                 examples[key] = window.node, of_window(window)
@@ -178,8 +169,9 @@ class PassManager:
         if not any(op is None or op in graph.kinds for rule in rules for op in rule.patterns):
             return graph
         workshop = Workshop(self._opset, Names.of(graph), self._analyzer, self._interpreters, budget)
+        sweep = Sweep(rules, workshop, admit)
         try:
-            result = Sweep(rules, workshop, admit).over(graph)
+            result = sweep.over(graph)
         except RuleError as error:
             crash = Rejection(current.name, (error.rule,), error.node, "crash", str(error))
             return crash, at_node(graph, error.node, self._analyzer)
@@ -189,12 +181,17 @@ class PassManager:
         if result is not graph:
             finding = self._check.graphs(graph, result)
             if finding:
-                fired = tuple(dict.fromkeys(name for name, _ in applied))
+                fired = tuple(dict.fromkeys(window.rule for window, _ in applied))
                 first = next((change for _, change in examples.values()), None)
                 return Rejection(current.name, fired, "", finding.kind, finding.message), first
             self.story.add(current.name, result.node_count - graph.node_count, examples)
-        for name, evidence in applied:
-            self.record.applied.setdefault((current.name, name), []).append(evidence)
+            splices = (Splice(current.name, *checked, *made) for checked, made in zip(applied, sweep.made, strict=True))
+            self.record.stages.append(Stage("sweep", list(map(_to_keep, splices))))
         for window, evidence in declined:
             self.record.declined.setdefault((current.name, window.rule), {})[window.node] = evidence
         return result
+
+
+def _to_keep(splice: Splice) -> Splice:
+    """Without its hold on the types of the whole graph."""
+    return replace(splice, window=replace(splice.window, origins=None))

@@ -3,7 +3,6 @@
 The clones start out identical. Shape analysis knows the size inside each branch, so the ordinary rules do the rest.
 """
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -12,36 +11,15 @@ import onnx
 
 from graphcert.graph import dims, dtypes
 from graphcert.graph.dims import Dim, Symbol
-from graphcert.graph.domain import Domain, input_symbols
+from graphcert.graph.domain import input_symbols
 from graphcert.graph.dtypes import INT64
 from graphcert.graph.errors import InputError
 from graphcert.graph.ir import CLONE_MARK, Graph, Names, Node, Port, Weight
-from graphcert.graph.limits import MAX_NESTING
 from graphcert.graph.types import tensor_type
 from graphcert.ops.dispatch import Branch, Dispatch, dispatch
 from graphcert.ops.registry import schema_type
 
-MAX_CLONES = 64
-MAX_SIZES = MAX_NESTING - 4
-
 Cases = Mapping[str, Sequence[int]]
-
-
-def checked_cases(graph: Graph, domain: Domain, cases: Cases) -> dict[str, list[int]]:
-    """The sizes in order, once each. A dim that the domain fixes needs no clone."""
-    symbolic = {s.name: (s.low, s.high) for s in input_symbols(graph)}
-    bounds = {**domain.dims, **symbolic}
-    for name, sizes in cases.items():
-        if name not in bounds:
-            raise InputError(f"the model has no symbolic dim {name!r}; it has {', '.join(map(repr, bounds)) or 'none'}")
-        for size in sizes:
-            if not bounds[name][0] <= size <= bounds[name][1]:
-                raise InputError(f"cannot specialize {name}={size}, outside {bounds[name][0]}:{bounds[name][1]}")
-    wanted = {name: sorted(set(sizes)) for name, sizes in cases.items() if name in symbolic}
-    counts = [len(sizes) for sizes in wanted.values()]
-    if sum(counts) > MAX_SIZES or math.prod(count + 1 for count in counts) > MAX_CLONES:
-        raise InputError(f"specializing is limited to {MAX_SIZES} sizes in all, and {MAX_CLONES} copies of the graph")
-    return wanted
 
 
 def specialized(graph: Graph, cases: Cases, opset: int) -> Graph:

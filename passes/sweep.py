@@ -27,9 +27,13 @@ class RuleError(Exception):
 
 
 class Sweep:
-    """`admit` is shown each window before the rewrite is made, and may decline it."""
+    """`admit` is shown each window before the rewrite is made, and may decline it.
+
+    `made` has, for each that it admitted, the first result of the node that was replaced and the new values' names.
+    """
 
     def __init__(self, rules: Sequence[Rule], workshop: Workshop, admit: Callable[[Window], bool]) -> None:
+        self.made: list[tuple[str, dict[str, str]]] = []
         self.workshop = workshop
         self.admit = admit
         self._rules = rules
@@ -104,7 +108,7 @@ class _Editor:
         return changed
 
     def _first_to_fire(self, rules: Sequence[Rule], node: Node) -> Rule | None:
-        root = Value(self._scope, next(filter(None, node.outputs), ""))
+        root = Value(self._scope, node.first_result)
         op = root.op
         for rule in rules:
             if self._try(rule, node, root, op):
@@ -216,6 +220,8 @@ class _Editor:
         added = self._cone(results.values(), scope.drafts)
         stem = next(iter(results), "")
         names = self._name_drafts(results, added, stem)
+        kept = {name: name for inner in added for name in inner.outputs if name}
+        self._sweep.made.append((node.first_result, kept | names))
         for old, new in results.items():
             target = names.get(new, new)
             if target != old and old not in scope.constants:

@@ -105,7 +105,9 @@ def optimize(
     if os.path.realpath(source) == os.path.realpath(output):
         again = ""  # The original is gone.
     elif report:
-        again = replay.line("check", report, source, output, *replay.repeated(inputs=inputs, rules=rules))
+        again = replay.line(
+            "check", report, source, output, *replay.repeated(range=value_range, mask=mask, inputs=inputs, rules=rules)
+        )
     else:
         stated = replay.repeated(dim=dim, range=value_range, mask=mask, outputs=kept, inputs=inputs)
         edits = [*replay.repeated(set=values, dynamic=dynamic), *["--freeze"] * freeze]
@@ -119,18 +121,34 @@ def check(
     certificate: Annotated[Path, typer.Argument(metavar="CERTIFICATE", help="What `optimize --json` wrote.")],
     before: Annotated[Path, typer.Argument(metavar="BEFORE", help="The original model.")],
     after: Annotated[Path, typer.Argument(metavar="AFTER", help="The optimized one.")],
+    dim: DimFlags = None,
+    value_range: Ranges = None,
+    mask: Masks = None,
     inputs: Samples = None,
-    rules: Rules = None,
+    rules: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE.py", help="Run this file, for the ops that it defines.")
+    ] = None,
     report: Json = None,
 ) -> None:
     """Does a certificate hold for these two models? Exits with 0 if so, 1 if not, and 3 if that cannot be told."""
+    dims = flags.bounds("--dim", dim, int)
+    ranges = flags.bounds("--range", value_range, float)
+    masks = flags.masks(mask)
     files = outputs.reserved([certificate, before, after, *(inputs or []), *(rules or [])], report=report)
     with files, terminal.progress() as progress:
         from graphcert.commands.check_certificate import check_certificate
         from graphcert.results.certificate_check import summary
 
         result = check_certificate(
-            certificate, before, after, inputs=inputs or (), rules=rules or (), progress=progress
+            certificate,
+            before,
+            after,
+            dims=dims,
+            ranges=ranges,
+            mask=masks,
+            inputs=inputs or (),
+            rules=rules or (),
+            progress=progress,
         )
     outputs.write_json(report, result.to_json())
     terminal.say(summary(result))

@@ -1,19 +1,18 @@
 """What `--dynamic` does: it reads which axes are meant, has their batch freed, and has the result checked."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from graphcert.arguments import matching
+from graphcert.graph.batch_ports import with_fixed_outputs, with_free_inputs
 from graphcert.graph.domain import InputAxis, axis_name, dim_names, input_symbols, is_placeholder, with_sizes
 from graphcert.graph.errors import InputError
 from graphcert.graph.ir import Graph, Model
 from graphcert.graph.types import tensor_type
-from graphcert.passes.edits.batch.freeing import with_free_batch
-from graphcert.passes.edits.batch.ports import with_fixed_outputs, with_free_inputs
 from graphcert.verify.edits.batch import FreedBatch, check_freed
 from graphcert.verify.files.replacement import as_replacement
 from graphcert.verify.inputs.feeds import samples
@@ -25,7 +24,26 @@ Dynamic: TypeAlias = Mapping[str, str]
 Batches: TypeAlias = Mapping[str, Sequence[InputAxis]]
 """The axes of each name."""
 
+Freeing: TypeAlias = Callable[[Graph, Sequence[InputAxis], str, int], Graph]
+"""Proposes a graph for any size of these axes, which get this name, at this opset. It is not trusted."""
+
 _NAMED = 3
+
+
+class Freed(NamedTuple):
+    """The `graph` with one batch freed, and its `evidence`. A `Freeing` made the `proposal` of the `given` graph."""
+
+    graph: Graph
+    evidence: FreedBatch
+    given: Graph
+    proposal: Graph
+
+
+def by_rules(graph: Graph, axes: Sequence[InputAxis], name: str, opset: int) -> Graph:
+    """The `Freeing` of the passes, which a check of a certificate must not need."""
+    from graphcert.passes.edits.batch.freeing import with_free_batch
+
+    return with_free_batch(graph, axes, name, opset)
 
 
 def batches(graph: Graph, given: Dynamic | None) -> Batches:
@@ -83,22 +101,27 @@ def with_free_interface(graph: Graph, axes: Batches) -> Graph:
 
 
 def freed(
-    model: Model, axes: Sequence[InputAxis], name: str, feeds: Sequence[Mapping[str, Any]], options: SearchOptions
-) -> tuple[Graph, FreedBatch]:
-    """The model's graph with one batch freed, and the evidence. The options and samples are for the finished model."""
+    model: Model,
+    axes: Sequence[InputAxis],
+    name: str,
+    feeds: Sequence[Mapping[str, Any]],
+    options: SearchOptions,
+    free: Freeing,
+) -> Freed:
+    """The options and samples are for the finished model."""
     graph, (low, high) = model.graph, options.domain.sizes(name)
     own = {symbol.name for symbol in input_symbols(graph)}
     domain = replace(options.domain, dims={dim: ends for dim, ends in options.domain.dims.items() if dim in own})
     # Empty tensors would obscure the shapes. The check tries them.
     filled = {dim: (min(max(least, 1), most), most) for dim, (least, most) in domain.sizes_in(graph).items()}
     options.progress(f"freeing {name}")
-    result = with_free_batch(with_sizes(graph, filled), axes, name, model.opset)
-    result = replace(result, inputs=with_free_inputs(graph, axes, name).inputs)
+    proposal = free(sized := with_sizes(graph, filled), axes, name, model.opset)
+    result = replace(proposal, inputs=with_free_inputs(graph, axes, name).inputs)
     if flaw := as_replacement(model, replace(model, graph=result), domain).flaw:
         raise InputError(f"cannot free {name!r}: {flaw.message}")
     given = samples(graph, [_at_old_sizes(graph, sample) for sample in feeds], domain, options.seed)
     evidence = check_freed(graph, result, axes, name, replace(options, domain=domain, samples=given))
-    return with_fixed_outputs(result, name, low) if low == high else result, evidence
+    return Freed(with_fixed_outputs(result, name, low) if low == high else result, evidence, sized, proposal)
 
 
 def left_out(original: Graph, edited: Graph, axes: Batches) -> Iterator[str]:

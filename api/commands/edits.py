@@ -11,7 +11,7 @@ import numpy as np
 
 from graphcert.arguments import Stated, stated_domain, with_own_dims
 from graphcert.commands import dynamic
-from graphcert.commands.dynamic import Batches, Dynamic
+from graphcert.commands.dynamic import Batches, Dynamic, Freed, Freeing
 from graphcert.cutting import with_outputs
 from graphcert.fixing import Settings, check_sizes, set_values, with_constants
 from graphcert.graph.domain_metadata import without_fixed
@@ -23,6 +23,10 @@ from graphcert.verify.edits.restriction import check_restricted
 from graphcert.verify.inputs import ties
 from graphcert.verify.inputs.feeds import Feeds, read_samples
 from graphcert.verify.models.outcome import SearchOptions
+from graphcert.verify.trail.claims import Claim
+
+PASS = "edits"
+"""What a certificate has for the pass of an edit."""
 
 
 @dataclass(frozen=True)
@@ -37,12 +41,17 @@ class Step:
 
 @dataclass(frozen=True)
 class Edited:
-    """The `model` so far, and the samples as it takes them."""
+    """The `model` so far, the samples as it takes them, and each batch that was `freed`."""
 
     model: Model
     feeds: Sequence[Mapping[str, Any]]
     steps: tuple[Step, ...] = ()
     warnings: tuple[str, ...] = ()
+    freed: Mapping[str, Freed] = field(default_factory=dict)
+
+    @property
+    def claims(self) -> list[Claim]:
+        return [Claim(PASS, step.name, step.evidence) for step in self.steps]
 
     def restricted(self, name: str, model: Model, values: Mapping[str, Array]) -> "Edited":
         if model is self.model:
@@ -76,6 +85,7 @@ class Edits:
         inputs: Sequence[Feeds] | Feeds,
         stated: Stated,
         options: SearchOptions,
+        free: Freeing = dynamic.by_rules,
     ) -> Edited:
         """`inputs`, and the `stated` dims, ranges and masks, are those of the edited model."""
         feeds = self._samples(model.graph, inputs)
@@ -91,12 +101,14 @@ class Edits:
         check_sizes(whole, edited.model.graph, options.domain)
         for name, axes in self.batches.items():
             before = edited.model.graph
-            after, checked = dynamic.freed(edited.model, axes, name, edited.feeds, options)
+            freed = dynamic.freed(edited.model, axes, name, edited.feeds, options, free)
+            after, checked = freed.graph, freed.evidence
             if exposed := ties.exposed(before, after):  # It read a size off an input that may be a dummy.
-                return self.made(replace(model, graph=ties.untied(model.graph, exposed)), inputs, stated, options)
+                return self.made(replace(model, graph=ties.untied(model.graph, exposed)), inputs, stated, options, free)
             claims = {"dynamic_old_size": checked.at_old_size, "dynamic_rows": checked.rows}
             steps = (*edited.steps, *(Step(claim, evidence, before, after) for claim, evidence in claims.items()))
-            edited = Edited(replace(edited.model, graph=after), edited.feeds, steps, edited.warnings + checked.warnings)
+            warnings, so_far = edited.warnings + checked.warnings, {**edited.freed, name: freed}
+            edited = Edited(replace(edited.model, graph=after), edited.feeds, steps, warnings, so_far)
         return replace(edited, warnings=(*edited.warnings, *dynamic.left_out(whole, edited.model.graph, self.batches)))
 
     def assumptions(self) -> Iterator[str]:

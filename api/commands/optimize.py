@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import onnx
 
@@ -18,8 +19,8 @@ from graphcert.arguments import (
     stated_domain,
 )
 from graphcert.commands.blockers import attention_hint, hints
-from graphcert.commands.dynamic import Dynamic
-from graphcert.commands.edits import Edited, Edits
+from graphcert.commands.dynamic import Dynamic, with_free_interface
+from graphcert.commands.edits import PASS, Edited, Edits
 from graphcert.commands.opsets import Conversion
 from graphcert.commands.own_rules import RuleSources, own_rules
 from graphcert.commands.rewriting import Job, Rewriting
@@ -43,10 +44,12 @@ from graphcert.results import certificate, fingerprints
 from graphcert.results.certificate import Certificate, Options, SetValue
 from graphcert.results.invocation import Invocation
 from graphcert.results.json_fields import assumed_dims
+from graphcert.verify.inputs import ties
 from graphcert.verify.inputs.feeds import Feeds
 from graphcert.verify.models.outcome import SearchOptions
-
-_EDITS = "edits"
+from graphcert.verify.trail.claims import Claim, claims_of
+from graphcert.verify.trail.weights import weights_in
+from graphcert.verify.trail.writing import TrailWriter
 
 
 @dataclass(frozen=True)
@@ -119,7 +122,7 @@ def optimize(
     conversion = Conversion.asked(source, opset, lower)
     stated = dims, ranges, mask
     edited = edits.made(source, inputs, stated, SearchOptions(seed=seed, progress=progress, effort=effort))
-    source = edited.model
+    read, source = source, edited.model
     if untyped := [port.name for port in source.graph.outputs if edits.outputs and not port.source]:
         raise InputError(f"{untyped[0]!r} cannot be an output, since its type or rank is not known")
     if trust_declared:
@@ -129,6 +132,7 @@ def optimize(
     _add_edits(edited, run)
     domain, record, warnings = run.domain, run.manager.record, tuple(_warnings(edited, run))
     flags_that_help = tuple(_hints(run, job, target))
+    trail = _trail(read, edits, edited, run, result)
     progress("writing the model")
     written = None if output is None else write_model(result, Path(output))
     made = Certificate(
@@ -156,32 +160,47 @@ def optimize(
             target=target,
             opset=conversion.opset,
             lower=conversion.lower,
+            effort=effort,
         ),
         dims=assumed_dims(run.original, domain),
         ranges=domain.ranges,
         masks=domain.masks,
-        rewrites=certificate.grouped(record.applied),
+        rewrites=certificate.grouped([*claims_of(record.stages), *edited.claims]),
         rejected=tuple(record.rejected),
-        declined=certificate.declined(record),
+        declined=certificate.grouped(
+            Claim(*key, x) for key, by_node in record.declined.items() for x in by_node.values()
+        ),
         whole_graph=run.checker.evidence,
         not_run=run.checker.not_run,
         output_shapes=certificate.output_shapes(run.graph, agreed(run.analyzer).analyze(run.graph).types),
         warnings=warnings,
         hints=flags_that_help,
         pass_runs=run.checker.pass_runs,
+        trail=trail,
     )
     return Optimized(made, result, run.manager.story, written)
 
 
+def _trail(read: Model, edits: Edits, edited: Edited, run: Rewriting, result: Model) -> dict[str, Any]:
+    """The way from the model as it was `read` to the result. docs/certificates.md describes it."""
+    writer = TrailWriter(weights_in([read.graph, result.graph]))
+    return {
+        "untied": sorted(ties.loosened(with_free_interface(read.graph, edits.batches), run.source.graph)),
+        "edits": list(map(writer.claim, edited.claims)),
+        "freed": {name: writer.graph(freed.given, freed.proposal) for name, freed in edited.freed.items()},
+        "stages": writer.stages(run.manager.record.stages),
+        **writer.tables(),
+    }
+
+
 def _add_edits(edited: Edited, run: Rewriting) -> None:
-    """Put the edits on the record of the passes, as a pass of their own."""
-    applied, story = run.manager.record.applied, run.manager.story
+    """Put the edits into the story of the passes, as a pass of their own."""
+    story = run.manager.story
     if edited.steps:
-        story.growth = {_EDITS: edited.model.graph.node_count - edited.steps[0].before.node_count, **story.growth}
+        story.growth = {PASS: edited.model.graph.node_count - edited.steps[0].before.node_count, **story.growth}
     for step in edited.steps:
-        applied.setdefault((_EDITS, step.name), []).append(step.evidence)
         story.add(
-            _EDITS, 0, {(_EDITS, step.name, step.evidence.kind): ("", of_graphs(step.before, step.after, run.analyzer))}
+            PASS, 0, {(PASS, step.name, step.evidence.kind): ("", of_graphs(step.before, step.after, run.analyzer))}
         )
 
 
@@ -189,7 +208,7 @@ def _warnings(edited: Edited, run: Rewriting) -> Iterator[str]:
     yield from dict.fromkeys((*edited.warnings, *run.checker.warnings))
     yield from own.reliance(run.original)
     yield from (f"assumed: {assumption}" for assumption in trusted(run.original))
-    if any(rule == attention_unless_empty.name for _, rule in run.manager.record.applied):
+    if any(claim.rule == attention_unless_empty.name for claim in claims_of(run.manager.record.stages)):
         cost = "onnxruntime does not run the standard's Attention on an empty batch or sequence"
         yield f"{cost}; --skip {attention_unless_empty.name} keeps those working"
 

@@ -1,13 +1,11 @@
 """The user's own rules, given as such or as the Python files that define them."""
 
 import os
-import sys
-import traceback
 from collections.abc import Sequence
 from pathlib import Path
-from types import ModuleType
 from typing import TypeAlias
 
+from graphcert.commands.own_files import run_file
 from graphcert.graph.errors import InputError
 from graphcert.passes import catalog
 from graphcert.passes.rule import Rule
@@ -27,28 +25,7 @@ def own_rules(given: RuleSources) -> list[Rule]:
 
 def _defined_in(path: Path) -> list[Rule]:
     built_in = {id(rule) for group in catalog.built_in() for rule in group.rules}
-    rules = [x for x in vars(_run(path)).values() if isinstance(x, Rule) and id(x) not in built_in]
+    rules = [x for x in vars(run_file(path)).values() if isinstance(x, Rule) and id(x) not in built_in]
     if not rules:
         raise InputError(f"{path} defines no rule; decorate a function with @graphcert.rule(PATTERN)")
     return rules
-
-
-def _run(path: Path) -> ModuleType:
-    """The file as a module. While it runs, it can import those that lie beside it."""
-    try:
-        text = path.read_bytes()
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-    module = sys.modules[f"graphcert rules in {path}"] = ModuleType(f"graphcert rules in {path}")
-    module.__file__ = str(path)
-    sys.path.insert(0, folder := str(path.resolve().parent))
-    try:
-        exec(compile(text, path, "exec"), vars(module))
-    except (Exception, SystemExit) as error:
-        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
-        where = f", line {lines[-1]}" if lines else ""
-        cause = " ".join(str(error).split())[:300]
-        raise InputError(f"cannot load the rules of {path}{where}: {type(error).__name__}: {cause}") from None
-    finally:
-        sys.path.remove(folder)
-    return module

@@ -1,34 +1,28 @@
 """The passes and the checker, brought together: from a model to a file that may replace it."""
 
-import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 from graphcert.arguments import (
     Stated,
-    by_dim,
-    stated_domain,
 )
 from graphcert.commands.opsets import Conversion
+from graphcert.commands.subject import Subject
 from graphcert.graph.domain import Domain
 from graphcert.graph.domain_metadata import stamped
 from graphcert.graph.errors import ModelError
 from graphcert.graph.ir import Flaw, Graph, Model
-from graphcert.graph.limits import MAX_RUN_ELEMENTS
-from graphcert.ops.agreement import agreed
 from graphcert.ops.analysis import Analyzer
 from graphcert.ops.annotation import annotated, without_declared_sizes
 from graphcert.ops.declared import without_declared_types
 from graphcert.ops.empty import with_sizes_that_run
 from graphcert.passes.manager import PassManager
 from graphcert.passes.rule import Pass
-from graphcert.passes.specialize import checked_cases, specialized
+from graphcert.passes.specialize import specialized
 from graphcert.passes.unshare_batchnorm import with_own_statistics
 from graphcert.verify.files.replacement import as_replacement
 from graphcert.verify.inputs import ties
-from graphcert.verify.inputs.feeds import samples
 from graphcert.verify.rewrites.conversion_check import ConversionCheck
 from graphcert.verify.rewrites.pass_check import Checker
 
@@ -77,22 +71,13 @@ class Job:
 
     def _rewritten(self, source: Model, keep_loadable: bool) -> Rewriting:
         """Run the passes under the checker. Raises if the model runs at no size."""
-        analyzer, domain, seed = Analyzer(), stated_domain(source, *self.stated), self.seed
-        original = with_sizes_that_run(source.graph, domain, analyzer)
-        failure = agreed(analyzer).analyze(original.computing([port.name for port in original.outputs])).failure
-        if failure:
-            within = " within the given dims" if domain.dims else ""
-            raise ModelError(f"the model runs at no size{within}: {failure}")
-        trials = samples(source.graph, self.feeds, domain, seed)
-        given = [replace(trial, max_elements=MAX_RUN_ELEMENTS) for trial in trials]
-        cases = checked_cases(original, domain, by_dim(source.graph, self.specialize))
-        pinned = [dict(zip(cases, sizes)) for sizes in itertools.product(*cases.values()) if sizes]
-        new_checker = partial(Checker, original, analyzer, domain, given, pinned, seed, self.progress)
+        subject = Subject.of(source, self.stated, self.feeds, self.specialize, self.seed)
+        original, analyzer, cases = subject.graph, subject.analyzer, subject.cases
         # Nearly always once. If only the last run shows a fault, whole runs around each pass find its cause.
         for sparing in (True, False):
-            checker = new_checker(effort=self.effort, keep_loadable=keep_loadable, sparing=sparing)
+            checker = subject.checker(self.progress, self.effort, keep_loadable=keep_loadable, sparing=sparing)
             manager = PassManager(source.opset, analyzer, checker, self.progress)
-            graph = self.conversion.made(manager, ConversionCheck(checker, analyzer, seed), original, self.passes)
+            graph = self.conversion.made(manager, ConversionCheck(checker, analyzer, self.seed), original, self.passes)
             graph = manager.run(graph, self.passes)
             if cases:
                 clones = specialized(graph, cases, self.conversion.goal.opset)
@@ -101,7 +86,7 @@ class Job:
             if checker.confirms(graph):
                 break
         checker.forget()
-        return Rewriting(source, domain, original, graph, analyzer, checker, manager)
+        return Rewriting(source, subject.domain, original, graph, analyzer, checker, manager)
 
     def _as_file(self, run: Rewriting) -> Model | Flaw:
         """The result with the most declarations under which a runtime still takes it for the source."""

@@ -1,8 +1,8 @@
 """The certificate: what `optimize` did, and how each part was checked. docs/certificates.md describes its JSON."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
@@ -13,15 +13,18 @@ from graphcert.graph.domain import MaskKind, input_symbols
 from graphcert.graph.dtypes import Array, is_float
 from graphcert.graph.ir import Graph
 from graphcert.graph.types import TensorType, Type
-from graphcert.graph.window import Evidence, Part
-from graphcert.passes.manager import Record, Rejection
+from graphcert.graph.window import Evidence, Part, Rejection
 from graphcert.results.fingerprints import Maker
 from graphcert.results.json_fields import as_json
+from graphcert.results.seal import sealed
 from graphcert.results.wording import LISTED_IN_SUMMARY, columns, counted, sizes_text, warning_lines
 from graphcert.verify.rewrites.pass_check import PassRuns
+from graphcert.verify.trail.claims import SIZES_SHOWN, Claim
 
-FORMAT = 1
-_SIZES_SHOWN = 8
+FORMAT = 2
+
+_ROUTINE = ("cleanup", "fold")
+"""The passes whose proofs say least: both sides are one expression, or constants."""
 
 
 @dataclass(frozen=True)
@@ -93,6 +96,7 @@ class Options:
     target: str | None
     opset: int | None
     lower: tuple[str, ...]
+    effort: float
 
 
 @dataclass(frozen=True)
@@ -101,7 +105,7 @@ class Certificate:
 
     `rewrites` were made, `rejected` ones failed their check and were rolled back, and `declined` ones were not made
     because they could not be checked. `not_run` says of each node that no check could run, why not. `hints`
-    name the flags that would allow more rewrites.
+    name the flags that would allow more rewrites. The `trail` has each rewrite itself, as JSON.
     """
 
     made_by: Maker
@@ -125,6 +129,7 @@ class Certificate:
     warnings: tuple[str, ...]
     hints: tuple[str, ...]
     pass_runs: PassRuns
+    trail: Mapping[str, Any] = field(repr=False)
 
     def to_json(self) -> dict[str, Any]:
         """The certificate for programs, and for `check_certificate`."""
@@ -132,15 +137,14 @@ class Certificate:
         whole = report["whole_graph"]
         del whole["bounded"], whole["proved"]
         report["whole_graph"] = {"evidence": whole.pop("kind"), **whole}
-        return report
+        return sealed(report)
 
 
-def grouped(by_rule: Mapping[tuple[str, str], Sequence[Evidence]]) -> tuple[Rewrites, ...]:
-    """The evidence of single rewrites, which is given by pass and rule, summed up by how it was gathered."""
-    groups: dict[tuple[str, str, str], list[Evidence]] = {}
-    for (pass_name, rule), evidences in by_rule.items():
-        for evidence in evidences:
-            groups.setdefault((pass_name, rule, evidence.how), []).append(evidence)
+def grouped(claims: Iterable[Claim]) -> tuple[Rewrites, ...]:
+    """The evidence of single rewrites, summed up by rule and by how it was gathered."""
+    groups: dict[tuple[str, str, str, str, tuple[Part, ...]], list[Evidence]] = {}
+    for pass_name, rule, evidence, _ in claims:
+        groups.setdefault((pass_name, rule, evidence.how, evidence.kind, evidence.proved), []).append(evidence)
     return tuple(
         Rewrites(
             pass_name=pass_name,
@@ -149,18 +153,22 @@ def grouped(by_rule: Mapping[tuple[str, str], Sequence[Evidence]]) -> tuple[Rewr
             evidence=group[0].kind,
             how=how,
             trials=min(evidence.trials for evidence in group),
-            sizes=group[0].sizes[:_SIZES_SHOWN],
+            sizes=group[0].sizes[:SIZES_SHOWN],
             fp16=sum(evidence.bounded is not None for evidence in group),
             fp16_proved=sum(bool(evidence.bounded) for evidence in group),
             proved=group[0].proved,
         )
-        for (pass_name, rule, how), group in groups.items()
+        for (pass_name, rule, how, *_), group in groups.items()
     )
 
 
-def declined(record: Record) -> tuple[Rewrites, ...]:
-    """The rewrites that were not made because they could not be checked."""
-    return grouped({key: list(by_node.values()) for key, by_node in record.declined.items()})
+def tally(rewrites: Sequence[Rewrites]) -> str:
+    """As in `90 rewrites are proved (12 of them more than cleanup and folding) and 3 tested`."""
+    proved = [row for row in rewrites if row.evidence == "proved"]
+    total, tested = sum(row.count for row in proved), sum(row.count for row in rewrites if row.evidence == "tested")
+    others = sum(row.count for row in proved if row.pass_name not in _ROUTINE)
+    start = f"{counted(total, 'rewrite')} {'is' if total == 1 else 'are'} proved"
+    return f"{start} ({others:,} of them more than cleanup and folding) and {tested:,} tested"
 
 
 def output_shapes(graph: Graph, types: Mapping[str, Type]) -> dict[str, tuple[Axis, ...] | None]:
@@ -194,6 +202,7 @@ def summary(certificate: Certificate) -> Iterator[str]:
     yield f"{certificate.nodes_before:,} -> {certificate.nodes_after:,} nodes"
     rewrites = sorted(certificate.rewrites, key=lambda r: r.pass_name)
     yield from columns([(r.pass_name, r.rule, f"{r.count:5}", r.evidence + evidence_detail(r)) for r in rewrites])
+    yield from [tally(rewrites)] if rewrites else ()
     yield from whole_graph(certificate)
     yield from caveats(certificate, LISTED_IN_SUMMARY)
     yield from (f"hint: {hint}" for hint in certificate.hints)

@@ -1,22 +1,31 @@
 """What `check` says of a saved certificate. docs/certificates.md describes its JSON."""
 
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any, Literal
+
+from graphcert.graph.dims import MAX_DIM
+from graphcert.graph.domain import MaskKind
+from graphcert.results.json_fields import as_json
 
 FORMAT = 1
 
 
 @dataclass(frozen=True)
 class CertificateCheck:
-    """Whether a certificate holds for two models.
+    """Whether a certificate holds for two models, within the `dims`, `ranges` and `masks`, and on the `assumptions`.
 
-    If `replayed`, the rewrites were made and checked again, and gave the second model and the same evidence. Otherwise
-    a `valid` verdict says only that these are the certificate's models, and that they are equivalent.
+    If `replayed`, every claim was confirmed. Only a certificate of format 1 is `valid` without that: the verdict then
+    says that these are its models, and that they are equivalent.
     """
 
     verdict: Literal["valid", "invalid", "inconclusive"]
     replayed: bool
     message: str
+    dims: Mapping[str, tuple[int, int]] = field(default_factory=dict)
+    ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    masks: Mapping[str, MaskKind] = field(default_factory=dict)
+    assumptions: tuple[str, ...] = ()
 
     @property
     def exit_code(self) -> int:
@@ -24,9 +33,16 @@ class CertificateCheck:
 
     def to_json(self) -> dict[str, Any]:
         """The report for programs."""
-        return {"format": FORMAT, **asdict(self)}
+        return as_json(FORMAT, self)
 
 
-def summary(check: CertificateCheck) -> list[str]:
+def summary(check: CertificateCheck) -> Iterator[str]:
     """The lines for a terminal."""
-    return [f"{check.verdict}: {check.message}"]
+    yield f"{check.verdict}: {check.message}"
+    if check.verdict == "invalid":
+        return
+    bounds = [f"{name}={low}:{high if high < MAX_DIM else ''}" for name, (low, high) in check.dims.items()]
+    bounds += [f"{name} within {low:g}:{high:g}" for name, (low, high) in check.ranges.items()]
+    bounds += [f"{name} a mask ({kind})" for name, kind in check.masks.items()]
+    yield f"domain: {', '.join(bounds) or 'the fixed sizes of the inputs'}"
+    yield from (f"assumed: {assumption}" for assumption in check.assumptions)

@@ -31,15 +31,15 @@ def assumed_dims(graph: Graph, domain: Domain) -> dict[str, tuple[int, int]]:
 
 def _fields(record: Any, without: Collection[str] = ()) -> dict[str, Any]:
     names = (field.name for field in dataclasses.fields(record) if field.name not in without)
-    return {_KEYS.get(name, name): _plain(getattr(record, name)) for name in names}
+    return {_KEYS.get(name, name): plain(getattr(record, name)) for name in names}
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     """The value as dicts and lists, with None for each infinity and NaN, such as the open end of a range."""
     if dataclasses.is_dataclass(value):
         return _fields(value)
     if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
+        return {key: plain(item) for key, item in value.items()}
     if isinstance(value, tuple | list):
-        return list(map(_plain, value))
+        return list(map(plain, value))
     return None if isinstance(value, float) and not math.isfinite(value) else value

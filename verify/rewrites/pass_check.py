@@ -37,6 +37,9 @@ from graphcert.verify.rewrites.window_guard import WindowGuard
 from graphcert.verify.signed_zeros import SignedZeros
 from graphcert.verify.validity import broken_wiring
 
+THOROUGH = "run in strict and exact mode before and after each pass"
+"""How the whole graph is checked without `sparing`."""
+
 
 @dataclass(frozen=True)
 class PassRuns:
@@ -218,7 +221,7 @@ class Checker:
         counted = [trial for trial in self._counted if trial not in self._whole.void]
         if not counted:
             return Evidence("unchecked", self._whole.reason or self._trials.reason)
-        how = "run in strict and exact mode before and after each pass"
+        how = THOROUGH
         if self._is_sparing:
             how = "run in strict mode first and last, and in exact mode where the bits differ"
         elif self._sparing:

@@ -1,6 +1,7 @@
 """Testing one rewrite on its own, on generated inputs at the sizes that its edge allows."""
 
 import math
+import re
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import chain, cycle, islice
@@ -173,6 +174,11 @@ def _within_margin(before: Graph, margin: float | None) -> dict[str, tuple[float
     return {
         name: (0, margin) for name, dtype in types.items() if margin and dtype is not None and dtypes.is_float(dtype)
     }
+
+
+def without_cropping(how: str) -> str:
+    """What the evidence of a test says apart from its cropped trials, which a window that is tried briefly lacks."""
+    return re.sub(r", and \d+ more times cropped", "", how)
 
 
 def is_mere_data(weight: Weight) -> bool:

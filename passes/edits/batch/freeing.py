@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from graphcert.graph import dims
+from graphcert.graph.batch_ports import with_free_inputs
 from graphcert.graph.domain import InputAxis
 from graphcert.graph.errors import InputError
 from graphcert.graph.ir import Graph, Node
@@ -19,7 +20,7 @@ from graphcert.passes.edits.batch.draft import Draft, Value
 from graphcert.passes.edits.batch.indexing import by_row_number, indexes_the_batch
 from graphcert.passes.edits.batch.operands import ROW_DEPENDENT, refit
 from graphcert.passes.edits.batch.places import Held, Place, Stuck
-from graphcert.passes.edits.batch.ports import free_port, with_free_inputs
+from graphcert.passes.edits.batch.ports import free_port
 from graphcert.passes.edits.batch.reshapes import only_reshapes, reshapings
 
 _MAX_RETREATS = 200

@@ -14,19 +14,11 @@ from graphcert.graph.ir import PLUGIN, Graph, Names, Node, Port, Weight, schema
 from graphcert.graph.runtimes import is_onnxruntime_op, is_plugin
 from graphcert.graph.traversal import needs_first
 from graphcert.graph.types import SequenceType, Type
-from graphcert.graph.window import Evidence, Finding, Origins, Window
+from graphcert.graph.window import Evidence, Finding, Origins, Splice, Window
 from graphcert.ops.analysis import Analyzer, entry_types
 from graphcert.ops.standard.creation import stated_constant
 from graphcert.passes.edits.opsets import lowering, versions
 from graphcert.passes.edits.opsets.draft import Draft, Goal, Obstacle, Way
-
-
-class Step(NamedTuple):
-    """A window that was made, and the `flag` that asked for it: `opset` or `lower`."""
-
-    flag: str
-    window: Window
-    evidence: Evidence
 
 
 class NoWay(InputError):
@@ -35,8 +27,8 @@ class NoWay(InputError):
 
 def converted(
     graph: Graph, goal: Goal, analyzer: Analyzer, check: Callable[[Window], Evidence | Finding]
-) -> tuple[Graph, list[Step]]:
-    """The graph at the goal, and the steps that took it there."""
+) -> tuple[Graph, list[Splice]]:
+    """The graph at the goal, and the steps that took it there. Their pass is the flag: `opset` or `lower`."""
     wrong: dict[Hashable, str] = {}
     while True:
         job = _Job(goal, analyzer, check, Names.of(graph), wrong)
@@ -61,7 +53,7 @@ class _Job:
     check: Callable[[Window], Evidence | Finding]
     names: Names
     wrong: dict[Hashable, str]
-    steps: list[Step] = field(default_factory=list)
+    steps: list[Splice] = field(default_factory=list)
 
 
 class _Candidate(NamedTuple):
@@ -207,7 +199,7 @@ class _Walk:
             raise _Restart
         if outcome.kind == "unchecked":
             raise Obstacle(f"{rule} is declined: {outcome.how}")
-        job.steps.append(Step(flag, window, outcome))
+        job.steps.append(Splice(flag, window, outcome, node.first_result, {name: name for name in after.defined}))
 
     def _window(self, rule: str, node: Node, after: Graph) -> Window:
         """The checker makes tensors for a window's edge, so a sequence brings along the nodes that built it."""

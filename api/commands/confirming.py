@@ -1,0 +1,181 @@
+"""Establishing each claim of a certificate again, from its trail and the two models.
+
+1. The edits are made again on the first model, and checked.
+2. Each window is cut out of the graph, checked, and replaced, with runs around each stage as in `optimize`.
+3. What that leaves must be the second model, and its file a replacement for the first.
+4. Every other field must say no more than was found on the way.
+
+What is shown to be false makes the certificate invalid. What is only not found again is a *doubt*.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from graphcert.arguments import Masks, Stated, ValueBounds, checked_effort, matching, stated_domain
+from graphcert.commands.edits import Edited, Edits
+from graphcert.commands.saved import set_values
+from graphcert.commands.subject import Subject
+from graphcert.cutting import output_names
+from graphcert.graph.domain import InputAxis
+from graphcert.graph.domain_metadata import recorded_dims
+from graphcert.graph.errors import InputError
+from graphcert.graph.ir import Graph, Model
+from graphcert.ops import own
+from graphcert.ops.agreement import agreed
+from graphcert.ops.declared import trusted, with_declared_types, without_declared_types
+from graphcert.results import certificate
+from graphcert.results.certificate_check import CertificateCheck
+from graphcert.results.json_fields import assumed_dims, plain
+from graphcert.results.wording import counted
+from graphcert.verify import hashing
+from graphcert.verify.files.replacement import as_replacement
+from graphcert.verify.inputs import ties
+from graphcert.verify.inputs.feeds import Feeds
+from graphcert.verify.models.outcome import SearchOptions
+from graphcert.verify.rewrites.pass_check import THOROUGH, Checker
+from graphcert.verify.trail.claims import Claim, evidence_of, shortfall
+from graphcert.verify.trail.reading import Misfit, Trail
+from graphcert.verify.trail.replay import Refuted, Replay
+from graphcert.verify.trail.weights import weights_in
+
+
+@dataclass(frozen=True)
+class Given:
+    """What the user gives to a check. The ranges and masks that a certificate states play no part in it."""
+
+    ranges: ValueBounds | None
+    mask: Masks | None
+    inputs: Sequence[Feeds] | Feeds
+    progress: Callable[[str], None]
+
+    def lacking(self, saved: Mapping[str, Any]) -> list[str]:
+        """The flags that the certificate was made with, and that are not given."""
+        domain = saved["domain"]
+        used = {"--inputs": saved["options"]["samples"], "--range": domain["ranges"], "--mask": domain.get("masks")}
+        return [flag for flag, own in zip(used, (self.inputs, self.ranges, self.mask)) if used[flag] and not own]
+
+    def advice(self, saved: Mapping[str, Any]) -> str:
+        flags = self.lacking(saved)
+        return f"; it was made with {' and '.join(flags)}, so pass the same" if flags else ""
+
+
+def confirmed(saved: Mapping[str, Any], old: Model, new: Model, given: Given) -> CertificateCheck:
+    """The verdict on a certificate that has a trail, and that names these models."""
+    try:
+        return _Confirmation(saved, old, new, given).result()
+    except Misfit as misfit:
+        return CertificateCheck("invalid", False, f"its rewrites do not lead to the second model: {misfit}")
+    except Refuted as refuted:
+        return CertificateCheck("invalid", False, str(refuted))
+
+
+class _Confirmation:
+    def __init__(self, saved: Mapping[str, Any], old: Model, new: Model, given: Given) -> None:
+        self._saved, self._options = saved, saved["options"]
+        self._old, self._new = old, new
+        self._given = given
+        self._trail = Trail(saved["trail"], weights_in([old.graph, new.graph]))
+        self._effort = max(1, checked_effort(self._options["effort"]))
+        self._stated: Stated = self._options["dims"], given.ranges, given.mask
+
+    def result(self) -> CertificateCheck:
+        edits, edited = self._edited()
+        source = edited.model
+        if self._options["trust_declared"]:
+            bounds = stated_domain(source, *self._stated).dims
+            source = replace(source, graph=with_declared_types(source.graph, bounds))
+        subject = Subject.of(source, self._stated, edited.feeds, self._options["specialize"], self._saved["seed"])
+        graph, replay, checker = self._replayed(subject)
+        self._require_result(subject, graph)
+
+        edit_claims = list(map(self._trail.claim, self._saved["trail"]["edits"]))
+        rewrites = certificate.grouped([*replay.claims, *edit_claims])
+        if plain(rewrites) != self._saved["rewrites"]:
+            raise Refuted("its field 'rewrites' is not the sum of the rewrites that it holds")
+        doubts = [*_edit_doubts(edited, edit_claims), *replay.doubts, *self._doubts(subject, graph, checker)]
+        assumptions = (*edits.assumptions(), *trusted(subject.graph), *own.reliance(subject.graph))
+        domain = assumed_dims(subject.graph, subject.domain), subject.domain.ranges, subject.domain.masks, assumptions
+        if doubts:
+            others = f" (and {counted(len(doubts) - 1, 'other')})" if doubts[1:] else ""
+            message = f"a claim is not confirmed{others}: {doubts[0]}{self._given.advice(self._saved)}"
+            return CertificateCheck("inconclusive", False, message, *domain)
+        return CertificateCheck("valid", True, f"made again, {certificate.tally(rewrites)}", *domain)
+
+    def _edited(self) -> tuple[Edits, Edited]:
+        """Untying an axis only widens the domain, so the certificate may ask for it."""
+        options, trail = self._options, self._saved["trail"]
+        old = replace(self._old, graph=ties.untied(self._old.graph, set(map(tuple, trail["untied"]))))
+
+        def free(graph: Graph, axes: Sequence[InputAxis], name: str, opset: int) -> Graph:
+            if name not in trail["freed"]:
+                raise Misfit(f"it does not say how {name!r} was freed")
+            return replace(self._trail.graph(trail["freed"][name], graph), annotations=())
+
+        try:
+            outputs = output_names(old.graph, options["outputs"])
+            edits = Edits.asked(old.graph, outputs, set_values(options), options["freeze"], options["dynamic"])
+        except InputError as error:
+            raise Misfit(str(error)) from None
+        search = SearchOptions(seed=self._saved["seed"], progress=self._given.progress, effort=self._effort)
+        return edits, edits.made(old, self._given.inputs, self._stated, search, free)
+
+    def _replayed(self, subject: Subject) -> tuple[Graph, Replay, Checker]:
+        """As in `optimize`, the whole graph is run around every stage only if the quicker runs leave a doubt."""
+        progress, claimed = self._given.progress, self._saved["whole_graph"]["how"]
+        for sparing in (True, False):
+            checker = subject.checker(progress, self._effort, sparing=sparing)
+            replay = Replay(self._trail, checker, subject.analyzer, subject.seed, progress)
+            graph = replay.result(subject.graph, self._saved["trail"]["stages"])
+            if checker.confirms(graph) and claimed != THOROUGH:
+                break
+        checker.forget()
+        return graph, replay, checker
+
+    def _require_result(self, subject: Subject, graph: Graph) -> None:
+        source, new = subject.source, self._new
+        if flaw := as_replacement(source, new, subject.domain, analyzer=subject.analyzer).flaw:
+            raise Refuted(f"the second model is no replacement for the first: {flaw.message}")
+        if not hashing.is_same(without_declared_types(graph), replace(new.graph, inputs=graph.inputs)) or _ports(
+            graph
+        ) != _ports(new.graph):
+            raise Misfit("they give another")
+        if subject.domain.dims.items() - recorded_dims(new).items():
+            raise Refuted("the second model does not record the sizes that it holds for")
+        if ties.exposed(source.graph, new.graph):
+            raise Refuted("the second model reads a size off an input that the first does not read there")
+        if new.opset != (self._options["opset"] or source.opset):
+            raise Refuted(f"the second model has the opset {new.opset}, which is not that of its field 'options'")
+        for node in new.graph.all_nodes():
+            if any(matching((node.kind, node.op), name) for name in self._options["lower"]):
+                raise Refuted(f"the second model has a {node.kind}, which is said to be lowered")
+
+    def _doubts(self, subject: Subject, graph: Graph, checker: Checker) -> Iterator[str]:
+        """On the fields that are not about single rewrites."""
+        saved, found, claimed = self._saved, checker.evidence, evidence_of(self._saved["whole_graph"])
+        if self._given.lacking(saved) or self._options["effort"] < 1:  # These trials are others than it had.
+            claimed = replace(claimed, how=found.how, sizes=())
+        if doubt := shortfall(found, claimed):
+            yield f"the whole graph: {doubt}"
+        if len(subject.samples) < self._options["samples"]:
+            yield f"the whole graph: it was not run on {counted(self._options['samples'], 'sample')}"
+        if missing := checker.not_run.keys() - saved["not_run"].keys():
+            yield f"{min(missing)!r} cannot be run, and its field 'not_run' does not say so"
+        if plain(assumed_dims(subject.graph, subject.domain)) != saved["domain"]["dims"]:
+            yield "its field 'domain' does not have the sizes that the models hold for"
+        types = agreed(subject.analyzer).analyze(graph).types
+        if plain(certificate.output_shapes(graph, types)) != saved["output_shapes"]:
+            yield "its field 'output_shapes' is not what shape analysis gives"
+
+
+def _ports(graph: Graph) -> tuple[object, ...]:
+    defaults = {name: weight.digest for name, weight in graph.defaults.items()}
+    return [port.name for port in graph.inputs], [port.name for port in graph.outputs], defaults
+
+
+def _edit_doubts(edited: Edited, claims: Sequence[Claim]) -> Iterator[str]:
+    if [claim[:2] for claim in claims] != [claim[:2] for claim in edited.claims]:
+        raise Misfit("its edits are not those of its options")
+    for found, claim in zip(edited.claims, claims):
+        if doubt := shortfall(found.evidence, claim.evidence):
+            yield f"the edit {claim.rule}: {doubt}"

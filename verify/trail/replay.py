@@ -1,0 +1,91 @@
+"""Following a trail from a graph to its result, with every window and every stage checked as `optimize` checks them.
+
+It raises `Misfit` if the trail cannot be followed, and `Refuted` if a check fails.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
+from graphcert.graph.ir import Graph
+from graphcert.graph.window import Evidence, Finding, Window
+from graphcert.ops.agreement import agreed
+from graphcert.ops.analysis import Analyzer
+from graphcert.verify.rewrites.conversion_check import ConversionCheck
+from graphcert.verify.rewrites.pass_check import Checker
+from graphcert.verify.rewrites.window_check import WindowChecker
+from graphcert.verify.trail.claims import Claim, shortfall
+from graphcert.verify.trail.forms import Json
+from graphcert.verify.trail.reading import Misfit, Trail
+from graphcert.verify.trail.splicing import spliced
+from graphcert.verify.validity import broken_wiring
+
+
+class Refuted(Exception):
+    """A rewrite of the trail is wrong."""
+
+
+class Replay:
+    """`claims` are those of the windows so far, and `doubts` say which of them were not borne out."""
+
+    def __init__(
+        self, trail: Trail, checker: Checker, analyzer: Analyzer, seed: int, progress: Callable[[str], None]
+    ) -> None:
+        self.claims: list[Claim] = []
+        self.doubts: list[str] = []
+        self._trail = trail
+        self._checker = checker
+        self._analyzer = analyzer
+        self._seed = seed
+        self._progress = progress
+        self._conversion = ConversionCheck(checker, analyzer, seed)
+
+    def result(self, graph: Graph, stages: Sequence[Json]) -> Graph:
+        for number, stage in enumerate(stages, 1):
+            self._progress(f"stage {number} of {len(stages)}: {graph.node_count:,} nodes")
+            after = self._after(graph, stage)
+            if finding := self._checker.graphs(graph, after):
+                raise Refuted(f"stage {number} of its rewrites is wrong: {finding.message}")
+            graph = after
+        return graph
+
+    def _after(self, graph: Graph, stage: Json) -> Graph:
+        if (stage["kind"] == "conversion") != (stage["opset"] is not None):
+            raise Misfit("a conversion, and no other stage, has an opset")
+        check = self._checker.window if stage["opset"] is None else self._conversion.window
+        if stage["kind"] != "whole":
+            return spliced(graph, self._trail, stage, agreed(self._analyzer), partial(self._hold, check=check))
+        for entry in stage["windows"]:
+            claim, after = self._trail.claim_in(entry), self._trail.graph(entry, graph)
+            if broken_wiring(after) or [port.name for port in after.outputs] != [port.name for port in graph.outputs]:
+                raise Misfit(f"the graph that {claim.rule} makes is not well formed")
+            after = replace(after, outputs=graph.outputs)
+            self._hold(Window(claim.rule, "", graph, after), claim, check)
+            graph = after
+        return graph
+
+    def _hold(self, window: Window, claim: Claim, check: Callable[[Window], Evidence | Finding]) -> None:
+        """Checks the window, and holds what is found to the claim."""
+        found = self._evidence(window, check(window))
+        if (
+            found.kind == "tested" and found.trials < claim.evidence.trials
+        ):  # It was like one before, and tried briefly.
+            found = self._evidence(window, WindowChecker(self._analyzer, self._seed).check(window))
+        if window.magnitudes and "meaning" not in found.proved:  # They may excuse a loss of accuracy, and no more.
+            anywhere = WindowChecker(self._analyzer, self._seed).check(replace(window, magnitudes={}))
+            if isinstance(anywhere, Finding) and anywhere.kind not in ("accuracy", "overflow"):
+                self._evidence(window, anywhere)
+        if claim.evidence.kind == "unchecked":
+            raise Misfit(f"{_named(window)} is said to be unchecked")
+        self.claims.append(claim)
+        if doubt := shortfall(found, claim.evidence):
+            self.doubts.append(f"{_named(window)}: {doubt}")
+
+    def _evidence(self, window: Window, outcome: Evidence | Finding) -> Evidence:
+        if isinstance(outcome, Finding):
+            raise Refuted(f"{_named(window)} is wrong: {outcome.message}")
+        return outcome
+
+
+def _named(window: Window) -> str:
+    return f"the rewrite {window.rule}" + (f" at {window.node!r}" if window.node else "")
