@@ -33,6 +33,7 @@ from graphcert.verify import pairing
 from graphcert.verify.evaluation import Evaluator
 from graphcert.verify.inputs.feeds import read_samples, samples
 from graphcert.verify.proof.attempt import Level
+from graphcert.verify.proof.links import Links
 from graphcert.verify.proof.prover import Prover
 from graphcert.verify.proof.two_models import prove_models
 from graphcert.verify.proposals import Proposals
@@ -73,7 +74,8 @@ def is_proved(original: Path, mutant: onnx.ModelProto, feed: Feed, domain: Domai
         return False
     stated = with_sizes(before, domain.sizes_in(before))
     return (
-        prove_models(stated, after, Prover(Analyzer(), Proposals()), lambda: (old, new), domain).level >= Level.MEANING
+        prove_models(stated, after, Prover(Analyzer(), Proposals()), lambda: (old, new), domain, Links()).level
+        >= Level.MEANING
     )
 
 

@@ -118,7 +118,9 @@ def optimize(
 
 
 def check(
-    certificate: Annotated[Path, typer.Argument(metavar="CERTIFICATE", help="What `optimize --json` wrote.")],
+    certificate: Annotated[
+        Path, typer.Argument(metavar="CERTIFICATE", help="What `optimize --json` or `verify --json` wrote.")
+    ],
     before: Annotated[Path, typer.Argument(metavar="BEFORE", help="The original model.")],
     after: Annotated[Path, typer.Argument(metavar="AFTER", help="The optimized one.")],
     dim: DimFlags = None,

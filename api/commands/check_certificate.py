@@ -1,8 +1,8 @@
 """`check_certificate`: does a saved certificate hold for these two models?
 
 Anybody can write a certificate, so nothing in it is believed. Its trail is followed from the first model to the second,
-and each claim is established again (`confirming.py`). A certificate of format 1 has no trail, so its models are
-compared.
+and each claim is established again (`confirming.py`). A report of `verify` and a certificate of format 1 have no trail,
+so their models are compared (`comparing_again.py`).
 """
 
 import os
@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from graphcert.arguments import DimBounds, Masks, ValueBounds, stated_domain
-from graphcert.commands.confirming import Given, confirmed
+from graphcert.commands.comparing_again import of_format_1, of_report
+from graphcert.commands.confirming import confirmed
 from graphcert.commands.dynamic import batches, with_free_interface
 from graphcert.commands.own_files import run_file
-from graphcert.commands.saved import Saved, mismatch, read_certificate, set_values
-from graphcert.commands.verify import verify_rewrite
+from graphcert.commands.saved import Given, Saved, is_report, mismatch, read_certificate
 from graphcert.graph.domain_metadata import recorded_dims
 from graphcert.graph.ir import Model
 from graphcert.graph.read import Source, read_model
@@ -39,9 +39,9 @@ def check_certificate(
 ) -> CertificateCheck:
     """Whether the certificate was made for these models, and each of its claims can be established again.
 
-    `certificate` is the object, its JSON, or the path of that. It must cover the sizes in `dims`. `ranges`, `mask` and
-    `inputs` are for the runs of the whole graph, as in `optimize`. The files among `rules` are run, for the ops that
-    they define; no rule is needed.
+    `certificate` is the object, its JSON, or the path of that. It may also be a report of `verify_rewrite`. The
+    domain is that of the models, with `dims`, `ranges` and `mask`, and `inputs` adds samples. The files among `rules`
+    are run, for the ops that they define; no rule is needed.
     """
     saved = read_certificate(certificate)
     for item in rules if isinstance(rules, Sequence) and not isinstance(rules, str) else [rules]:
@@ -49,12 +49,13 @@ def check_certificate(
             run_file(Path(item))
     progress("reading the models")
     old, new = read_model(before), read_model(after)
-    if problem := mismatch(saved, (before, old), (after, new)) or _overreach(saved, old, new, dims):
+    problem = mismatch(saved, (before, old), (after, new))
+    if problem := problem or (None if is_report(saved) else _overreach(saved, old, new, dims)):
         return CertificateCheck("invalid", False, problem)
-    given = Given(ranges, mask, inputs, progress)
-    if saved["format"] == 1:
-        return _compared(saved, before, after, given)
-    result = confirmed(saved, old, new, given)
+    given = Given(dims, ranges, mask, inputs, progress)
+    if not is_report(saved) and saved["format"] == 1:
+        return of_format_1(saved, before, after, given)
+    result = of_report(saved, before, after, given) if is_report(saved) else confirmed(saved, old, new, given)
     if result.verdict == "invalid" or seal.is_intact(saved):
         return result
     cause = "" if result.verdict == "valid" else f", and {result.message}"
@@ -77,31 +78,3 @@ def _overreach(saved: Mapping[str, Any], old: Model, new: Model, wanted: DimBoun
         if name in sizes and not low <= sizes[name][0] <= sizes[name][1] <= high:
             return f"the second model holds only for {name}={low}:{high}"
     return None
-
-
-def _compared(saved: Mapping[str, Any], before: Source, after: Source, given: Given) -> CertificateCheck:
-    """The first certificates lack some of the options."""
-    options = saved["options"]
-    found = verify_rewrite(
-        before,
-        after,
-        dims=options["dims"],
-        ranges=given.ranges,
-        mask=given.mask,
-        inputs=given.inputs,
-        outputs=options.get("outputs"),
-        set=set_values(options),
-        freeze=options.get("freeze", False),
-        dynamic=options.get("dynamic"),
-        trust_declared=options.get("trust_declared", False),
-        seed=saved["seed"],
-        progress=given.progress,
-    )
-    domain = found.dims, found.ranges, found.masks, found.assumptions
-    if found.verdict == "equivalent":
-        unconfirmed = "the evidence for each rewrite is not confirmed, since format 1 does not hold the rewrites"
-        return CertificateCheck(
-            "valid", False, f"the models are equivalent ({found.evidence}), but {unconfirmed}", *domain
-        )
-    message = f"comparing the models is {found.verdict}: {found.message}{given.advice(saved)}"
-    return CertificateCheck("invalid" if found.verdict == "different" else "inconclusive", False, message, *domain)

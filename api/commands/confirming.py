@@ -8,13 +8,13 @@
 What is shown to be false makes the certificate invalid. What is only not found again is a *doubt*.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-from graphcert.arguments import Masks, Stated, ValueBounds, checked_effort, matching, stated_domain
+from graphcert.arguments import Stated, checked_effort, matching, stated_domain
 from graphcert.commands.edits import Edited, Edits
-from graphcert.commands.saved import set_values
+from graphcert.commands.saved import Given, set_values
 from graphcert.commands.subject import Subject
 from graphcert.cutting import output_names
 from graphcert.graph.domain import InputAxis
@@ -31,33 +31,12 @@ from graphcert.results.wording import counted
 from graphcert.verify import hashing
 from graphcert.verify.files.replacement import as_replacement
 from graphcert.verify.inputs import ties
-from graphcert.verify.inputs.feeds import Feeds
 from graphcert.verify.models.outcome import SearchOptions
 from graphcert.verify.rewrites.pass_check import THOROUGH, Checker
 from graphcert.verify.trail.claims import Claim, evidence_of, shortfall
 from graphcert.verify.trail.reading import Misfit, Trail
 from graphcert.verify.trail.replay import Refuted, Replay
 from graphcert.verify.trail.weights import weights_in
-
-
-@dataclass(frozen=True)
-class Given:
-    """What the user gives to a check. The ranges and masks that a certificate states play no part in it."""
-
-    ranges: ValueBounds | None
-    mask: Masks | None
-    inputs: Sequence[Feeds] | Feeds
-    progress: Callable[[str], None]
-
-    def lacking(self, saved: Mapping[str, Any]) -> list[str]:
-        """The flags that the certificate was made with, and that are not given."""
-        domain = saved["domain"]
-        used = {"--inputs": saved["options"]["samples"], "--range": domain["ranges"], "--mask": domain.get("masks")}
-        return [flag for flag, own in zip(used, (self.inputs, self.ranges, self.mask)) if used[flag] and not own]
-
-    def advice(self, saved: Mapping[str, Any]) -> str:
-        flags = self.lacking(saved)
-        return f"; it was made with {' and '.join(flags)}, so pass the same" if flags else ""
 
 
 def confirmed(saved: Mapping[str, Any], old: Model, new: Model, given: Given) -> CertificateCheck:

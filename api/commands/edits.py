@@ -14,6 +14,7 @@ from graphcert.commands import dynamic
 from graphcert.commands.dynamic import Batches, Dynamic, Freed, Freeing
 from graphcert.cutting import with_outputs
 from graphcert.fixing import Settings, check_sizes, set_values, with_constants
+from graphcert.graph.domain import axis_name
 from graphcert.graph.domain_metadata import without_fixed
 from graphcert.graph.dtypes import Array
 from graphcert.graph.errors import InputError
@@ -110,6 +111,11 @@ class Edits:
             warnings, so_far = edited.warnings + checked.warnings, {**edited.freed, name: freed}
             edited = Edited(replace(edited.model, graph=after), edited.feeds, steps, warnings, so_far)
         return replace(edited, warnings=(*edited.warnings, *dynamic.left_out(whole, edited.model.graph, self.batches)))
+
+    @property
+    def axes(self) -> dict[str, str]:
+        """The batches as `dynamic` takes them."""
+        return {axis_name(axis): name for name, axes in self.batches.items() for axis in axes}
 
     def assumptions(self) -> Iterator[str]:
         """What a verdict on the edited model takes for granted of the original."""

@@ -26,7 +26,6 @@ from graphcert.commands.own_rules import RuleSources, own_rules
 from graphcert.commands.rewriting import Job, Rewriting
 from graphcert.cutting import output_names
 from graphcert.fixing import Settings
-from graphcert.graph.domain import axis_name
 from graphcert.graph.errors import InputError
 from graphcert.graph.ir import Model
 from graphcert.graph.read import Source, read_model
@@ -155,7 +154,7 @@ def optimize(
             outputs=edits.outputs,
             set={name: SetValue.of(value) for name, value in edits.values.items()},
             freeze=bool(freeze),
-            dynamic={axis_name(axis): name for name, axes in edits.batches.items() for axis in axes},
+            dynamic=edits.axes,
             trust_declared=bool(trust_declared),
             target=target,
             opset=conversion.opset,

@@ -1,8 +1,9 @@
-"""A saved certificate: reading it, and whether two models are those that it names."""
+"""A saved certificate, or a report of `verify`: reading it, and whether two models are those that it names."""
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
@@ -10,18 +11,44 @@ from typing import Any, NamedTuple, TypeAlias
 import jsonschema
 import numpy as np
 
+from graphcert.arguments import DimBounds, Masks, ValueBounds
 from graphcert.graph.dtypes import Array
 from graphcert.graph.errors import InputError
 from graphcert.graph.ir import Model
 from graphcert.graph.read import Source
 from graphcert.results import fingerprints
 from graphcert.results.certificate import FORMAT, Certificate
+from graphcert.results.verification import VerificationData
+from graphcert.verify.inputs.feeds import Feeds
 
-Saved: TypeAlias = Certificate | Mapping[str, Any] | str | os.PathLike[str]
+Saved: TypeAlias = Certificate | VerificationData | Mapping[str, Any] | str | os.PathLike[str]
 
 _MAX_BYTES = 1 << 31
 _MAX_PIPED = 1 << 26
 """Of a file that does not say its size."""
+
+
+@dataclass(frozen=True)
+class Given:
+    """What the user gives to a check. The ranges and masks that a certificate states play no part in it."""
+
+    dims: DimBounds | None
+    ranges: ValueBounds | None
+    mask: Masks | None
+    inputs: Sequence[Feeds] | Feeds
+    progress: Callable[[str], None]
+
+    def lacking(self, saved: Mapping[str, Any]) -> list[str]:
+        """The flags that the certificate was made with, and that are not given."""
+        domain = saved["domain"]
+        used = {"--inputs": saved["options"]["samples"], "--range": domain["ranges"], "--mask": domain.get("masks")}
+        used["--dim"] = is_report(saved) and saved["options"]["dims"]  # The result of `optimize` records its own.
+        own = self.inputs, self.ranges, self.mask, self.dims
+        return [flag for flag, given in zip(used, own) if used[flag] and not given]
+
+    def advice(self, saved: Mapping[str, Any]) -> str:
+        flags = self.lacking(saved)
+        return f"; it was made with {' and '.join(flags)}, so pass the same" if flags else ""
 
 
 class _NamedModel(NamedTuple):
@@ -30,7 +57,7 @@ class _NamedModel(NamedTuple):
     name: str
     sha256: str
     data: list[str]
-    nodes: int
+    nodes: int | None
 
 
 def read_certificate(certificate: Saved) -> Mapping[str, Any]:
@@ -43,17 +70,26 @@ def read_certificate(certificate: Saved) -> Mapping[str, Any]:
     if isinstance(saved, dict) and isinstance(saved.get("format"), int) and saved["format"] > FORMAT:
         raise InputError(f"{name} has the format {saved['format']}, which needs a later graphcert")
     schema = json.loads(resources.files("graphcert").joinpath("certificate.schema.json").read_bytes())
+    if isinstance(saved, dict) and is_report(saved):
+        if saved["verdict"] != "equivalent" or "chain" not in saved:
+            cause = "only `verify` writes one that can, for an `equivalent` without --lossy; run that again"
+            raise InputError(f"{name} is a report that cannot be checked: {cause}")
+        schema = {"$ref": "#/$defs/report", "$defs": schema["$defs"]}
     try:
         jsonschema.validate(saved, schema)
     except jsonschema.ValidationError as error:
         problem = f"{error.json_path}: {error.message[:200]}"
-        raise InputError(f"{name} is not a certificate of `optimize`: {problem}") from None
+        raise InputError(f"{name} is not a certificate of `optimize`, or a report of `verify`: {problem}") from None
     return saved
+
+
+def is_report(saved: Mapping[str, Any]) -> bool:
+    return "verdict" in saved
 
 
 def _name_and_text(certificate: Saved) -> tuple[str, bytes]:
     """What messages call it, and its JSON as a file would hold it."""
-    if isinstance(certificate, Certificate):
+    if isinstance(certificate, Certificate | VerificationData):
         certificate = certificate.to_json()
     if isinstance(certificate, Mapping):
         return "this", json.dumps(certificate).encode()
@@ -66,8 +102,8 @@ def _name_and_text(certificate: Saved) -> tuple[str, bytes]:
 
 def mismatch(saved: Mapping[str, Any], before: tuple[Source, Model], after: tuple[Source, Model]) -> str | None:
     """How the models, each as it is given and as it is read, are not the certificate's."""
-    first = _NamedModel("the first model", saved["sha256_before"], saved["data_before"], saved["nodes_before"])
-    second = _NamedModel("the second model", saved["sha256_after"], saved["data_after"], saved["nodes_after"])
+    first = _NamedModel("the first model", saved["sha256_before"], saved["data_before"], saved.get("nodes_before"))
+    second = _NamedModel("the second model", saved["sha256_after"], saved["data_after"], saved.get("nodes_after"))
     return next(_mismatches(first, second, *before), None) or next(_mismatches(second, first, *after), None)
 
 
@@ -80,7 +116,7 @@ def _mismatches(named: _NamedModel, other: _NamedModel, source: Source, model: M
         yield f"{named.name} is not the one that it was made for"
     if list(fingerprints.of_data(model.data_files)) != named.data:
         yield f"the external data of {named.name} has changed"
-    if model.graph.node_count != named.nodes:
+    if named.nodes not in (None, model.graph.node_count):
         yield f"{named.name} has {model.graph.node_count:,} nodes, not {named.nodes:,}"
 
 

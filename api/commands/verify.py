@@ -10,6 +10,7 @@ import numpy as np
 from graphcert.arguments import (
     DimBounds,
     Masks,
+    Stated,
     ValueBounds,
     checked_effort,
     checked_error,
@@ -31,8 +32,10 @@ from graphcert.graph.types import tensor_type
 from graphcert.graph.window import Evidence, Finding
 from graphcert.ops import own
 from graphcert.pages.verify import page
+from graphcert.results import fingerprints
+from graphcert.results.certificate import SetValue
 from graphcert.results.invocation import Invocation
-from graphcert.results.verification import Comparison, VerificationData, port_rows
+from graphcert.results.verification import Asked, Basis, Comparison, VerificationData, port_rows
 from graphcert.verify.evaluation import Trial
 from graphcert.verify.files.replacement import JudgedFile, as_replacement
 from graphcert.verify.inputs import ties
@@ -54,6 +57,19 @@ class Verification(VerificationData):
     def to_html(self) -> str:
         """The report for people, as one self-contained page."""
         return page(self, Invocation())
+
+
+@dataclass(frozen=True)
+class Question:
+    """What two models are compared on, as the keywords of `verify_rewrite` give it."""
+
+    stated: Stated
+    inputs: Sequence[Feeds] | Feeds
+    outputs: Sequence[str] | None
+    set: Settings | None
+    freeze: bool
+    dynamic: Dynamic | None
+    trust_declared: bool
 
 
 def verify_rewrite(
@@ -88,37 +104,52 @@ def verify_rewrite(
     if max_error is not None and not lossy:
         raise InputError("--max-error is the budget of a conversion, so it needs --lossy")
     budget = LOSSY_BUDGET if max_error is None else checked_error(max_error)
-    progress("reading the models")
+    options = SearchOptions(seed=checked_seed(seed), progress=progress, effort=checked_effort(effort))
+    question = Question((dims, ranges, mask), inputs, outputs, set, freeze, dynamic, trust_declared)
+    return verified(before, after, question, replace(options, nonfinite=nonfinite, lossy=lossy, max_error=budget))
+
+
+def verified(before: Source, after: Source, question: Question, options: SearchOptions) -> Verification:
+    """The `options` are yet without a domain and samples."""
+    stated, outputs, freeze, lossy = question.stated, question.outputs, question.freeze, options.lossy
+    options.progress("reading the models")
     read = read_model(before)
     compared = output_names(read.graph, outputs, _graph_if_valid(after) if outputs else None)
-    edits = Edits.asked(read.graph, compared, set, freeze, dynamic)
-    options = SearchOptions(seed=checked_seed(seed), progress=progress, effort=checked_effort(effort))
+    edits = Edits.asked(read.graph, compared, question.set, freeze, question.dynamic)
     # A file must load as a whole, so its outputs are cut only later, unless the batch is free only ahead of them.
     early = edits if edits.batches else replace(edits, outputs=None)
-    edited = early.made(read, inputs, (dims, ranges, mask), options)
+    edited = early.made(
+        read,
+        question.inputs,
+        stated,
+        SearchOptions(seed=options.seed, progress=options.progress, effort=options.effort),
+    )
     old, feeds = edited.model, edited.feeds
 
     def cut(model: Model) -> Model:
         return with_constants(with_outputs(model, compared), edits.values, freeze=freeze)
 
-    replacement = as_replacement(old, after, stated_domain(old, dims, ranges, mask), lossy=lossy, cut=cut)
+    replacement = as_replacement(old, after, stated_domain(old, *stated), lossy=lossy, cut=cut)
     old = with_outputs(old, compared)
     new = replacement.model.graph if replacement.model else Graph((), (), ())
     if replacement.flaw is None or replacement.flaw.is_legal:
         old = with_own_dims(old, feeds, new)
         new = ties.untied(new, ties.loosened(with_free_interface(read.graph, edits.batches), old.graph))
-    domain = stated_domain(old, dims, ranges, mask)
+    domain = stated_domain(old, *stated)
     given = samples(old.graph, feeds, domain, options.seed)
-    options = replace(options, domain=domain, samples=given, nonfinite=nonfinite, lossy=lossy, max_error=budget)
+    options = replace(options, domain=domain, samples=given)
     ranked = with_sampled_ranks(old.graph, given)
     result = _result(ranked, new, replacement.flaw, options)
-    if trust_declared and result.verdict == "inconclusive" and replacement.flaw is None:
+    if question.trust_declared and result.verdict == "inconclusive" and replacement.flaw is None:
         result = past_declared_results(ranked, new, result, options)
     result = _resting_on(result, edited)
     finding, blame = result.finding, result.blame
     advice = _advice(old.graph, replacement, result, options)
     warnings = (*edited.warnings, *result.warnings, *own.reliance(old.graph, new), *advice)
     change = around_blame(old.graph, new, blame) if blame else None
+    basis = None
+    if result.verdict == "equivalent" and not lossy and replacement.model:
+        basis = _basis((before, read), (after, replacement.model), question, edits, options)
     return Verification(
         verdict=result.verdict,
         evidence=result.evidence.kind,
@@ -131,7 +162,7 @@ def verify_rewrite(
         trials=result.evidence.trials,
         sizes=result.evidence.sizes,
         errors=result.losses,
-        max_error=budget if lossy else None,
+        max_error=options.max_error if lossy else None,
         sources=result.sources,
         assumptions=(*edits.assumptions(), *result.assumptions) if result.verdict == "equivalent" else (),
         unproved=result.obstacle if result.verdict == "equivalent" else None,
@@ -142,8 +173,30 @@ def verify_rewrite(
         ranges=domain.ranges,
         masks=domain.masks,
         counterexample=_counterexample(result.trial, read.graph, after, edits.values) if result.trial else None,
-        _scene=Comparison(port_rows(old.graph, new), nonfinite, change),
+        _scene=Comparison(port_rows(old.graph, new), options.nonfinite, change),
+        _basis=basis,
     )
+
+
+def _basis(
+    before: tuple[Source, Model], after: tuple[Source, Model], question: Question, edits: Edits, options: SearchOptions
+) -> Basis | None:
+    """None for a ModelProto that is too large to have a hash."""
+    with suppress(InputError):
+        hashes = [fingerprints.sha256(source) for source, _ in (before, after)]
+        data = [fingerprints.of_data(model.data_files) for _, model in (before, after)]
+        asked = Asked(
+            set={name: SetValue.of(value) for name, value in edits.values.items()},
+            freeze=bool(question.freeze),
+            dynamic=edits.axes,
+            trust_declared=bool(question.trust_declared),
+            nonfinite=bool(options.nonfinite),
+            effort=options.effort,
+            samples=len(options.samples),
+            dims=options.domain.dims,
+        )
+        return Basis(hashes[0], hashes[1], data[0], data[1], asked, tuple(options.links.proved))
+    return None
 
 
 def _resting_on(result: Result, edited: Edited) -> Result:

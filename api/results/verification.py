@@ -11,10 +11,13 @@ from graphcert.graph.excerpt import Change
 from graphcert.graph.ir import Graph
 from graphcert.graph.window import Kind, Part
 from graphcert.results.accuracy import error_lines, source_lines
-from graphcert.results.json_fields import as_json
+from graphcert.results.certificate import SetValue
+from graphcert.results.json_fields import as_json, plain
+from graphcert.results.seal import sealed
 from graphcert.results.wording import counted, warning_lines
 from graphcert.verify.judge.error_sources import ErrorSource
 from graphcert.verify.judge.output_error import OutputError
+from graphcert.verify.proof.links import Link
 from graphcert.verify.proof.prover import Obstacle
 
 FORMAT = 1
@@ -41,6 +44,32 @@ class Comparison:
     ports: tuple[PortRow, ...]
     nonfinite: bool
     change: Change | None
+
+
+@dataclass(frozen=True)
+class Asked:
+    """The options that a verdict depends on, besides its `outputs`, ranges and masks. `samples` counts those."""
+
+    dims: Mapping[str, tuple[int, int]]
+    samples: int
+    set: Mapping[str, SetValue]
+    freeze: bool
+    dynamic: Mapping[str, str]
+    trust_declared: bool
+    nonfinite: bool
+    effort: float
+
+
+@dataclass(frozen=True)
+class Basis:
+    """What `check` needs to establish an `equivalent` again: the models' hashes, and the `chain` of the proof."""
+
+    sha256_before: str
+    sha256_after: str
+    data_before: tuple[str, ...]
+    data_after: tuple[str, ...]
+    options: Asked
+    chain: tuple[Link, ...]
 
 
 @dataclass(frozen=True)
@@ -80,14 +109,16 @@ class VerificationData:
     unproved: Obstacle | None
     counterexample: Mapping[str, Array] | None = field(repr=False, compare=False)
     _scene: Comparison = field(repr=False, compare=False)
+    _basis: Basis | None = field(repr=False, compare=False)
 
     @property
     def exit_code(self) -> int:
         return {"equivalent": 0, "different": 1, "inconclusive": 3}[self.verdict]
 
     def to_json(self) -> dict[str, Any]:
-        """The report for programs."""
-        return as_json(FORMAT, self, without=("counterexample", "_scene"))
+        """The report for programs, and for `check_certificate`."""
+        report = as_json(FORMAT, self, without=("counterexample", "_scene", "_basis"))
+        return sealed(report | plain(self._basis)) if self._basis else report
 
 
 def port_rows(before: Graph, after: Graph) -> tuple[PortRow, ...]:

@@ -29,6 +29,7 @@ from graphcert.verify import hashing, pairing
 from graphcert.verify.judge.judge import FiniteGap
 from graphcert.verify.proof.attempt import Level
 from graphcert.verify.proof.chain import prove_chain
+from graphcert.verify.proof.links import Links
 from graphcert.verify.proof.meaning.lockstep import prove_meaning
 from graphcert.verify.proof.prover import SLIP, Proof, Prover
 from graphcert.verify.proposals import Proposals
@@ -91,7 +92,7 @@ class Proofs(Target):
                 continue
             probe = Probe(self._bench, before, replace(case, inputs=None), extra=_EXTRA_TRIALS, domain=domain)
             prover = Prover(self._bench.analyzer, Proposals())
-            proof = prove_meaning(before, after, prover, partial(probe.both, after), domain)
+            proof = prove_meaning(before, after, prover, partial(probe.both, after), domain, Links())
             is_proved = proof.level is Level.MEANING
             trials, difference, _ = probe.difference(after) if is_proved else Probed()
             tallies[f"{how} attention"].add(Tally(1, len(trials), proved=is_proved))
@@ -119,7 +120,7 @@ class Proofs(Target):
         if window.rule or case.seed % 2:
             proof = Prover(analyzer, Proposals()).prove(before, after)
         else:
-            proof = prove_chain(before, after, Prover(analyzer, Proposals()), lambda: probe.both(after), {})
+            proof = prove_chain(before, after, Prover(analyzer, Proposals()), lambda: probe.both(after), {}, Links())
         if proof.error:
             runs_anyway = proof.error == SLIP or probe.first is not None
             return proof, 0, f"the prover says that {proof.error}" if runs_anyway else None

@@ -189,7 +189,7 @@ class _Search:
         options.progress("proving")
         stated = with_sizes(before, options.domain.sizes_in(before))
         prover = Prover(self._analyzer, Proposals())
-        proof = prove_models(stated, self._after, prover, lambda: self._hint_runs, options.domain)
+        proof = prove_models(stated, self._after, prover, lambda: self._hint_runs, options.domain, options.links)
         # Only the same operations are sure to give the same NaNs, and the same last bits.
         is_of_reals = Level.INTERFACE < proof.level < Level.UNSIGNED
         too_little = is_of_reals and (options.nonfinite or self._changes_bits(guards=not proof.bounds_guards))

@@ -10,6 +10,7 @@ from graphcert.verify.evaluation import Trial
 from graphcert.verify.judge.error_sources import ErrorSource
 from graphcert.verify.judge.output_error import OutputError
 from graphcert.verify.models.locate import Blame
+from graphcert.verify.proof.links import Links
 from graphcert.verify.proof.prover import Obstacle
 
 LOSSY_BUDGET = 0.1
@@ -17,7 +18,10 @@ LOSSY_BUDGET = 0.1
 
 @dataclass(frozen=True)
 class SearchOptions:
-    """`effort` scales the budget for optional trials. `max_error` is what a `lossy` conversion may lose."""
+    """`effort` scales the budget for optional trials. `max_error` is what a `lossy` conversion may lose.
+
+    The pairs of values that are proved equal go to the `links`.
+    """
 
     domain: Domain = field(default_factory=Domain)
     samples: Sequence[Trial] = ()
@@ -27,6 +31,7 @@ class SearchOptions:
     progress: Callable[[str], None] = lambda step: None
     effort: float = 1
     max_error: float = LOSSY_BUDGET
+    links: Links = field(default_factory=Links)
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ once too much work has been wasted on wrong pairs.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 
 from graphcert.graph import claims
@@ -19,6 +20,7 @@ from graphcert.verify import hashing
 from graphcert.verify.proof.alignment import CANDIDATES, Alignment, Runs
 from graphcert.verify.proof.attempt import Level, Suspect
 from graphcert.verify.proof.audit import audit
+from graphcert.verify.proof.links import Link, Links
 from graphcert.verify.proof.propagation import carried
 from graphcert.verify.proof.prover import Proof, Prover, stays_finite
 
@@ -28,12 +30,12 @@ _MAX_FAILED = 12
 
 
 def prove_chain(
-    before: Graph, after: Graph, prover: Prover, runs: Runs, ranges: Mapping[str, tuple[float, float]]
+    before: Graph, after: Graph, prover: Prover, runs: Runs, ranges: Mapping[str, tuple[float, float]], links: Links
 ) -> Proof:
     """The proof window by window, however small the graphs are. They have the same inputs."""
     try:
         with claims.recording() as made:
-            proof = _Chain(before, replace(after, inputs=before.inputs), prover, runs).proof(ranges)
+            proof = _Chain(before, replace(after, inputs=before.inputs), prover, runs, links).proof(ranges)
     except ModelError:  # A run says what is wrong with such a model.
         return Proof(Level.NOTHING)
     return proof if not proof.level or audit(made) else Proof(Level.NOTHING)
@@ -46,7 +48,8 @@ class _Chain:
     range analysis must show to be finite.
     """
 
-    def __init__(self, before: Graph, after: Graph, prover: Prover, runs: Runs) -> None:
+    def __init__(self, before: Graph, after: Graph, prover: Prover, runs: Runs, links: Links) -> None:
+        self._links = links
         self._prover, self._analyzer = prover, prover.analyzer
         self._alignment = alignment = Alignment(before, after, prover.analyzer, runs)
         self._before, self._after, self._merged = alignment.before, alignment.after, alignment.merged
@@ -86,10 +89,16 @@ class _Chain:
                 self._covered.add(node)
                 continue
             for name in filter(None, node.outputs):
-                for old in islice(self._alignment.candidates(name), CANDIDATES):
-                    if self._merge(old, name):
-                        break
+                self._find_partner(name)
         return True
+
+    def _find_partner(self, name: str) -> None:
+        alignment = self._alignment
+        partners = self._links.partners("window", alignment.originals[name], partial(alignment.candidates, name))
+        for old in islice(filter(alignment.types.__contains__, partners), CANDIDATES):
+            if self._merge(old, name):
+                self._links.add(Link("window", old, alignment.originals[name]))
+                return
 
     def _output_level(self) -> Level:
         """The lowest level of an output. Every node of `after` that no proof has covered must be shown to run, too."""

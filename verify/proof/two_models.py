@@ -12,6 +12,7 @@ from graphcert.graph.ir import Graph
 from graphcert.verify.proof.alignment import Runs, with_inputs_of
 from graphcert.verify.proof.attempt import Level
 from graphcert.verify.proof.chain import prove_chain
+from graphcert.verify.proof.links import Links
 from graphcert.verify.proof.meaning.lockstep import prove_meaning
 from graphcert.verify.proof.prover import Proof, Prover
 
@@ -19,7 +20,7 @@ _AT_ONCE = 48
 """Models of up to so many nodes together are first tried as one window."""
 
 
-def prove_models(before: Graph, after: Graph, prover: Prover, runs: Runs, domain: Domain) -> Proof:
+def prove_models(before: Graph, after: Graph, prover: Prover, runs: Runs, domain: Domain, links: Links) -> Proof:
     """How far `after` is proved to replace `before` within the domain, at every size that their inputs state.
 
     `after` takes the inputs of `before`, and may have more, with defaults. The outputs are in the same order.
@@ -31,11 +32,11 @@ def prove_models(before: Graph, after: Graph, prover: Prover, runs: Runs, domain
         whole = replace(whole, level=Level.NOTHING, from_one=False)
     if whole.is_whole or whole.error:
         return whole
-    chained = prove_chain(before, after, prover, runs, domain.value_bounds)
+    chained = prove_chain(before, after, prover, runs, domain.value_bounds, links)
     best = replace(chained if chained.level > whole.level else whole, suspects=whole.suspects or chained.suspects)
     if best.level >= Level.MEANING:
         return best
-    meant = prove_meaning(before, after, prover, runs, domain)
+    meant = prove_meaning(before, after, prover, runs, domain, links)
     if meant.error:
         return meant
     if meant.level > best.level:

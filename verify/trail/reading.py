@@ -33,6 +33,10 @@ class Recorded(NamedTuple):
     new: Mapping[str, str]
     magnitudes: Mapping[str, tuple[float, float]]
 
+    @property
+    def added(self) -> list[Node]:
+        return [node for node in self.after.nodes if node.first_result in self.new]
+
 
 class Trail:
     """`saved` is the JSON of a certificate's trail. `stored` are the weights of the two models, by their digests."""

@@ -133,7 +133,8 @@ class _Walk:
         claim, recorded = self._job.trail.claim_in(entry), self._job.trail.window(entry, self._producers, self._closed)
         before, after, new = recorded.before, recorded.after, recorded.new
         results = [(old.name, new.get(port.name, port.name)) for old, port in zip(before.outputs, after.outputs)]
-        self._require_fit(root, recorded, dict(results))
+        self._require_fit(root, recorded)
+        self._take_names(root, recorded)
         self._job.check(
             Window(claim.rule, root.label, before, after, recorded.magnitudes, self._origins, claim.is_guess), claim
         )
@@ -145,7 +146,7 @@ class _Walk:
             self._add_constant(new[name], after.constants[name])
         for old, target in results:
             self._redirect(old, target)
-        added = [node.renamed(new) for node in after.nodes if node.first_result in new]
+        added = [node.renamed(new) for node in recorded.added]
         self._once_used.update(name for node in added for name in node.reads)
         return added
 
@@ -155,33 +156,34 @@ class _Walk:
         weights = {name: self._weights[name] for name in side.captures if name not in inputs}
         return replace(side, inputs=ports, constants={**weights, **side.constants})
 
-    def _require_fit(self, root: Node, recorded: Recorded, results: Mapping[str, str]) -> None:
-        before, after, new = recorded.before, recorded.after, recorded.new
-        added = [node for node in after.nodes if node.first_result in new]
-        own = {*before.nodes, *after.nodes}.difference(added)
-        if any(self._producers.get(node.first_result) is not node for node in own) or any(
-            map(broken_wiring, (before, after))
-        ):
+    def _require_fit(self, root: Node, recorded: Recorded) -> None:
+        before, after = recorded.before, recorded.after
+        old_nodes = {*before.nodes, *after.nodes}.difference(recorded.added)
+        is_cut_out = all(self._producers.get(node.first_result) is node for node in old_nodes)
+        if not is_cut_out or broken_wiring(before) or broken_wiring(after):
             raise Misfit(f"the window at {root.label!r} is no part of the graph")
-        if (
-            not len(results) == len(before.outputs) == len(after.outputs)
-            or not results.keys() <= self._producers.keys()
-        ):
+        results = {port.name for port in before.outputs}
+        if not len(results) == len(before.outputs) == len(after.outputs) or not results <= self._producers.keys():
             raise Misfit(f"the results of the window at {root.label!r} do not pair up")
-        replaced = {
-            new.name: old.name for old, new in zip(before.outputs, after.outputs) if results[old.name] == old.name
-        }
-        repeats = {name for name, weight in after.constants.items() if name in new and self._has(new[name], weight)}
-        names = Counter(new[name] for name in new if name not in repeats and replaced.get(name) != new[name])
-        names.update(_names_in(body for node in added for body in node.subgraphs))
+
+    def _take_names(self, root: Node, recorded: Recorded) -> None:
+        """Equal constants may share a name, and those inside the root's subgraphs become free."""
+        after, new = recorded.after, recorded.new
+        heirs = {own.name for old, own in zip(recorded.before.outputs, after.outputs) if new.get(own.name) == old.name}
+        others = new.keys() - heirs
+        weights = {(new[name], after.constants[name].digest) for name in others & after.constants.keys()}
+        weights -= {(new[name], after.constants[name].digest) for name in heirs & after.constants.keys()}
+        names = Counter(name for name, digest in weights if not self._has(name, digest))
+        names.update(new[name] for name in others - after.constants.keys())
+        names.update(_names_in(body for node in recorded.added for body in node.subgraphs))
         freed = set(_names_in(root.subgraphs))
         for name, count in names.items():
             if count > 1 or not name or (name in self._job.taken and name not in freed):
                 raise Misfit(f"the window at {root.label!r} gives a new value the name {name!r}, which is taken")
         self._job.taken.update(names)
 
-    def _has(self, name: str, weight: Weight) -> bool:
-        return name in self._weights and name not in self._producers and self._weights[name].digest == weight.digest
+    def _has(self, name: str, digest: bytes) -> bool:
+        return name in self._weights and name not in self._producers and self._weights[name].digest == digest
 
     def _add_constant(self, name: str, weight: Weight) -> None:
         if name not in self._weights:

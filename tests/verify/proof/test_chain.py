@@ -12,6 +12,7 @@ from graphcert.graph.domain import input_symbols, with_sizes
 from graphcert.ops.analysis import Analyzer
 from graphcert.verify.proof.attempt import Level
 from graphcert.verify.proof.chain import prove_chain
+from graphcert.verify.proof.links import Links
 from graphcert.verify.proof.prover import Prover
 from graphcert.verify.proposals import Proposals
 
@@ -24,7 +25,7 @@ def level(before, after):
     old, new = (graph(f"{HEAD} {{ {body} }}") for body in (before, after))
     old = with_sizes(old, {s.name: (1, s.high) for s in input_symbols(old)})
     return prove_chain(
-        old, new, Prover(Analyzer(), Proposals()), lambda: Probe(Bench(), old, Case(b"")).both(new), {}
+        old, new, Prover(Analyzer(), Proposals()), lambda: Probe(Bench(), old, Case(b"")).both(new), {}, Links()
     ).level
 
 

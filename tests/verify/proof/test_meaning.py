@@ -23,6 +23,7 @@ from graphcert.verify.evaluation import Evaluator
 from graphcert.verify.inputs import distributions
 from graphcert.verify.inputs.generate import Inputs
 from graphcert.verify.proof.attempt import Level
+from graphcert.verify.proof.links import Links
 from graphcert.verify.proof.meaning.lockstep import prove_meaning
 from graphcert.verify.proof.prover import Prover
 from graphcert.verify.proposals import Proposals
@@ -37,7 +38,7 @@ def proof(before, after, domain):
     inputs = Inputs(before, analyzer, domain, 0)
     trial = inputs.trial(inputs.sizes.ordinary()[0], distributions.NORMAL)
     runs = tuple(Evaluator().evaluate(side, trial, Mode.STRICT) for side in (before, after))
-    return prove_meaning(before, after, Prover(analyzer, Proposals()), lambda: runs, domain)
+    return prove_meaning(before, after, Prover(analyzer, Proposals()), lambda: runs, domain, Links())
 
 
 def layer_proof(old, new, spelling, domain=None):

@@ -32,6 +32,7 @@ from graphcert.verify.proof.audit import audit
 from graphcert.verify.proof.folds import WrongFold
 from graphcert.verify.proof.hints import Hints
 from graphcert.verify.proof.integers import ONE
+from graphcert.verify.proof.links import Link, Links
 from graphcert.verify.proof.matching import Premises, Reasoner
 from graphcert.verify.proof.meaning.cut_elements import CutElements, Note
 from graphcert.verify.proof.meaning.frontier import History
@@ -54,11 +55,11 @@ _NOTES = {
 _FROM_THE_FRONT = "no index counts from the end of its table"
 
 
-def prove_meaning(before: Graph, after: Graph, prover: Prover, runs: Runs, domain: Domain) -> Proof:
+def prove_meaning(before: Graph, after: Graph, prover: Prover, runs: Runs, domain: Domain, links: Links) -> Proof:
     """Whether `after` runs wherever `before` does, and gives the same reals. They have the same inputs."""
     try:
         with claims.recording() as made:
-            lockstep = _Lockstep(before, after, prover, runs, domain)
+            lockstep = _Lockstep(before, after, prover, runs, domain, links)
             level = lockstep.level()
     except ModelError:  # A run says what is wrong with such a model.
         return Proof(Level.NOTHING)
@@ -73,13 +74,14 @@ def prove_meaning(before: Graph, after: Graph, prover: Prover, runs: Runs, domai
 class _Lockstep(Attempt):
     """`obstacle` is the first thing that could not be proved since the last pair that could."""
 
-    def __init__(self, before: Graph, after: Graph, prover: Prover, runs: Runs, domain: Domain) -> None:
+    def __init__(self, before: Graph, after: Graph, prover: Prover, runs: Runs, domain: Domain, links: Links) -> None:
         self._history = History()
         self._cut_elements = CutElements(self._history.is_activation)
         super().__init__(before, after, (), prover.analyzer, prover.propose, self._cut_elements, _MAX_CASES)
         self.obstacle: Obstacle | None = None
         self._both_runs = runs
         self._domain = domain
+        self._links = links
         self._old_values: dict[str, Tensor] = {}
         self._old_steps: Mapping[TracedNode, None] = {}
         self._guards: list[Guard] = []
@@ -226,10 +228,12 @@ class _Lockstep(Attempt):
         if self._history.is_view(y) and self._matched.issuperset(activations):
             self._matched.add(y)  # It adds nothing that a later pair could not see through.
             return y
-        for old in islice(self._candidates(name), CANDIDATES):
+        partners = self._links.partners("step", name, partial(self._guessed, name))
+        for old in islice((old for old in partners if self._old_values.get(old) in self._matched), CANDIDATES):
             if likeness := self._likeness(self._old_values[old], y, is_blurred=name in self._blurred):
                 self._blurred.update([name] if likeness < Level.UNSIGNED else [])
                 self._failed, self.obstacle = 0, None
+                self._links.add(Link("step", old, name))
                 return self._old_values[old]
             self._failed += 1
             self.obstacle = self.obstacle or Obstacle("pair", name, old)
@@ -237,11 +241,10 @@ class _Lockstep(Attempt):
                 raise TooHard
         return y
 
-    def _candidates(self, name: str) -> Iterator[str]:
+    def _guessed(self, name: str) -> list[str]:
         """A run shows no value inside a branch. There the same name is the only hint, and most tools keep those."""
         is_shown = self._hints is not None and name in self._after.producers
-        alike = self._hints.like(name) if self._hints and is_shown else [name]
-        return (old for old in alike if old in self._old_values and self._old_values[old] in self._matched)
+        return self._hints.like(name) if self._hints and is_shown else [name]
 
     @cached_property
     def _hints(self) -> Hints | None:
