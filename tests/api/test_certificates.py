@@ -18,9 +18,9 @@ TEXT = """(float[N,64] x, float[N,64] v) => (float[N,64] y) <float one = {1}> {
     t = Transpose(table) m = MatMul(x, t) r = Div(one, v) i = Identity(m) y = Mul(i, r) }"""
 OWN_RULE = """import graphcert
 
-@graphcert.rule("Exp(Neg(x))")
+@graphcert.rule("Abs(Neg(x))")
 def mine(x):
-    return graphcert.build.Reciprocal(graphcert.build.Exp(x))
+    return graphcert.build("Abs", x)
 """
 
 
@@ -144,11 +144,11 @@ def test_no_pass_is_imported(tmp_path, capsys):
     """Not for a freed batch, a conversion or a rule of the user's either."""
     paths = [tmp_path / name for name in ("c.json", "a.onnx", "b.onnx")]
     text = """(float[1,6] x) => (float[1,2,3] y) <int64[3] s = {1, 2, 3}> {
-        a = Abs(x) b = Abs(a) n = Neg(b) e = Exp(n) f = Softmax(e) y = Reshape(f, s) }"""
+        n = Neg(x) e = Abs(n) f = Softmax(e) y = Reshape(f, s) }"""
     onnx.save(proto(text), paths[1])
     (tmp_path / "mine.py").write_text(OWN_RULE)
     options = "--dynamic", "x[0]=batch", "--opset", 12, "--rules", tmp_path / "mine.py"
-    assert "mine" in command(capsys, "optimize", *paths[1:], "--json", paths[0], *options)[1]
+    assert "custom  mine" in command(capsys, "optimize", *paths[1:], "--json", paths[0], *options)[1]
     script = "import sys; sys.modules['graphcert.passes'] = None; from graphcert.cli.app import main; main()"
     done = subprocess.run([sys.executable, "-c", script, "check", *paths], capture_output=True, text=True, check=False)
     assert (done.returncode, done.stderr, done.stdout[:17]) == (0, "", "valid: made again")

@@ -70,7 +70,7 @@ class _Pass:
 
 class Checker:
     """`samples`, `pinned` and `effort` are for the whole graph's `Trials`. A window's do not depend on them, so that a
-    certificate can be replayed. With `keep_loadable`, a pass also fails if a runtime would refuse the graph it leaves.
+    certificate can be checked. With `keep_loadable`, a pass also fails if a runtime would refuse the graph it leaves.
 
     With `sparing`, the guard stands in for the judge behind proofs, and a costly model is not run whole around each
     pass. The caller must then ask `confirms` at the end.

@@ -1,0 +1,143 @@
+"""Certificates whose seal is right and whose claims are not."""
+
+import copy
+from itertools import cycle
+
+import numpy as np
+import onnx
+import pytest
+from graphs import proto
+
+import graphcert
+from graphcert.graph.window import PARTS, Evidence
+from graphcert.results.fingerprints import sha256
+from graphcert.results.seal import is_intact, sealed
+from graphcert.verify.rewrites.pass_check import Checker
+from graphcert.verify.trail.forms import text_of
+
+TEXT = """(float[N,4] x, float[N,4] v) => (float[N,4] y) <float one = {1}, float[4] k = {1, 2, 3, 4}> {
+    s = Sin(k) m = Mul(x, s) r = Div(one, v) i = Identity(m) y = Mul(i, r) }"""
+BEFORE = proto(TEXT)
+
+
+@pytest.fixture(scope="module")
+def made():
+    result = graphcert.optimize(BEFORE, dims={"N": (1, 9)})
+    return result.certificate.to_json(), result.model
+
+
+def verdict(saved, after, before=BEFORE):
+    try:
+        return graphcert.check_certificate(sealed(saved), before, after).verdict
+    except graphcert.GraphcertError:
+        return "refused"
+
+
+def leaves(value, path=()):
+    if isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from leaves(item, (*path, key))
+    else:
+        yield path, value
+
+
+def edits(saved):
+    """Each leaf made another value of its type. Numbers grow, and evidence becomes stronger."""
+    for path, value in leaves(saved):
+        other = {"tested": "proved", "proved": "tested", None: 1}.get(value) if not isinstance(value, int) else None
+        if other is None:
+            other = (
+                not value
+                if isinstance(value, bool)
+                else f"{value}0"
+                if isinstance(value, str)
+                else value + 1 + 40 * ("sizes" in path)
+            )
+        changed = inner = copy.deepcopy(saved)
+        for key in path[:-1]:
+            inner = inner[key]
+        inner[path[-1]] = other
+        yield path, changed
+
+
+def test_every_edit_breaks_the_seal(made):
+    assert {path[0] for path, changed in edits(made[0]) if is_intact(changed)} == {"made_by"}
+
+
+def test_no_edit_of_a_claim_passes_with_a_new_seal(made):
+    """What passes tells of the run, or asks for another check that is as hard."""
+    saved, after = made
+    claims = ((path, x) for path, x in edits(saved) if path[0] != "trail" or path[1] == "claims")
+    passing = {path for path, changed in claims if verdict(changed, after) == "valid"}
+    others = {"version", "seal", "seed", "effort", "trust_declared", "freeze", "guess"}
+    assert {path for path in passing if path[0] != "pass_runs" and path[-1] not in others} == set()
+
+
+def forged(monkeypatch, before, rule):
+    """What `optimize` writes if its checker calls everything proved."""
+    with monkeypatch.context() as patch:
+        patch.setattr(Checker, "window", lambda self, window: Evidence("proved", "trust me", proved=PARTS))
+        patch.setattr(Checker, "graphs", lambda self, before, after: None)
+        patch.setattr(Checker, "confirms", lambda self, result: True)
+        result = graphcert.optimize(before, passes=["custom"], rules=[rule])
+    return graphcert.check_certificate(result.certificate, before, result.model)
+
+
+def test_a_wrong_rewrite_is_named(monkeypatch):
+    @graphcert.rule("Abs(x)")
+    def careless(x):
+        return graphcert.build("Relu", x)
+
+    found = forged(monkeypatch, proto("(float[N] x) => (float[N] y) { a = Abs(x) y = Exp(a) }"), careless)
+    assert (found.exit_code, found.message.startswith("the rewrite careless at 'a' is wrong")) == (1, True)
+
+
+def test_a_right_rewrite_that_is_not_proved_is_a_doubt(monkeypatch):
+    @graphcert.rule("Tanh(Neg(x))")
+    def odd(x):
+        return -graphcert.build("Tanh", x)
+
+    found = forged(monkeypatch, proto("(float[N] x) => (float[N] y) { n = Neg(x) y = Tanh(n) }"), odd)
+    assert (found.exit_code, "the rewrite odd at 'y': " in found.message) == (3, True)
+
+
+def test_a_wrong_fold_is_caught(made):
+    """As if the sine had been a cosine."""
+    saved, after = copy.deepcopy(made)
+    wrong = np.cos(np.float32([1, 2, 3, 4]))
+    (tensor,) = after.graph.initializer
+    tensor.CopyFrom(onnx.numpy_helper.from_array(wrong, tensor.name))
+    saved["trail"]["weights"] = [{"tensor": text_of(onnx.numpy_helper.from_array(wrong).SerializeToString())}]
+    found = graphcert.check_certificate(sealed(saved | {"sha256_after": sha256(after)}), BEFORE, after)
+    assert (found.exit_code in (1, 3), "fold_constants" in found.message) == (True, True)
+
+
+@pytest.mark.parametrize("kept", [slice(1, None), slice(-1), slice(0)])
+def test_no_stage_may_be_left_out(made, kept):
+    saved, after = copy.deepcopy(made)
+    saved["trail"]["stages"] = saved["trail"]["stages"][kept]
+    assert verdict(saved, after) == "invalid"
+
+
+def test_a_new_value_may_not_take_the_name_of_another(made):
+    saved, after = copy.deepcopy(made)
+    trail = saved["trail"]
+    (window,) = (window for stage in trail["stages"] for window in stage["windows"] if "weights" in window)
+    ((slot, _),) = trail["forms"][window["form"]]["after"]["constants"]
+    trail["names"].append("one")
+    window["names"][slot] = len(trail["names"]) - 1
+    assert "the name 'one', which is taken" in graphcert.check_certificate(sealed(saved), BEFORE, after).message
+
+
+def test_junk_in_the_trail_gives_a_verdict_or_a_refusal(made):
+    saved, after = made
+    paths = {path[:n] for path, _ in leaves(saved["trail"]) for n in range(1, len(path) + 1)}
+    found = set()
+    for path, junk in zip(sorted(paths, key=repr), cycle([None, -1, 10**30, "", [], {}, [[]], 0.5])):
+        changed = copy.deepcopy(saved)
+        inner = changed["trail"]
+        for key in path[:-1]:
+            inner = inner[key]
+        inner[path[-1]] = junk
+        found.add(verdict(changed, after))
+    assert found >= {"invalid", "refused"}
