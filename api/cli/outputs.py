@@ -48,7 +48,15 @@ def write_json(path: Path | None, content: Mapping[str, Any]) -> None:
     """Write the report for programs, if there is a `path` for it."""
     if path is not None:
         with replacing(path) as file:
-            file.write(json.dumps(content, indent=1).encode() + b"\n")
+            fields = ",\n".join(f" {json.dumps(key)}: {_spelled(key, value)}" for key, value in content.items())
+            file.write(f"{{\n{fields}\n}}\n".encode())
+
+
+def _spelled(key: str, value: Any) -> str:
+    """A certificate's trail is for programs, and would be three times as large with a line for each number."""
+    return (
+        json.dumps(value, separators=(",", ":")) if key == "trail" else json.dumps(value, indent=1).replace("\n", "\n ")
+    )
 
 
 def write_html(path: Path | None, page: Callable[[], str]) -> None:
