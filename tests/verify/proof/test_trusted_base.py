@@ -1,35 +1,11 @@
 """docs/proofs.md lists the code that a proof trusts. These tests keep that list true."""
 
 import re
-from pathlib import Path
 
 import grimp
+from trusted_base import ROOT, listed, modules, table
 
-ROOT = Path(__file__).parents[3]
 LAZILY_LOADED = ("ops/standard/*", "ops/microsoft/*", "ops/ml/*")
-
-
-def modules(*patterns):
-    """The paths, without their suffix, of the modules that match. Each pattern must match some."""
-    matches = [sorted(ROOT.glob(f"{pattern}.py")) for pattern in patterns]
-    assert all(matches), patterns
-    paths = (path for paths in matches for path in paths if path.stem != "__init__")
-    return {path.relative_to(ROOT).with_suffix("").as_posix() for path in paths}
-
-
-def table(title):
-    """For each row, its modules and the lines that it states."""
-    text = (ROOT / "docs/proofs.md").read_text()
-    rows = {}
-    for row in text[text.index(f"| {title} | Modules | Lines |") :].split("\n\n")[0].splitlines()[2:]:
-        group, listed, lines = (cell.strip() for cell in row.strip("|").split("|"))
-        some, _, excepted = (modules(*re.findall("`(.*?)`", part)) for part in listed.partition(" but "))
-        rows[group] = some - excepted, int(lines.replace(",", ""))
-    return rows
-
-
-def listed(*titles):
-    return {module for title in titles for members, _ in table(title).values() for module in members}
 
 
 def test_the_core_is_all_that_it_imports():
