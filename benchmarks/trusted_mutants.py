@@ -36,7 +36,8 @@ from trusted_base import ROOT, table
 from trusted_sites import Site, State, install, sites
 
 TESTS = """verify/proof verify/ranges verify/reliance verify/files verify/edits verify/rewrites
-    verify/test_signed_zeros.py verify/test_validity.py verify/models/test_pairs.py passes/rules passes/test_manager.py
+    verify/test_hashing.py verify/test_signed_zeros.py verify/test_validity.py verify/fp16/test_fp16.py
+    verify/models/test_pairs.py verify/models/test_unproved_pairs.py passes/rules passes/test_manager.py
     passes/test_sweep.py passes/edits/test_opsets.py graph ops""".split()
 GROUPS = {group: members for title in ("The core", "The callers") for group, (members, _) in table(title).items()}
 NEVER_BROKEN = "graph/files"

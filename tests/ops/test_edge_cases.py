@@ -9,9 +9,10 @@ from graphs import graph, proto, run
 
 import graphcert
 from graphcert.graph import dims
-from graphcert.graph.errors import LimitError, RunError
+from graphcert.graph.errors import LimitError, RunError, UnsupportedError
 from graphcert.graph.types import TensorType
 from graphcert.interp.values import Mode
+from graphcert.ops.agreement import second_reading
 from graphcert.ops.analysis import Analyzer
 
 
@@ -144,3 +145,31 @@ def test_a_cast_to_a_power_of_two(attrs, want):
     subject = graph(f"(float[7] x) => (float[7] y) {{ p = Cast<to=24, {attrs}>(x) y = Cast<to=1>(p) }}", 24)
     (y,) = run(subject, {"x": np.float32([0, 1, 1.4999999, 1.5, 3, np.inf, np.nan])})
     np.testing.assert_array_equal(y, np.float32(want))
+
+
+def test_before_opset_24_an_infinity_saturates_but_in_the_types_with_one_zero():
+    def cast(to):
+        text = f"(float[1] x) => (float[1] y) {{ n = Cast<to={to}>(x) y = Cast<to=1>(n) }}"
+        return run(graph(text, 21), {"x": np.float32([np.inf])})[0].item()
+
+    assert cast(17) == 448 and np.isnan(cast(18))
+
+
+def test_a_pattern_whose_end_python_reads_otherwise_is_refused():
+    subject = graph(r'(string[1] x) => (bool[1] y) { y = RegexFullMatch<pattern="a$.*">(x) }', 20)
+    with pytest.raises(UnsupportedError, match="last line break"):
+        run(subject, {"x": np.array(["a\n"], object)})
+
+
+def test_the_second_reading_of_a_slice_leaves_its_forward_axis_alone():
+    text = f"""(float[2,3] x) => (float[?,?] y) <int64[2] ends = {{{2**63 - 1}, {2**63 - 1}}},
+        int64[2] starts = {{0, -1}}, int64[2] steps = {{1, -1}}> {{ y = Slice(x, starts, ends, "", steps) }}"""
+    x = np.arange(6, dtype=np.float32).reshape(2, 3)
+    assert run(second_reading(graph(text), Analyzer()).graph, {"x": x})[0].tolist() == x[:, ::-1].tolist()
+
+
+def test_a_quantized_product_of_integers_and_floats_keeps_the_fractions():
+    text = """(int8[1,1] a, float b) => (int8[1,1] y) <float one = {1}, float zero = {0}, int8 none = {0},
+        int64[2] shape = {1, 1}> { m = Reshape(b, shape) q = Cast<to=17>(m) z = Cast<to=17>(zero)
+        y = QLinearMatMul(a, one, none, q, one, z, one, none) }"""
+    assert run(graph(text, 21), {"a": np.int8([[4]]), "b": np.array(1.5, np.float32)})[0].tolist() == [[6]]

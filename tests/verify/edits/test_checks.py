@@ -51,3 +51,28 @@ def test_a_restriction_keeps_the_nodes_and_has_the_value():
     other = replace(edited, nodes=(replace(edited.nodes[0], op="Add"),))
     with pytest.raises(GraphcertError, match="changed the value 'y'"):
         check_restricted(original, other, {"k": np.array(3, np.float32)})
+
+
+def test_a_restriction_keeps_the_other_inputs():
+    original = graph("(float[N] x, float k) => (float[N] y) { y = Mul(x, k) }")
+    narrowed = graph("(float[2] x) => (float[2] y) { y = Neg(x) }").inputs
+    edited = replace(original, inputs=narrowed, constants={"k": Weight(np.float32(3))})
+    with pytest.raises(GraphcertError, match="changed other inputs"):
+        check_restricted(original, edited, {"k": np.array(3, np.float32)})
+
+
+@pytest.mark.parametrize(
+    ("given", "constant", "node"),
+    [
+        (3, "float[2] c = {3, 3}", "Neg(c)"),
+        ([[1, 2], [3, 4]], "float[2,2] c = {1, 2, 3, 4}", "Transpose(c)"),
+    ],
+)
+def test_a_fixed_input_is_not_computed_from_its_value(given, constant, node):
+    value = np.array(given, np.float32)
+    type_ = "float[2,2]" if value.ndim else "float[2]"
+    original = graph(f"({type_} k) => ({type_} y) {{ y = Abs(k) }}")
+    made = graph(f"() => ({type_} k) <{constant}> {{ k = {node} }}")
+    edited = replace(original, inputs=(), nodes=(*made.nodes, *original.nodes), constants=made.constants)
+    with pytest.raises(GraphcertError, match="changed the value 'k'"):
+        check_restricted(original, edited, {"k": value})

@@ -9,7 +9,8 @@ from graphcert.verify.edits.independence import Obstacle, independence
 
 CONSTANTS = """<int64 zero = {0}, int64 one = {1}, int64[1] first = {0}, int64[1] two = {2}, int64[1] back = {-1},
     int64[1] far = {-9999}, int64[2] pairs = {-1, 2}, int64[2] halves = {2, -1}, int64[2] fours = {-1, 4},
-    int64[4] shift = {1, 0, -1, 0}, int64[2] twice = {2, 1}, int64[2] inner = {1, 2}>"""
+    int64[4] shift = {1, 0, -1, 0}, int64[2] twice = {2, 1}, int64[2] inner = {1, 2}, int64 four = {4},
+    int64[1] most = {9223372036854775807}>"""
 
 
 def proof(body):
@@ -52,6 +53,9 @@ def test_it_says_where_the_rows_lie(body, inner):
         "t = Transpose(x) r = Reshape(t, fours) y = Softmax<axis=1>(r)",
         "a = Tile(x, twice) b = Concat<axis=1>(x, x) r = Reshape(b, fours) y = Add(a, r)",
         "y = RandomNormalLike(x)",
+        "t = Tile(x, twice) y = Slice(t, first, most, first, two)",
+        """n = Size(x) c = Greater(n, four) y = If(c) <then_branch = a () => (float[N,4] p) { p = Abs(x) },
+        else_branch = b () => (float[N,4] q) { q = Neg(x) }>""",
         """h = ConstantOfShape(two) e = Concat<axis=0>(h, h) l, y = Scan<num_scan_inputs=1, body = step
         (float[4] p, float[4] r) => (float[4] q, float[4] o) { q = Add(p, r) o = Neg(q) }>(e, x)""",
     ],
@@ -76,3 +80,10 @@ def test_nothing_is_proved_where_a_row_depends_on_the_others(body):
 def test_to_pick_rows_is_to_mix_them_even_behind_the_end_of_the_proof(ahead, body):
     obstacle = proof(f"{ahead} {body}")
     assert obstacle.mixes and obstacle.node.outputs == ("y",)
+
+
+def test_the_batch_may_not_choose_a_part_of_a_constant():
+    body = "n = Shape<end=1>(x) e = Add(n, width) part = Slice(table, n, e) y = Add(x, part)"
+    text = f"(float[N,4] x) => (y) <int64[1] width = {{4}}, float[8] table = {{1, 2, 3, 4, 5, 6, 7, 8}}> {{ {body} }}"
+    subject = with_sizes(graph(text), {"N": (1, 4)})
+    assert isinstance(independence(subject, [("x", 0)], dims.symbol("N", 1, 4)), Obstacle)

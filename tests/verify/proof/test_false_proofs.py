@@ -23,7 +23,20 @@ COUNTED = """(float[R,3] t, float[N] x) => (float[R,N] u, int64 y) <int64 zero =
 LOOKED_UP = """(float[R,3] t, int64[N] i) => (float[R,N] u, int64[N] y) <int64 most = {%s}> {
     u = Gather<axis=1>(t, i) y = Min(i, most) }"""
 
+CLAMPED = """(float[N] x) => (float[N] y) <float a = {%s}, float b = {%s}> { m = Max(x, a) y = Min(m, b) }"""
+COMPARED = "(float16[N] x) => (bool[N] y) <float16 one = {15360}> { y = %s(x, one) }"
+CHOSEN = """(float16[N] x) => (int64[N] y) <float16 one = {15360}, int64 big = {%s}, int64 none = {0}> {
+    c = Less(x, one) y = Where(c, big, none) }"""
+TRIANGLE = "(int64[2,2] x) => (int64[2,2] y) <int64[2,2] t = {%s, 0, %s, %s}> { m = Less(x, x) y = Where(m, x, t) }"
+DIVIDED = """(int64[90] d) => (int64[80] y) <int64[1] first = {0}, int64[1] most = {80}> {
+    part = Slice(d, first, most) y = Div(most, part) %s }"""
+
 CASES = {
+    "clamps_that_cross": (Level.MEANING, CLAMPED % (5, 1), CLAMPED % (1, 5)),
+    "one_half_on_the_boundary": (Level.MEANING, COMPARED % "Less", COMPARED % "LessOrEqual"),
+    "integers_that_float64_confuses": (Level.MEANING, CHOSEN % 2**53, CHOSEN % (2**53 + 1)),
+    "triangles_that_float64_confuses": (Level.MEANING, TRIANGLE % ((2**53,) * 3), TRIANGLE % ((2**53 + 1,) * 3)),
+    "more_divisors": (Level.INTERFACE, DIVIDED % "", DIVIDED % "unused = Div(most, d)"),
     "gelu_with_another_root": (
         Level.MEANING,
         GELU % 1.414215,
@@ -154,6 +167,14 @@ def test_it_is_not_proved(name):
     level, before, after = CASES[name]
     found = Prover(Analyzer(), Proposals()).prove(graph(before), graph(after))
     assert found.level < level or (found.from_one and "empty" in name)
+
+
+def test_a_proof_about_one_draw_does_not_serve_for_two():
+    text = "() => (float[2] y) { %s = RandomNormal<shape=[2]>() y = Neg(%s) }"
+    first, second = (graph(text % (name, name)) for name in "ab")
+    prover = Prover(Analyzer(), Proposals())
+    assert prover.prove(first, first).is_whole
+    assert prover.prove(first, second).level is Level.NOTHING
 
 
 @pytest.mark.parametrize(

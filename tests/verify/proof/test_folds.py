@@ -178,6 +178,12 @@ def test_a_result_that_depends_on_the_last_bits_is_not_confirmed(text, arrays):
     assert outcome(node_of(text, len(arrays)), list(map(np.float32, arrays))) == "open"
 
 
+def test_a_cast_to_bfloat16_rounds_once():
+    just_past_a_tie = np.array([1 + 2.0**-8 + 2.0**-40])
+    assert outcome(node_of("Cast<to=16>(a)", 1), [just_past_a_tie]) == "confirmed"
+    assert outcome(node_of("Cast<to=16>(a)", 1), [just_past_a_tie], np.ones_like) == "refuted"
+
+
 def test_a_large_weight_that_is_only_moved_is_not_copied():
     weight = Weight(RNG.integers(0, 1 << 10, (1 << 10, 1 << 10)).astype(np.float16))
     proposed = np.ascontiguousarray(weight.array.T)
