@@ -30,8 +30,42 @@ CHOSEN = """(float16[N] x) => (int64[N] y) <float16 one = {15360}, int64 big = {
 TRIANGLE = "(int64[2,2] x) => (int64[2,2] y) <int64[2,2] t = {%s, 0, %s, %s}> { m = Less(x, x) y = Where(m, x, t) }"
 DIVIDED = """(int64[90] d) => (int64[80] y) <int64[1] first = {0}, int64[1] most = {80}> {
     part = Slice(d, first, most) y = Div(most, part) %s }"""
+WEIGHTED = "(float[99] x) => (float[99] y) <float[99] w = {%s" + ", 1" * 98 + "}> { y = Mul(x, w) }"
+DECIDED = """(float[N] x) => (float[N] y) <bool c = {1}> { y = If(c) <then_branch = a () => (float[N] p) { p = Abs(x) },
+    else_branch = b () => (float[N] q) { q = Neg(x) }> }"""
+SQUARE = "(float[3,3] x) => (float[1,1] y) <float k = {3}> { %s }"
+MASKED = "(float[3,3] x) => (float[3,3] y) <float zero = {0}, bool[3,3] keep = {1, 1, 0, 1, 1, 1, 1, 1, 1}> { %s }"
+THREE = "(float[N] a, float[N] b, float[N] c) => (float[N] y) { m = Mul(a, b) y = %s(m, c) }"
+COUNTS = """(float[N] x) => (int64[1,1] y) <int64 zero = {0}, int64 one = {1}, int64 two = {2}, int64[1] last = {1},
+    int64[2] wide = {1, %s}> { n = Size(x) r = Range(zero, n, one) u = Unsqueeze(r, last) e = Expand(u, wide)
+    c = Less(e, two) i = Cast<to=7>(c) y = ReduceSum(i) }"""
 
 CASES = {
+    "another_weight_of_the_same_name": (Level.MEANING, WEIGHTED % 2, WEIGHTED % 3),
+    "the_branch_that_is_not_taken": (Level.MEANING, DECIDED, "(float[N] x) => (float[N] y) { y = Neg(x) }"),
+    "two_halves_are_not_one": (
+        Level.MEANING,
+        "(float16[N] a, float16[N] b) => (float16[N] y) { y = Max(a, b) }",
+        "(float16[N] a, float16[N] b) => (float16[N] y) { y = Min(a, b) }",
+    ),
+    "a_product_in_another_order": (
+        Level.RESCALED,
+        SQUARE % "y = ReduceProd(x)",
+        SQUARE % "t = Transpose(x) y = ReduceProd(t)",
+    ),
+    "a_maximum_is_no_sum": (Level.MEANING, SQUARE % "y = ReduceMax(x)", SQUARE % "y = ReduceSum(x)"),
+    "a_scaled_maximum_is_no_sum": (
+        Level.MEANING,
+        SQUARE % "m = Mul(x, k) y = ReduceSum(m)",
+        SQUARE % "m = ReduceMax(x) y = Mul(m, k)",
+    ),
+    "a_third_factor_is_no_divisor": (Level.MEANING, THREE % "Mul", THREE % "Div"),
+    "a_stored_triangle_of_another_diagonal": (
+        Level.MEANING,
+        MASKED % "y = Where(keep, x, zero)",
+        MASKED % "k = Constant<value_int=2>() y = Trilu<upper=0>(x, k)",
+    ),
+    "a_count_over_two_axes": (Level.MEANING, COUNTS % 2, COUNTS % 3),
     "clamps_that_cross": (Level.MEANING, CLAMPED % (5, 1), CLAMPED % (1, 5)),
     "one_half_on_the_boundary": (Level.MEANING, COMPARED % "Less", COMPARED % "LessOrEqual"),
     "integers_that_float64_confuses": (Level.MEANING, CHOSEN % 2**53, CHOSEN % (2**53 + 1)),

@@ -184,6 +184,10 @@ def test_a_cast_to_bfloat16_rounds_once():
     assert outcome(node_of("Cast<to=16>(a)", 1), [just_past_a_tie], np.ones_like) == "refuted"
 
 
+def test_a_negative_power_of_an_integer_is_not_confirmed():
+    assert outcome(node_of("Pow(a, b)", 2), [np.array([1]), np.array([-1])]) == "open"
+
+
 def test_a_large_weight_that_is_only_moved_is_not_copied():
     weight = Weight(RNG.integers(0, 1 << 10, (1 << 10, 1 << 10)).astype(np.float16))
     proposed = np.ascontiguousarray(weight.array.T)

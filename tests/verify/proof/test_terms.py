@@ -11,7 +11,7 @@ from graphcert.graph.ranges import Range
 from graphcert.ops import prim
 from graphcert.ops.primitives import reduce
 from graphcert.ops.tensor import Tensor, equal, exp, literal, tanh, where
-from graphcert.verify.proof import audit, constants, counting, floats, ground, integers
+from graphcert.verify.proof import audit, constants, counting, enclosures, floats, ground, integers
 from graphcert.verify.proof.index_functions import Elements
 from graphcert.verify.proof.integers import ONE, choice, less, whole
 from graphcert.verify.proof.matching import Reasoner
@@ -22,7 +22,7 @@ from graphcert.verify.proof.meaning.proportion import ProportionMatcher
 from graphcert.verify.proof.meaning.softmax import as_softmax
 from graphcert.verify.proof.meaning.tabulation import is_tabulated
 from graphcert.verify.proof.tables import ConstantTerms
-from graphcert.verify.proof.terms import make
+from graphcert.verify.proof.terms import TooHard, make
 
 INDEX = integers.variable(1000, whole(5))
 DATA = make("load", ("x", FLOAT32), (INDEX,), holds=FLOAT32)
@@ -178,3 +178,31 @@ def test_the_margin_bounds_only_floats():
     x, elements = Tensor(prim.Given(name="x"), (), INT64, (5,)), CutElements(lambda x: False)
     elements.restart({x: (0, 2**62)})
     assert elements._stated_bounds(1e15, x).range.high == 2**62
+
+
+def test_a_band_lies_where_its_matrix_has_it():
+    band = counting.band(np.triu(np.tril(np.ones((5, 6), np.int8), 2), -1))
+    assert (band.first, band.last, band.inside, band.outside) == (-1, 2, 1, 0)
+
+
+def test_an_index_is_no_size():
+    assert integers.is_of_sizes(integers.symbol("n", 0, 9)) and not integers.is_of_sizes(INDEX)
+
+
+def test_the_greatest_index_is_not_computed_as_their_sum():
+    with pytest.raises(TooHard):
+        ground.evaluate(make("fold", ("max", INT64), (INDEX, INDEX), (0, 4)), {}, strict=True)
+
+
+def test_a_step_within_the_doubt_is_not_decided():
+    def floor(low, high):
+        return enclosures.applied("floor", [enclosures.span([np.float32(low), np.float32(high)])], FLOAT32)
+
+    assert floor(1.1, 1.2).low == 1
+    with pytest.raises(TooHard):
+        floor(0.99, 1.01)
+
+
+def test_a_divisor_that_may_be_either_zero_is_not_decided():
+    with pytest.raises(TooHard), np.errstate(divide="ignore"):
+        enclosures.applied("div", [enclosures.exact(np.float32(1)), enclosures.span([np.float32(0)])], FLOAT32)

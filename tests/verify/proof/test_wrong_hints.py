@@ -11,6 +11,7 @@ from graphcert.graph.types import TensorType
 from graphcert.ops.analysis import Analyzer
 from graphcert.verify.proof import chain
 from graphcert.verify.proof.attempt import Level
+from graphcert.verify.proof.links import Links
 from graphcert.verify.proof.meaning.lockstep import prove_meaning
 from graphcert.verify.proof.propagation import carried
 from graphcert.verify.proof.prover import Prover
@@ -20,7 +21,7 @@ from graphcert.verify.proposals import Proposals
 def proved(prove, head, bodies, domain):
     sides = [graph(f"{head} {{ {body} }}", 20) for body in bodies]
     runs = [SimpleNamespace(digests=dict.fromkeys(side.defined, b""), unstored=()) for side in sides]
-    return prove(*sides, Prover(Analyzer(), Proposals()), lambda: runs, domain).level
+    return prove(*sides, Prover(Analyzer(), Proposals()), lambda: runs, domain, Links()).level
 
 
 INTEGERS = "(int64[4] a, int64[4] b) => (int64[4] y)"
@@ -49,3 +50,9 @@ def test_the_sign_of_a_known_zero_shows_in_a_quotient():
     (node,) = graph("(float a, float b) => (float y) { y = Div(a, b) }").nodes
     types = {"a": TensorType(FLOAT32, ()), "b": TensorType(FLOAT32, (), (0.0,))}
     assert carried(node, types, {"b": Level.UNSIGNED}) is Level.NOTHING
+
+
+@pytest.mark.parametrize(("op", "level"), [("Neg", Level.UNSIGNED), ("Abs", Level.IDENTICAL)])
+def test_the_sign_of_a_zero_is_passed_on_until_it_is_hidden(op, level):
+    (node,) = graph(f"(float a) => (float y) {{ y = {op}(a) }}").nodes
+    assert carried(node, {"a": TensorType(FLOAT32, ())}, {"a": Level.UNSIGNED}) is level
