@@ -20,6 +20,7 @@ _COMPLAINTS = 3
 _SHOWN = 300
 _VARYING = re.compile(
     r"\S*[/\\]\S*"  # paths
+    r"|\bOpType: \w+|==> Context:.*"  # where onnx's checker met it
     r"|[\w.-]+\.(?:c|cc|cpp|cu|h|hpp|py|rs|go|java|onnx)\b"
     r"|\b(?:b?float|double|half|bool|u?int|nan|inf|true|false|[0-9a-f]{8,})\b",
     re.IGNORECASE,

@@ -75,11 +75,9 @@ def read_certificate(certificate: Saved) -> Mapping[str, Any]:
             cause = "only `verify` writes one that can, for an `equivalent` without --lossy; run that again"
             raise InputError(f"{name} is a report that cannot be checked: {cause}")
         schema = {"$ref": "#/$defs/report", "$defs": schema["$defs"]}
-    try:
-        jsonschema.validate(saved, schema)
-    except jsonschema.ValidationError as error:
-        problem = f"{error.json_path}: {error.message[:200]}"
-        raise InputError(f"{name} is not a certificate of `optimize`, or a report of `verify`: {problem}") from None
+    if fault := jsonschema.exceptions.best_match(jsonschema.Draft202012Validator(schema).iter_errors(saved)):
+        problem = f"{fault.json_path}: {fault.message[:200]}"
+        raise InputError(f"{name} is not a certificate of `optimize`, or a report of `verify`: {problem}")
     return saved
 
 

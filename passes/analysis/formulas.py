@@ -38,6 +38,8 @@ def scalar(c: Value) -> float:
 
 def unit_scale(root: Value, x: Value, *means: Value) -> Value:
     """Ones in the shape of the trailing axes of `x` that all of these means are taken over, and keep."""
+    if not x.rank:
+        raise Unknown
     counts = set()
     for mean in means:
         axes: list[int] = sorted(axis % x.rank for axis in mean.attr("axes") or ())
@@ -83,13 +85,15 @@ def _terms(y: Value, depth: int) -> Iterator[Value]:
 
 
 def _is(y: Value, wanted: _Polynomial, x: Value, curve: Value) -> bool:
-    """Whether `y` is this polynomial, but for the rounding of its constants."""
+    """Whether `y` is this polynomial, but for the rounding of its constants. Terms that may cancel stay equal."""
     try:
         found = _multiplied_out(y, {x: (1, 0), curve: (0, 1)}, _MAX_DEPTH)
     except Unknown:
         return False
     ulp = float(np.finfo(x.dtype).eps)
-    return found.keys() == wanted.keys() and all(math.isclose(found[key], wanted[key], rel_tol=ulp) for key in wanted)
+    if found.keys() != wanted.keys() or len(set(found.values())) > len(set(wanted.values())):
+        return False
+    return all(math.isclose(found[key], wanted[key], rel_tol=ulp) for key in wanted)
 
 
 def _multiplied_out(y: Value, variables: Mapping[Value, tuple[int, int]], depth: int) -> _Polynomial:

@@ -30,10 +30,12 @@ def divide_before_squaring(square: Value, x: Value, n: Value) -> Replacement:
 )
 def divide_inside_mean(root: Value, square: Value, x: Value) -> Replacement:
     """mean(x*x) -> sum((x/n)*x) in fp16 over fixed axes. Small values underflow sooner, so it assumes a range."""
+    if x.dtype != FLOAT16 or square.shape != x.shape:
+        return None
     axes = root.attr("axes") or (() if root.attr("noop_with_empty_axes") else range(x.rank))
     n = math.prod(integers([x.shape[axis] for axis in {axis % x.rank for axis in axes}]))
     _, least, greatest = dtypes.float_format(FLOAT16)
-    if x.dtype != FLOAT16 or square.shape != x.shape or not 1 < n <= greatest:
+    if not 1 < n <= greatest:
         return None
     x.assume_magnitudes(math.sqrt(n * 2.0**least), math.sqrt(greatest * n))  # Where each term is a normal number.
     return build("ReduceSum", (x / n) * x, axes=list(axes), keepdims=root.attr("keepdims"))

@@ -56,7 +56,7 @@ def test_commands(page, user_folder, capsys):
             assert Path(path).stat().st_size
 
 
-@pytest.mark.parametrize("page", ["run.md", "python.md", "ci.md", "own-ops.md", "compare.md"])
+@pytest.mark.parametrize("page", ["run.md", "python.md", "ci.md", "own-ops.md", "compare.md", "gpu.md"])
 def test_python_examples(page, user_folder):
     texts, scope = blocks(page, "python"), {}
     assert texts

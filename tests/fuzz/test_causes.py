@@ -112,6 +112,7 @@ def test_a_constant_of_another_type_has_one_key_whatever_reads_it():
         ("visiting node_3 at 0x7ffe12\n", "visiting at"),
         ("Traceback:\n  File \"a.py\", line 3, in fold\n    x[k]\nKeyError: 'Out_a'\n", "KeyError in fold"),
         ("cannot find a GPU\nloading\nerror: no axis\n1 error\n", "cannot find GPU loading error no axis error"),
+        ("error: unsorted node OpType: Neg is no output ==> Context: Bad node", "error unsorted node is no output"),
         ("", ""),
     ],
 )

@@ -1,5 +1,8 @@
 import pytest
+from graphs import proto
 from outcomes import becomes
+
+import graphcert
 
 NUMBERS = """<int64[1] first = {0}, int64[1] last = {-1}, float zero = {0}, float half = {0.5}, float one = {1},
     float two = {2}, float three = {3}, float four = {4}, float six = {6}, float eps = {0.00001},
@@ -96,3 +99,11 @@ def test_padding(pad, user, expected):
         int64[6] crop = {{0, 0, -1, 0, 0, 1}}, int64[2] ends = {{1, 2}}, int64[1] last = {{-1}}, float zero = {{0}},
         float one = {{1}}> {{ q = {pad} y = {user} }}"""
     becomes(text, expected)
+
+
+def test_a_gelu_whose_one_is_a_last_bit_off_stays():
+    """Far below 0 the sum cancels, and leaves that bit times x."""
+    text = """(float[N] x) => (float[N] y) <float half = {0.5}, float k = {0.70710677}, float one = {0.9999999}>
+        { m = Mul(half, x) d = Mul(x, k) e = Erf(d) a = Add(one, e) y = Mul(m, a) }"""
+    made = graphcert.optimize(proto(text), target="onnxruntime").certificate
+    assert (made.nodes_after, made.rejected) == (5, ())

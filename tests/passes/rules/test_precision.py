@@ -61,3 +61,9 @@ def test_a_mean_of_squares_stays_by_default():
 )
 def test_other_means_stay(text):
     stays(text, enable=["divide_inside_mean"])
+
+
+def test_a_scalar_that_is_spread_by_its_exponent_stays():
+    text = """(float16 x) => (float16[1] y) <int32[2] two = {2, 2}, int64[1] last = {-1}>
+        { s = Pow(x, two) y = ReduceMean(s, last) }"""
+    assert not graphcert.optimize(proto(text), enable=["divide_inside_mean"]).certificate.rejected
