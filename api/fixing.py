@@ -61,6 +61,8 @@ def _in_type(name: str, value: Any, dtype: DType) -> Array:
             given = np.array(value)
             if given.dtype.kind in "UO":
                 given = np.array([_number(x) for x in np.array(value, STRING).flat]).reshape(given.shape)
+            if dtype == np.uint64 and given.dtype.kind == "f":  # NumPy makes floats of small and huge integers.
+                given = np.array(value, dtype) if all(type(x) is int for x in np.array(value, object).flat) else given
             with np.errstate(all="ignore"):
                 array = given.astype(dtype)
             is_float = dtypes.is_float(dtype) and given.dtype.kind != "c"

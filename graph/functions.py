@@ -14,6 +14,7 @@ import onnx.version_converter
 from graphcert.graph.errors import InvalidModelError, ModelError
 from graphcert.graph.ir import schema, standard_domain
 from graphcert.graph.limits import MAX_CALL_DEPTH, MAX_INLINED_NODES
+from graphcert.graph.runtimes import IMPLIED_OPSETS, is_onnxruntime_op
 
 _NODE_BYTES = 4096
 """A node counts once more for each so many bytes, since every call copies a function's constants."""
@@ -57,6 +58,15 @@ class _Calls:
             key = standard_domain(function.domain), function.name, function.overload
             if self._functions.setdefault(key, function) != function:
                 raise InvalidModelError(f"the local function {function.name!r} is defined twice")
+        self._functions = {key: function for key, function in self._functions.items() if not self._is_an_op(*key[:2])}
+
+    def _is_an_op(self, domain: str, name: str) -> bool:
+        """onnxruntime then runs its own kernel, whatever the function's body."""
+        if domain.startswith("com.") and domain in IMPLIED_OPSETS:
+            cause = "a runtime may run an op of that name in its place"
+            raise ModelError(f"the local function {name!r} is in onnxruntime's domain {domain}, so {cause}; rename it")
+        opset = self._opsets.get(domain, IMPLIED_OPSETS.get(domain, 0))
+        return bool(schema(name, opset, domain)) or (not domain and is_onnxruntime_op(name, opset))
 
     def complete(self, nodes: Iterable[onnx.NodeProto], given: Collection[str], callers: tuple[int, ...]) -> _Size:
         """Add the defaults to each call among `nodes`, which belong to a function that is `given` those attributes."""

@@ -258,7 +258,7 @@ class Flaw:
 
     `rule` names what it breaks, in the same words for every file that does. `message` says where. `node` is set if
     that node cannot take its operands or lacks its declared shape, for which an earlier one may be to blame.
-    With `is_legal`, the standard allows what onnxruntime refuses, so the file is in doubt and not wrong.
+    With `is_legal`, the file is in doubt and not wrong, as when the standard allows what onnxruntime refuses.
     """
 
     rule: str

@@ -60,8 +60,8 @@ def hashes(graph: Graph, inputs: Mapping[str, bytes]) -> dict[str, bytes]:
 
 
 def by_name(graph: Graph) -> dict[str, bytes]:
-    """A hash for each input, from its name."""
-    return {port.name: hashlib.sha256(port.name.encode()).digest() for port in graph.inputs}
+    """A hash for each input, from its name. No weight's bytes start as these do."""
+    return {port.name: hashlib.sha256(f"input {port.name}".encode()).digest() for port in graph.inputs}
 
 
 def same_outputs(before: Graph, after: Graph) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from graphcert.arguments import DimBounds, checked_effort
-from graphcert.commands.saved import Given, set_values
+from graphcert.commands.saved import Given, only, set_values
 from graphcert.commands.verify import Question, Verification, verified
 from graphcert.graph.read import Source
 from graphcert.results.certificate_check import CertificateCheck
@@ -62,11 +62,12 @@ def _doubts(saved: Mapping[str, Any], found: Verification, given: Given) -> Iter
         yield "the models are only tested, and not proved"
     yield from (f"the {part} is not proved" for part in saved["proved"] if part not in found.proved)
     yield from (f"it does not say that {text}" for text in found.assumptions if text not in saved["assumptions"])
-    if found.evidence != "proved" and saved["options"]["effort"] >= 1:
-        if found.trials < saved["trials"] or any(sizes not in plain(found.sizes) for sizes in saved["sizes"]):
-            yield f"there were {found.trials} trials, and not the {saved['trials']} at the sizes that are claimed"
-        if saved["options"]["samples"] and not given.inputs:
-            yield "its samples were not run"
+    if found.to_json()["domain"] != saved["domain"]:
+        yield "its field 'domain' is not the one that was checked"
+    if found.trials < saved["trials"] or any(sizes not in plain(found.sizes) for sizes in saved["sizes"]):
+        yield f"there were {found.trials} trials, and not the {saved['trials']} at the sizes that are claimed"
+    if saved["options"]["samples"] and not given.inputs:
+        yield "its samples were not run"
 
 
 def _not_equivalent(found: Verification, advice: str) -> CertificateCheck:
@@ -78,5 +79,4 @@ def _not_equivalent(found: Verification, advice: str) -> CertificateCheck:
 
 def _domain(found: Verification) -> tuple[Any, Any, Any, tuple[str, ...]]:
     """The last fields of a `CertificateCheck`."""
-    only = [f"only {', '.join(map(repr, found.outputs))} count"] if found.outputs else []
-    return found.dims, found.ranges, found.masks, (*only, *found.assumptions)
+    return found.dims, found.ranges, found.masks, (*only(found.outputs), *found.assumptions)

@@ -3,7 +3,8 @@
 1. The edits are made again on the first model, and checked.
 2. Each window is cut out of the graph, checked, and replaced, with runs around each stage as in `optimize`.
 3. What that leaves must be the second model, and its file a replacement for the first.
-4. Every other field must say no more than was found on the way.
+4. Unless the meaning of every rewrite is proved, the two are searched for a difference, as `verify` would.
+5. Every other field must say no more than was found on the way.
 
 What is shown to be false makes the certificate invalid. What is only not found again is a *doubt*.
 """
@@ -13,8 +14,9 @@ from dataclasses import replace
 from typing import Any
 
 from graphcert.arguments import Stated, checked_effort, matching, stated_domain
+from graphcert.commands.dynamic import with_free_interface
 from graphcert.commands.edits import Edited, Edits
-from graphcert.commands.saved import Given, set_values
+from graphcert.commands.saved import Given, only, set_values
 from graphcert.commands.subject import Subject
 from graphcert.cutting import output_names
 from graphcert.graph.domain import InputAxis
@@ -29,10 +31,12 @@ from graphcert.results.certificate_check import CertificateCheck
 from graphcert.results.json_fields import assumed_dims, plain
 from graphcert.results.wording import counted
 from graphcert.verify import hashing
+from graphcert.verify.files.interface import tied_dims
 from graphcert.verify.files.replacement import as_replacement
 from graphcert.verify.inputs import ties
+from graphcert.verify.models.comparison import compare
 from graphcert.verify.models.outcome import SearchOptions
-from graphcert.verify.rewrites.pass_check import THOROUGH, Checker
+from graphcert.verify.rewrites.pass_check import AROUND_EACH, FIRST_AND_LAST, THOROUGH, Checker
 from graphcert.verify.trail.claims import Claim, evidence_of, shortfall
 from graphcert.verify.trail.reading import Misfit, Trail
 from graphcert.verify.trail.replay import Refuted, Replay
@@ -66,14 +70,17 @@ class _Confirmation:
             source = replace(source, graph=with_declared_types(source.graph, bounds))
         subject = Subject.of(source, self._stated, edited.feeds, self._options["specialize"], self._saved["seed"])
         graph, replay, checker = self._replayed(subject)
-        self._require_result(subject, graph)
+        self._require_result(subject, graph, edits)
+        if not all("meaning" in claim.evidence.proved for claim in replay.claims):
+            self._search(subject, graph, assumes=bool(replay.assumptions))
 
         edit_claims = list(map(self._trail.claim, self._saved["trail"]["edits"]))
         rewrites = certificate.grouped([*replay.claims, *edit_claims])
         if plain(rewrites) != self._saved["rewrites"]:
             raise Refuted("its field 'rewrites' is not the sum of the rewrites that it holds")
         doubts = [*_edit_doubts(edited, edit_claims), *replay.doubts, *self._doubts(subject, graph, checker)]
-        assumptions = (*edits.assumptions(), *trusted(subject.graph), *own.reliance(subject.graph))
+        assumptions = (*only(edits.outputs), *edits.assumptions(), *replay.assumptions, *trusted(subject.graph))
+        assumptions += own.reliance(subject.graph)
         domain = assumed_dims(subject.graph, subject.domain), subject.domain.ranges, subject.domain.masks, assumptions
         if doubts:
             others = f" (and {counted(len(doubts) - 1, 'other')})" if doubts[1:] else ""
@@ -111,7 +118,15 @@ class _Confirmation:
         checker.forget()
         return graph, replay, checker
 
-    def _require_result(self, subject: Subject, graph: Graph) -> None:
+    def _search(self, subject: Subject, graph: Graph, *, assumes: bool) -> None:
+        """Its seed is not the certificate's. Only a difference counts, since no claim rests on it."""
+        seed, progress = int(self._saved["sha256_after"][:8], 16), self._given.progress
+        options = SearchOptions(subject.domain, seed=seed, progress=progress, effort=self._effort)
+        finding = compare(subject.source.graph, replace(graph, inputs=subject.source.graph.inputs), options).finding
+        if finding and not (assumes and finding.kind in ("accuracy", "overflow")):
+            raise Refuted(f"the models are different: {finding.message}")
+
+    def _require_result(self, subject: Subject, graph: Graph, edits: Edits) -> None:
         source, new = subject.source, self._new
         if flaw := as_replacement(source, new, subject.domain, analyzer=subject.analyzer).flaw:
             raise Refuted(f"the second model is no replacement for the first: {flaw.message}")
@@ -119,6 +134,11 @@ class _Confirmation:
             graph
         ) != _ports(new.graph):
             raise Misfit("they give another")
+        taken = {port.name for port in new.graph.inputs}
+        declared = with_free_interface(self._old.graph, edits.batches)
+        declared = replace(declared, inputs=tuple(port for port in declared.inputs if port.name in taken))
+        for (first, second), _ in tied_dims(declared, new.graph):
+            raise Refuted(f"the dims {first} and {second} may differ, but have one name in the second model")
         if subject.domain.dims.items() - recorded_dims(new).items():
             raise Refuted("the second model does not record the sizes that it holds for")
         if ties.exposed(source.graph, new.graph):
@@ -132,8 +152,8 @@ class _Confirmation:
     def _doubts(self, subject: Subject, graph: Graph, checker: Checker) -> Iterator[str]:
         """On the fields that are not about single rewrites."""
         saved, found, claimed = self._saved, checker.evidence, evidence_of(self._saved["whole_graph"])
-        if self._given.lacking(saved) or self._options["effort"] < 1:  # These trials are others than it had.
-            claimed = replace(claimed, how=found.how, sizes=())
+        if (claimed.how, found.how) == (FIRST_AND_LAST, AROUND_EACH):  # It was costly at a lower effort.
+            claimed = replace(claimed, how=found.how)
         if doubt := shortfall(found, claimed):
             yield f"the whole graph: {doubt}"
         if len(subject.samples) < self._options["samples"]:

@@ -118,6 +118,11 @@ def _mismatches(named: _NamedModel, other: _NamedModel, source: Source, model: M
         yield f"{named.name} has {model.graph.node_count:,} nodes, not {named.nodes:,}"
 
 
+def only(outputs: Sequence[str] | None) -> list[str]:
+    """What a verdict on these outputs takes for granted."""
+    return [f"no output counts but {', '.join(map(repr, outputs))}"] if outputs else []
+
+
 def set_values(options: Mapping[str, Any]) -> dict[str, Array]:
     """What `--set` made of each input."""
     try:

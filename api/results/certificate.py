@@ -163,12 +163,12 @@ def grouped(claims: Iterable[Claim]) -> tuple[Rewrites, ...]:
 
 
 def tally(rewrites: Sequence[Rewrites]) -> str:
-    """As in `90 rewrites are proved (12 of them more than cleanup and folding) and 3 tested`."""
+    """As in `90 rewrites are proved (12 besides cleanup and folding) and 3 tested`."""
     proved = [row for row in rewrites if row.evidence == "proved"]
     total, tested = sum(row.count for row in proved), sum(row.count for row in rewrites if row.evidence == "tested")
     others = sum(row.count for row in proved if row.pass_name not in _ROUTINE)
     start = f"{counted(total, 'rewrite')} {'is' if total == 1 else 'are'} proved"
-    return f"{start} ({others:,} of them more than cleanup and folding) and {tested:,} tested"
+    return f"{start} ({others:,} besides cleanup and folding) and {tested:,} tested"
 
 
 def output_shapes(graph: Graph, types: Mapping[str, Type]) -> dict[str, tuple[Axis, ...] | None]:

@@ -180,3 +180,9 @@ def test_a_stored_certificate_of_format_1_stays_valid():
 def test_a_stored_certificate_of_format_2_stays_confirmed():
     paths = (STORED / name for name in ("certificate-2.json", "before-2.onnx", "after-2.onnx"))
     assert graphcert.check_certificate(*paths).replayed
+
+
+def test_an_input_may_be_set_to_the_greatest_integer():
+    before = proto("(uint64[2] k, uint64[2] x) => (uint64[2] y) { y = Add(x, k) }")
+    result = graphcert.optimize(before, set={"k": np.array([2**64 - 1, 2**53 + 1], np.uint64)})
+    assert graphcert.check_certificate(result.certificate, before, result.model).replayed

@@ -64,7 +64,7 @@ def test_the_kernels_have_a_formula_for_every_function():
     for function, arrays, dtype, _ in cases():
         source, names = arrays[-1].dtype, [f"operand{i}" for i in range(len(arrays))]
         if function in ("cast", "convert"):
-            text = scalars.conversion(source, dtype, rounds=function == "cast")
+            text = scalars.conversion(source, dtype)
         else:
             text = scalars.formula(function, source, len(arrays))
         assert all(name in text.format(*names) for name in names), function
@@ -78,5 +78,5 @@ def test_the_prelude_has_every_combiner():
 
 def test_the_tables_of_storages_agree():
     assert set(WIDTHS) == set(Storage)
-    assert set(scalars.STORED_AS) == set(STORAGES.values()) == set(Storage) - {Storage.IOTA, *PACKED}
+    assert set(scalars.STORED_AS) - set(PACKED) == set(STORAGES.values()) == set(Storage) - {Storage.IOTA, *PACKED}
     assert all(WIDTHS[storage] == dtype.itemsize for dtype, storage in STORAGES.items())

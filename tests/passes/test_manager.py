@@ -1,6 +1,7 @@
 """Wrong rules are planted, and must be caught, named and rolled back."""
 
 import numpy as np
+import onnx
 import pytest
 from graphs import fired, ops, optimized, proto
 
@@ -174,3 +175,15 @@ def test_a_rule_may_negate_a_value():
 
     text = "(float[N] a, float[N] b) => (float[N] y) { n = Neg(a) y = Sub(n, b) }"
     assert ops(optimized(text, passes=[], rules=[negated_sum]).model) == ["Add", "Neg"]
+
+
+def test_a_window_is_not_vouched_for_by_one_with_other_weights():
+    @graphcert.rule("Min((inner := Min(x, k)), top)")
+    def drop_the_cap(inner, x, k, top):
+        return inner
+
+    model = proto("""(float[N,99] x, float[N,99] v) => (float[N,99] y, float[N,99] z) <float top = {50}>
+        { a = Min(x, low) y = Min(a, top) b = Min(v, high) z = Min(b, top) }""")
+    for name, start in ("low", 1), ("high", 100):
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.linspace(start, start + 1, 99, dtype="f"), name))
+    assert graphcert.optimize(model, passes=["custom"], rules=[drop_the_cap]).certificate.rejected[0].node == "z"

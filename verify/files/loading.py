@@ -92,6 +92,8 @@ class _Load:
         constants = {**outer_constants, **own_constants}
         types.update({port.name: _input_type(port, graph.defaults.get(port.name)) for port in graph.inputs})
         types.update({name: _weight_type(weight) for name, weight in own_constants.items()})
+        for port in () if graph is self._main or self._stale else graph.inputs:
+            yield from self._doubts(port.name)
         for node in graph.nodes:
             if kinds.is_constant(node) and node.outputs[0] in own_constants:
                 continue  # It becomes an initializer, whatever is declared.
@@ -131,6 +133,16 @@ class _Load:
         if len(believed) != len(real.shape) or any(map(self._may_be_other, real.shape, believed)):
             shown = ", ".join("?" if size is None else str(size) for size in believed)
             yield Flaw("declared shapes", f"the value {name!r} is declared as [{shown}], but it is {real}", node=node)
+        else:
+            yield from self._doubts(name)
+
+    def _doubts(self, name: str) -> Iterator[Flaw]:
+        """If the file states a size that depends on data, or that changes from one trip of a loop to the next."""
+        for believed, size in zip(_shape(self._types[name]) or (), self.analyzed(name).shape or ()):
+            is_computed = not set(dims.symbols(size)) <= set(input_symbols(self._main))
+            if believed is not None and (is_computed or self._may_be_other(size, believed)):
+                message = f"{name!r} is declared with a size of {believed}, which onnxruntime believes and may be false"
+                yield Flaw("unconfirmed shapes", message, is_legal=True)
 
     def _may_be_other(self, size: dims.Dim, believed: int | None) -> bool:
         """Whether a size is another number, or is an input's dim that the graph leaves free to be one."""

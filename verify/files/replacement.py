@@ -63,8 +63,8 @@ def new_flaw(old: Iterable[Flaw], new: Iterable[Flaw]) -> Flaw | None:
     """
     flaws = list(new)
     excused = {flaw.rule for flaw in old} if flaws else set()
-    flaw = next((flaw for flaw in flaws if flaw.rule not in excused), None)
-    return flaw and replace(flaw, message=f"it is not a valid model: {flaw.message}")
+    flaw = min((flaw for flaw in flaws if flaw.rule not in excused), key=lambda flaw: flaw.is_legal, default=None)
+    return flaw if flaw is None or flaw.is_legal else replace(flaw, message=f"it is not a valid model: {flaw.message}")
 
 
 def _flaws(model: Model, loader: Loader) -> Iterator[Flaw]:

@@ -108,7 +108,10 @@ def _is_vague(port: Port) -> bool:
 
 
 def _typed(window: Window, analyzer: Analyzer) -> Iterator[Window]:
-    """The window with each choice of ranks on which `before` runs, and for each the first types on which it does."""
+    """The window with each choice of ranks on which `before` runs, and for each the first types on which it does.
+
+    Further types follow if `after` takes them too. If it does not, the converted model fails to load.
+    """
 
     def choices(port: Port) -> list[list[Port]]:
         type_ = port.type
@@ -127,8 +130,10 @@ def _typed(window: Window, analyzer: Analyzer) -> Iterator[Window]:
 
     for ranked in itertools.islice(itertools.product(*map(choices, window.before.inputs)), _MAX_CHOICES):
         befores = (replace(window.before, inputs=inputs) for inputs in itertools.product(*ranked))
-        if before := next(filter(runs, befores), None):
-            yield replace(window, before=before, after=replace(window.after, inputs=before.inputs))
+        for number, before in enumerate(filter(runs, befores)):
+            after = replace(window.after, inputs=before.inputs)
+            if not number or runs(after):
+                yield replace(window, before=before, after=after)
 
 
 def _keeps_arithmetic(window: Window) -> bool:

@@ -39,6 +39,8 @@ from graphcert.verify.validity import broken_wiring
 
 THOROUGH = "run in strict and exact mode before and after each pass"
 """How the whole graph is checked without `sparing`."""
+FIRST_AND_LAST = "run in strict mode first and last, and in exact mode where the bits differ"
+AROUND_EACH = "run in strict mode before and after each pass, and in exact mode where it is tested or changes bits"
 
 
 @dataclass(frozen=True)
@@ -207,6 +209,16 @@ class Checker:
         stops = pairwise([*self._stops, self._read(result)])
         return all(old is new or self._whole.agree(old, new, self._counted) for old, new in stops)
 
+    def drift(self, result: Graph, *, assumes: bool) -> Finding | None:
+        """What the original and the result show, though each pass may be within rounding of the last.
+
+        For a costly model `confirms` has that run. Accuracy is not owed if a rewrite `assumes` magnitudes.
+        """
+        if self._is_sparing:
+            return None
+        finding = self._whole.judged(self._stops[0], self._read(result), {}, is_proved=True)
+        return None if finding and finding.kind == "accuracy" and assumes else finding
+
     @property
     def _is_sparing(self) -> bool:
         return self._sparing and self._trials.is_costly
@@ -221,11 +233,7 @@ class Checker:
         counted = [trial for trial in self._counted if trial not in self._whole.void]
         if not counted:
             return Evidence("unchecked", self._whole.reason or self._trials.reason)
-        how = THOROUGH
-        if self._is_sparing:
-            how = "run in strict mode first and last, and in exact mode where the bits differ"
-        elif self._sparing:
-            how = "run in strict mode before and after each pass, and in exact mode where it is tested or changes bits"
+        how = FIRST_AND_LAST if self._is_sparing else AROUND_EACH if self._sparing else THOROUGH
         return Evidence("tested", how, len(counted), tuple(distinct(trial.sizes for trial in counted)))
 
     @property

@@ -69,7 +69,9 @@ class Sampler:
         """What the `proof` does not cover is tried harder. Raises if an op cannot be run."""
         before, after = window.before, window.after
         magnitudes = tuple(window.magnitudes.get(port.name) for port in before.inputs)
-        key = window_form(before, after, ignored=_kept(before, after)), magnitudes
+        # Only a proof of the meaning says that the numbers of a weight do not matter.
+        ignored = _kept(before, after) if proof.level >= Level.MEANING else lambda weight: False
+        key = window_form(before, after, ignored=ignored), magnitudes
         if key not in self._known:
             self._known[key] = self._test(window, proof)
         return self._known[key]

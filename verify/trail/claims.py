@@ -44,7 +44,11 @@ def evidence_of(saved: Json) -> Evidence:
 
 def shortfall(found: Evidence, claimed: Evidence) -> str | None:
     """What is claimed and was not found, if anything. More trials than are claimed will do, and so will a proof."""
-    if claimed.kind == "unchecked" or (found.kind, claimed.kind) == ("proved", "tested"):
+    if claimed.kind == "unchecked":
+        return "it is said to be unchecked, and to have had trials" if claimed.trials or claimed.sizes else None
+    if claimed.bounded and not found.bounded:
+        return "it is not proved to stay within fp16"
+    if (found.kind, claimed.kind) == ("proved", "tested"):
         return None
     if found.kind == "unchecked":
         return f"it cannot be checked: {found.how}"
@@ -52,8 +56,6 @@ def shortfall(found: Evidence, claimed: Evidence) -> str | None:
         return "it is only tested, and not proved"
     if missing := [part for part in claimed.proved if part not in found.proved]:
         return f"its {missing[0]} is not proved"
-    if claimed.bounded and not found.bounded:
-        return "it is not proved to stay within fp16"
     if found.trials < claimed.trials or any(sizes not in found.sizes for sizes in claimed.sizes):
         return f"it had {found.trials} trials, and not the {claimed.trials} at the sizes that are claimed"
     return None if claimed.how in (found.how, without_cropping(found.how)) else f"what holds is this: {found.how}"

@@ -7,7 +7,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
+from graphcert.graph.dtypes import FLOAT16
 from graphcert.graph.ir import Graph
+from graphcert.graph.types import tensor_type
 from graphcert.graph.window import Evidence, Finding, Window
 from graphcert.ops.agreement import agreed
 from graphcert.ops.analysis import Analyzer
@@ -26,13 +28,17 @@ class Refuted(Exception):
 
 
 class Replay:
-    """`claims` are those of the windows so far, and `doubts` say which of them were not borne out."""
+    """`claims` are those of the windows so far, and `doubts` say which of them were not borne out.
+
+    `assumptions` are the magnitudes that windows take for granted.
+    """
 
     def __init__(
         self, trail: Trail, checker: Checker, analyzer: Analyzer, seed: int, progress: Callable[[str], None]
     ) -> None:
         self.claims: list[Claim] = []
         self.doubts: list[str] = []
+        self.assumptions: dict[str, None] = {}
         self._trail = trail
         self._checker = checker
         self._analyzer = analyzer
@@ -47,6 +53,8 @@ class Replay:
             if finding := self._checker.graphs(graph, after):
                 raise Refuted(f"stage {number} of its rewrites is wrong: {finding.message}")
             graph = after
+        if stages and (finding := self._checker.drift(graph, assumes=bool(self.assumptions))):
+            raise Refuted(f"its rewrites are wrong together: {finding.message}")
         return graph
 
     def _after(self, graph: Graph, stage: Json) -> Graph:
@@ -66,6 +74,11 @@ class Replay:
 
     def _hold(self, window: Window, claim: Claim, check: Callable[[Window], Evidence | Finding]) -> None:
         """Checks the window, and holds what is found to the claim."""
+        types = {port.name: tensor_type(port.type).dtype for port in window.before.inputs}
+        for name, (low, high) in window.magnitudes.items():
+            if types.get(name) != FLOAT16:
+                raise Misfit(f"{_named(window)} assumes magnitudes of {name!r}, which is no float16 operand of it")
+            self.assumptions[f"the operands of {window.rule} have magnitudes from {low:.3g} to {high:.5g}"] = None
         found = self._evidence(window, check(window))
         if (
             found.kind == "tested" and found.trials < claim.evidence.trials

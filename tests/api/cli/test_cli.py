@@ -37,7 +37,7 @@ def assert_refused(capsys, cause, *args):
 def test_optimize_writes_the_model_and_its_certificate(folder, capsys):
     code, out, _ = command(capsys, "optimize", EXAMPLE, "out", "--json", "c.json", "--dim", "seq=1:64")
     report = json.loads(Path("c.json").read_text())
-    assert (code, report["format"], report["rejected"]) == (0, 1, [])
+    assert (code, report["format"], report["rejected"]) == (0, 2, [])
     assert f"{report['nodes_before']} -> {report['nodes_after']} nodes" in out
     assert report["nodes_after"] == len(onnx.load("out").graph.node) < report["nodes_before"]
     assert report["sha256_after"] == hashlib.sha256(Path("out").read_bytes()).hexdigest()

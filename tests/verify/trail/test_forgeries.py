@@ -1,7 +1,7 @@
 """Certificates whose seal is right and whose claims are not."""
 
 import copy
-from itertools import cycle
+from itertools import cycle, pairwise
 
 import numpy as np
 import onnx
@@ -9,11 +9,13 @@ import pytest
 from graphs import proto
 
 import graphcert
-from graphcert.graph.window import PARTS, Evidence
+from graphcert.graph.read import read_model
+from graphcert.graph.window import PARTS, Evidence, Splice, Stage, Window
 from graphcert.results.fingerprints import sha256
 from graphcert.results.seal import is_intact, sealed
 from graphcert.verify.rewrites.pass_check import Checker
 from graphcert.verify.trail.forms import text_of
+from graphcert.verify.trail.writing import TrailWriter
 
 TEXT = """(float[N,4] x, float[N,4] v) => (float[N,4] y) <float one = {1}, float[4] k = {1, 2, 3, 4}> {
     s = Sin(k) m = Mul(x, s) r = Div(one, v) i = Identity(m) y = Mul(i, r) }"""
@@ -141,3 +143,58 @@ def test_junk_in_the_trail_gives_a_verdict_or_a_refusal(made):
         inner[path[-1]] = junk
         found.add(verdict(changed, after))
     assert found >= {"invalid", "refused"}
+
+
+def by_whole_stages(before, steps):
+    """A certificate that claims nothing of its stages, each of which replaces the graph by one of the `steps`."""
+    saved = graphcert.optimize(before, passes=[]).certificate.to_json()
+    graphs, nothing = [read_model(model).graph for model in (before, *steps)], Evidence("tested", "", 0)
+    splices = [Splice("p", Window("r", "", old, new), nothing, "", {}) for old, new in pairwise(graphs)]
+    writer = TrailWriter({})
+    saved["trail"] |= {"stages": writer.stages(Stage("whole", [splice]) for splice in splices), **writer.tables()}
+    saved |= {"sha256_after": sha256(steps[-1]), "nodes_after": graphs[-1].node_count}
+    return graphcert.check_certificate(sealed(saved), before, steps[-1])
+
+
+def test_errors_within_rounding_may_not_add_up():
+    text = "(float16[N] x) => (float16[N] y) <float16 k = {{{}}}> {{ y = Mul(x, k) }}"
+    before, *steps = (proto(text.format(bits)) for bits in range(15462, 15500))
+    assert by_whole_stages(before, steps).message.startswith("its rewrites are wrong together")
+
+
+def test_a_row_that_the_trials_of_a_window_miss_is_found():
+    def lookup(table):
+        model = proto("(int64[N] i) => (float[N,2] y) { y = Gather(table, i) }")
+        model.graph.initializer.append(onnx.numpy_helper.from_array(table, "table"))
+        return model
+
+    table = np.random.default_rng(0).standard_normal((4000, 2), np.float32)
+    other = table.copy()
+    other[1234] = 9
+    assert by_whole_stages(lookup(table), [lookup(other)]).message.startswith("the models are different")
+
+
+def test_the_second_model_may_not_tie_two_dims():
+    text = "(float[N] x, float[{}] v) => (float[?] y) {{ s = ReduceSum(x) y = Add(v, s) }}"
+    before, after = proto(text.format("M")), proto(text.format("N"))
+    saved = sealed(graphcert.optimize(before, passes=[]).certificate.to_json() | {"sha256_after": sha256(after)})
+    assert "have one name" in graphcert.check_certificate(saved, before, after).message
+
+
+def test_magnitudes_excuse_nothing_in_float32(made):
+    saved, after = copy.deepcopy(made)
+    saved["trail"]["forms"][-1]["magnitudes"] = [[1, 0, 1]]
+    assert "no float16 operand" in graphcert.check_certificate(sealed(saved), BEFORE, after).message
+
+
+def test_outputs_that_were_left_out_are_said():
+    result = graphcert.optimize(BEFORE, outputs=["m"])
+    assert graphcert.check_certificate(result.certificate, BEFORE, result.model).assumptions == (
+        "no output counts but 'm'",
+    )
+
+
+def test_a_low_effort_lets_no_trial_be_claimed(made):
+    saved, after = copy.deepcopy(made)
+    saved["options"]["effort"], saved["whole_graph"]["sizes"] = 0.5, [{"N": 7777}]
+    assert verdict(saved, after) == "inconclusive"
