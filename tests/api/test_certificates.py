@@ -186,3 +186,8 @@ def test_an_input_may_be_set_to_the_greatest_integer():
     before = proto("(uint64[2] k, uint64[2] x) => (uint64[2] y) { y = Add(x, k) }")
     result = graphcert.optimize(before, set={"k": np.array([2**64 - 1, 2**53 + 1], np.uint64)})
     assert graphcert.check_certificate(result.certificate, before, result.model).replayed
+
+
+def test_a_size_of_a_trial_may_be_negative(files):
+    """Inside a graph, a symbol may stand for an element of a shape, such as Reshape's -1."""
+    assert edited(files, lambda saved: saved["whole_graph"]["sizes"].append({"k#0": -1})).verdict == "invalid"
