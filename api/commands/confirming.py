@@ -3,8 +3,7 @@
 1. The edits are made again on the first model, and checked.
 2. Each window is cut out of the graph, checked, and replaced, with runs around each stage as in `optimize`.
 3. What that leaves must be the second model, and its file a replacement for the first.
-4. Unless the meaning of every rewrite is proved, the two are searched for a difference, as `verify` would.
-5. Every other field must say no more than was found on the way.
+4. Every other field must say no more than was found on the way.
 
 What is shown to be false makes the certificate invalid. What is only not found again is a *doubt*.
 """
@@ -34,7 +33,6 @@ from graphcert.verify import hashing
 from graphcert.verify.files.interface import tied_dims
 from graphcert.verify.files.replacement import as_replacement
 from graphcert.verify.inputs import ties
-from graphcert.verify.models.comparison import compare
 from graphcert.verify.models.outcome import SearchOptions
 from graphcert.verify.rewrites.pass_check import AROUND_EACH, FIRST_AND_LAST, THOROUGH, Checker
 from graphcert.verify.trail.claims import Claim, evidence_of, shortfall
@@ -71,8 +69,6 @@ class _Confirmation:
         subject = Subject.of(source, self._stated, edited.feeds, self._options["specialize"], self._saved["seed"])
         graph, replay, checker = self._replayed(subject)
         self._require_result(subject, graph, edits)
-        if not all("meaning" in claim.evidence.proved for claim in replay.claims):
-            self._search(subject, graph, assumes=bool(replay.assumptions))
 
         edit_claims = list(map(self._trail.claim, self._saved["trail"]["edits"]))
         rewrites = certificate.grouped([*replay.claims, *edit_claims])
@@ -109,22 +105,15 @@ class _Confirmation:
     def _replayed(self, subject: Subject) -> tuple[Graph, Replay, Checker]:
         """As in `optimize`, the whole graph is run around every stage only if the quicker runs leave a doubt."""
         progress, claimed = self._given.progress, self._saved["whole_graph"]["how"]
+        seeds = subject.seed, int(self._saved["sha256_after"][:8], 16)
         for sparing in (True, False):
             checker = subject.checker(progress, self._effort, sparing=sparing)
-            replay = Replay(self._trail, checker, subject.analyzer, subject.seed, progress)
+            replay = Replay(self._trail, checker, subject.analyzer, seeds, progress)
             graph = replay.result(subject.graph, self._saved["trail"]["stages"])
             if checker.confirms(graph) and claimed != THOROUGH:
                 break
         checker.forget()
         return graph, replay, checker
-
-    def _search(self, subject: Subject, graph: Graph, *, assumes: bool) -> None:
-        """Its seed is not the certificate's. Only a difference counts, since no claim rests on it."""
-        seed, progress = int(self._saved["sha256_after"][:8], 16), self._given.progress
-        options = SearchOptions(subject.domain, seed=seed, progress=progress, effort=self._effort)
-        finding = compare(subject.source.graph, replace(graph, inputs=subject.source.graph.inputs), options).finding
-        if finding and not (assumes and finding.kind in ("accuracy", "overflow")):
-            raise Refuted(f"the models are different: {finding.message}")
 
     def _require_result(self, subject: Subject, graph: Graph, edits: Edits) -> None:
         source, new = subject.source, self._new

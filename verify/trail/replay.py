@@ -3,16 +3,23 @@
 It raises `Misfit` if the trail cannot be followed, and `Refuted` if a check fails.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
 from graphcert.graph.dtypes import FLOAT16
-from graphcert.graph.ir import Graph
+from graphcert.graph.errors import GraphcertError
+from graphcert.graph.ir import Graph, Names, Node, Port
 from graphcert.graph.types import tensor_type
 from graphcert.graph.window import Evidence, Finding, Window
 from graphcert.ops.agreement import agreed
 from graphcert.ops.analysis import Analyzer
+from graphcert.ops.registry import NEWEST_OPSET
+from graphcert.verify.judge.judge import MovedStep
+from graphcert.verify.models.comparison import compare
+from graphcert.verify.models.outcome import SearchOptions
+from graphcert.verify.proof.forms import window_form
 from graphcert.verify.rewrites.conversion_check import ConversionCheck
 from graphcert.verify.rewrites.pass_check import Checker
 from graphcert.verify.rewrites.window_check import WindowChecker
@@ -30,11 +37,17 @@ class Refuted(Exception):
 class Replay:
     """`claims` are those of the windows so far, and `doubts` say which of them were not borne out.
 
-    `assumptions` are the magnitudes that windows take for granted.
+    `assumptions` are the magnitudes that windows take for granted. The first of the `seeds` is the certificate's, for
+    the trials that it claims. The second is for those that it may not choose.
     """
 
     def __init__(
-        self, trail: Trail, checker: Checker, analyzer: Analyzer, seed: int, progress: Callable[[str], None]
+        self,
+        trail: Trail,
+        checker: Checker,
+        analyzer: Analyzer,
+        seeds: tuple[int, int],
+        progress: Callable[[str], None],
     ) -> None:
         self.claims: list[Claim] = []
         self.doubts: list[str] = []
@@ -42,9 +55,10 @@ class Replay:
         self._trail = trail
         self._checker = checker
         self._analyzer = analyzer
-        self._seed = seed
+        self._seed, self._own_seed = seeds
+        self._searched: set[Hashable] = set()
         self._progress = progress
-        self._conversion = ConversionCheck(checker, analyzer, seed)
+        self._conversion = ConversionCheck(checker, analyzer, self._seed)
 
     def result(self, graph: Graph, stages: Sequence[Json]) -> Graph:
         for number, stage in enumerate(stages, 1):
@@ -80,24 +94,44 @@ class Replay:
                 raise Misfit(f"{_named(window)} assumes magnitudes of {name!r}, which is no float16 operand of it")
             self.assumptions[f"the operands of {window.rule} have magnitudes from {low:.3g} to {high:.5g}"] = None
         found = self._evidence(window, check(window))
-        if (
-            found.kind == "tested" and found.trials < claim.evidence.trials
-        ):  # It was like one before, and tried briefly.
+        if found.kind == "tested" and found.trials < claim.evidence.trials:  # One like an earlier one is tried briefly.
             found = self._evidence(window, WindowChecker(self._analyzer, self._seed).check(window))
-        if window.magnitudes and "meaning" not in found.proved:  # They may excuse a loss of accuracy, and no more.
-            anywhere = WindowChecker(self._analyzer, self._seed).check(replace(window, magnitudes={}))
-            if isinstance(anywhere, Finding) and anywhere.kind not in ("accuracy", "overflow"):
-                self._evidence(window, anywhere)
+        if found.kind == "tested" and "meaning" not in found.proved:
+            self._search(window)
         if claim.evidence.kind == "unchecked":
             raise Misfit(f"{_named(window)} is said to be unchecked")
         self.claims.append(claim)
         if doubt := shortfall(found, claim.evidence):
             self.doubts.append(f"{_named(window)}: {doubt}")
 
+    def _search(self, window: Window) -> None:
+        """For a difference in meaning, as `verify` would, and at any magnitude. No claim rests on finding none."""
+        form = window_form(window.before, window.after, ignored=lambda weight: False)
+        if form in self._searched:
+            return
+        self._searched.add(form)
+        with suppress(GraphcertError):
+            finding = compare(*_as_models(window), SearchOptions(seed=self._own_seed)).finding
+            if finding and finding.kind not in ("accuracy", "overflow") and not isinstance(finding, MovedStep):
+                self._evidence(window, finding)
+
     def _evidence(self, window: Window, outcome: Evidence | Finding) -> Evidence:
         if isinstance(outcome, Finding):
             raise Refuted(f"{_named(window)} is wrong: {outcome.message}")
         return outcome
+
+
+def _as_models(window: Window) -> tuple[Graph, Graph]:
+    """Its two sides, whose results have the same names."""
+    sides = window.before, window.after
+    fresh = Names({name for side in sides for graph in side.graphs() for name in graph.defined}).fresh
+    ports = tuple(Port(fresh(port.name)) for port in window.before.outputs)
+
+    def named(side: Graph) -> Graph:
+        copies = (Node("Identity", (old.name,), (new.name,), NEWEST_OPSET) for old, new in zip(side.outputs, ports))
+        return replace(side, nodes=(*side.nodes, *copies), outputs=ports)
+
+    return named(window.before), named(window.after)
 
 
 def _named(window: Window) -> str:

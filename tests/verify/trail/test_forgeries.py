@@ -171,7 +171,7 @@ def test_a_row_that_the_trials_of_a_window_miss_is_found():
     table = np.random.default_rng(0).standard_normal((4000, 2), np.float32)
     other = table.copy()
     other[1234] = 9
-    assert by_whole_stages(lookup(table), [lookup(other)]).message.startswith("the models are different")
+    assert by_whole_stages(lookup(table), [lookup(other)]).message.startswith("the rewrite r is wrong")
 
 
 def test_the_second_model_may_not_tie_two_dims():
