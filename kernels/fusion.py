@@ -300,6 +300,8 @@ class Fusion:
         columns = math.prod(shape_of(source)[axis] for axis in axes)
         longest = _LONG_SUM // BLOCK if self._serial else _LONG_SUM
         wide, first = scalars.accumulator(combiner, x.dtype, long=not at_most(columns, longest))
+        if x in self._flow.marks.vectors:  # A product's sum starts from 0, and not from -0.
+            first = 0.0
         if columns == 0:
             return program.number(first or 0, type_)
         if use.live or (size_of(x), columns) != (program.rows, program.columns) or not self._is_of_the_row(position):

@@ -141,3 +141,10 @@ def test_the_rows_of_a_small_product_are_computed_once():
     subject, engine = graph(text), Engine(Watched(), direct_work=0)
     assert problem(engine, subject, feeds(subject, 16, 24)) is None
     assert engine.cost.launches == 2
+
+
+@pytest.mark.parametrize("rows", [1, 4, 20])
+def test_a_sum_of_negative_zeros_in_a_product_is_zero(rows):
+    session = graphcert.Session(proto("(float[R,4] a, float[4,2] b) => (float[R,2] y) { y = MatMul(a, b) }"), "sim")
+    (y,) = session.run(None, {"a": -np.ones((rows, 4), np.float32), "b": np.zeros((4, 2), np.float32)})
+    assert not np.signbit(y).any()
