@@ -119,9 +119,8 @@ class _Confirmation:
         source, new = subject.source, self._new
         if flaw := as_replacement(source, new, subject.domain, analyzer=subject.analyzer).flaw:
             raise Refuted(f"the second model is no replacement for the first: {flaw.message}")
-        if not hashing.is_same(without_declared_types(graph), replace(new.graph, inputs=graph.inputs)) or _ports(
-            graph
-        ) != _ports(new.graph):
+        rebuilt, given = without_declared_types(graph), replace(new.graph, inputs=graph.inputs)
+        if _ports(graph) != _ports(new.graph) or not hashing.is_same(rebuilt, given):
             raise Misfit("they give another")
         taken = {port.name for port in new.graph.inputs}
         declared = with_free_interface(self._old.graph, edits.batches)
