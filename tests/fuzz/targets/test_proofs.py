@@ -27,7 +27,7 @@ def test_a_prover_that_takes_any_two_operations_for_the_same_is_found_out(monkey
 def test_a_prover_that_overlooks_a_scale_is_found_out(monkeypatch):
     monkeypatch.setattr(ProportionMatcher, "_agree", lambda *ratios, exactly=False: True)
     monkeypatch.setattr("graphcert.fuzz.targets.proving._ATTENTION_EVERY", 1)
-    monkeypatch.setattr("graphcert.verify.proof.meaning.lockstep._Lockstep._candidates", lambda self, name: iter(()))
+    monkeypatch.setattr("graphcert.verify.proof.meaning.lockstep._Lockstep._guessed", lambda self, name: [])
     monkeypatch.setattr(forms, "slipped", lambda layer, rng: replace(layer, scale=2 * layer.scale))
     (failure, *_) = hunt("prover", graphs=4, reduces=False).failures
     assert failure.kind == "proof" and "Layer(" in failure.message
