@@ -83,10 +83,11 @@ def product(sources: Sources, tuning: Tuning, epilogue: Epilogue, target: View, 
     x = epilogue.members[0]
     matrices, storage = _Matrices.of(x, stacks=True), storage_for(sources.flow, x.args)
     (rows, columns, _), terms = matrices.sizes, _BYTES_OF_TERMS // WIDTHS[storage]
-    side = 64 if tuning.is_small(4 * size_of(x)) else 128
+    left, right = (_operand(sources, arguments, matrices, slot, storage) for slot in (0, 1))
+    # Elements that are loaded one by one take a register each, and a large tile of them would spill.
+    side = 64 if 1 in (left.width, right.width) or tuning.is_small(4 * size_of(x)) else 128
     height = next((size for size in (32, 64) if at_most(rows, size)), side)
     breadth = 64 if storage is Storage.F32 or typical(columns) <= 64 else side
-    left, right = (_operand(sources, arguments, matrices, slot, storage) for slot in (0, 1))
     store, width = _result(sources, arguments, matrices, epilogue, target)
     tiles, size = ceil_div(rows, height) * ceil_div(columns, breadth), arguments.size
     stages = f"{left.stage(height, terms)}, {right.stage(breadth, terms)}"
