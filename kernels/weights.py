@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphcert.graph import dtypes
+from graphcert.graph import dims, dtypes
 from graphcert.graph.dtypes import UINT8, Array, DType
 from graphcert.graph.traversal import reached
 from graphcert.interp.compiled.codes import Region, Storage
@@ -37,7 +37,7 @@ class Viewed(NamedTuple):
         while isinstance(x.prim, prim.Reshape | prim.Transpose | prim.Rounding) and operands(x):
             views.insert(0, x)
             (x,) = x.args
-        is_fixed = is_weight(x) and x.known is None and all(isinstance(n, int) for y in views for n in y.shape)
+        is_fixed = is_weight(x) and x.known is None and all(dims.static(y.shape) is not None for y in views)
         return Viewed(x.prim.held, tuple(views)) if is_fixed and isinstance(x.prim, InMemory) else None
 
     @property

@@ -132,8 +132,9 @@ class PassManager:
             raise InputError(f"the converted model fails the check{where}: {finding.message}")
         if result is not graph:
             self.record.stages.append(Stage("conversion", [_to_keep(step) for step in steps], goal.opset))
-        for flag, window, evidence in ((step.pass_name, step.window, step.evidence) for step in steps):
-            key: tuple[str, str, str] = flag, window.rule, evidence.kind
+        for step in steps:
+            flag, window = step.pass_name, step.window
+            key: tuple[str, str, str] = flag, window.rule, step.evidence.kind
             example = {} if key in self.story.examples else {key: (window.node, of_window(window))}
             self.story.add(flag, window.after.node_count - window.before.node_count, example)
         self._opset, self.unwanted = goal.opset, frozenset(goal.without)

@@ -38,16 +38,13 @@ class Given:
     inputs: Sequence[Feeds] | Feeds
     progress: Callable[[str], None]
 
-    def lacking(self, saved: Mapping[str, Any]) -> list[str]:
-        """The flags that the certificate was made with, and that are not given."""
+    def advice(self, saved: Mapping[str, Any]) -> str:
+        """The end of a message, which names the flags that the certificate was made with and that are not given."""
         domain = saved["domain"]
         used = {"--inputs": saved["options"]["samples"], "--range": domain["ranges"], "--mask": domain.get("masks")}
         used["--dim"] = is_report(saved) and saved["options"]["dims"]  # The result of `optimize` records its own.
         own = self.inputs, self.ranges, self.mask, self.dims
-        return [flag for flag, given in zip(used, own) if used[flag] and not given]
-
-    def advice(self, saved: Mapping[str, Any]) -> str:
-        flags = self.lacking(saved)
+        flags = [flag for flag, given in zip(used, own) if used[flag] and not given]
         return f"; it was made with {' and '.join(flags)}, so pass the same" if flags else ""
 
 

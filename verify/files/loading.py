@@ -139,8 +139,10 @@ class _Load:
     def _doubts(self, name: str) -> Iterator[Flaw]:
         """If the file states a size that depends on data, or that changes from one trip of a loop to the next."""
         for believed, size in zip(_shape(self._types[name]) or (), self.analyzed(name).shape or ()):
+            if believed is None or believed == size:
+                continue
             is_computed = not set(dims.symbols(size)) <= set(input_symbols(self._main))
-            if believed is not None and (is_computed or self._may_be_other(size, believed)):
+            if is_computed or self._may_be_other(size, believed):
                 message = f"{name!r} is declared with a size of {believed}, which onnxruntime believes and may be false"
                 yield Flaw("unconfirmed shapes", message, is_legal=True)
 

@@ -38,7 +38,7 @@ class Replay:
     """`claims` are those of the windows so far, and `doubts` say which of them were not borne out.
 
     `assumptions` are the magnitudes that windows take for granted. The first of the `seeds` is the certificate's, for
-    the trials that it claims. The second is for those that it may not choose.
+    the trials that it claims. The second is for further ones.
     """
 
     def __init__(
