@@ -175,6 +175,20 @@ def neighbouring_inputs(hearing: Hearing) -> Iterator[Widths]:
     return sampled(hearing, spread, hearing.truth, sample)
 
 
+def neighbouring_factors(hearing: Hearing) -> Iterator[Widths]:
+    """The same luck: a rewritten matrix product of whole numbers is exact, though no float input leads to it."""
+    yield from repeat((), _WAITING_TURNS)
+    region, points = set(hearing.region), flow_of(hearing.before, hearing.options.analyzer).points
+    products = {p.node for p in points if p.node in region and p.is_float and isinstance(p.prim, prim.MatMul)}
+    factors = {name for node in products if node for name in node.inputs if name in hearing.before.producers}
+
+    def sample(by: int) -> list[Held] | None:
+        return hearing.shaker.outputs(hearing.before, Mode.JITTER, by, factors, by)
+
+    if factors:
+        yield from sampled(hearing, Spread(hearing.truth), hearing.truth, sample)
+
+
 def noise_beside_steps(hearing: Hearing) -> Iterator[Widths]:
     """With the settled steps held, everything else may still round otherwise in the two real runs."""
     constants = rounded_constants(hearing.before, hearing.after)
@@ -207,5 +221,5 @@ def sampled(
 
 EXCUSES: list[Excuse] = [unspecified_nan, same_in_its_type, lost_alike]
 FOR_MEANING: list[Allowance] = [last_bit, float64_insides, rounded_results, new_constants, old_constants, shared_cast]
-FOR_ACCURACY: list[Allowance] = [own_error, excused_meaning, neighbouring_inputs]
+FOR_ACCURACY: list[Allowance] = [own_error, excused_meaning, neighbouring_inputs, neighbouring_factors]
 FOR_STEPS: list[Allowance] = [noise_beside_steps]

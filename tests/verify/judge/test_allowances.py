@@ -19,7 +19,7 @@ TABLES = ("EXCUSES", "FOR_MEANING", "FOR_ACCURACY", "FOR_STEPS")
 
 def pair(before, after, x, type_="float", result=None):
     head = f"({type_}[N] x) => ({result or type_}[N] y)"
-    trial = Trial({"x": np.array(x, np.float16 if type_ == "float16" else np.float32)}, sample=True)
+    trial = Trial({"x": np.array(x, "float32" if type_ == "float" else type_)}, sample=True)
     return graph(head + before), graph(head + after), trial
 
 
@@ -31,6 +31,10 @@ BIAS_FOLDED = (
     [0],
 )
 UNSEEN_FLOOR = "<float k = {%s}, float low = {-5}> { m = %s(x, k) f = Floor(m) c = Min(f, low) y = Mul(m, c) }"
+WHOLE_PRODUCT = (
+    "<float16[4,1] signs = {15360, 48128, 15360, 48128}, float16 eighth = {12288}, float16 root = {13736}>"
+    "{ h = Cast<to=10>(x)"
+)
 NEEDED = {
     "unspecified_nan": pair("{ y = Div(x, x) }", "{ s = Sign(x) y = Abs(s) }", [0, 1]),
     "same_in_its_type": pair("{ y = Identity(x) }", "<float k = {9.3132257e-10}> { y = Add(x, k) }", [1]),
@@ -71,6 +75,13 @@ NEEDED = {
         "<float one = {1}> { s = Mul(x, x) y = Sub(s, one) }",
         "<float one = {1}, float k = {7.75}> { q = Div(x, k) p = Mul(q, k) s = Mul(p, x) y = Sub(s, one) }",
         1 - np.arange(1, 33) / 2048,
+    ),
+    "neighbouring_factors": pair(
+        WHOLE_PRODUCT + " p = MatMul(h, signs) y = Mul(p, eighth) }",
+        WHOLE_PRODUCT + " s = Mul(h, root) t = Mul(signs, root) y = MatMul(s, t) }",
+        [301, 300, 417, 417],
+        "int32",
+        "float16",
     ),
     "noise_beside_steps": pair(UNSEEN_FLOOR % (41, "Div"), UNSEEN_FLOOR % (0.024390243, "Mul"), [41, 82]),
 }
