@@ -12,6 +12,8 @@ from collections.abc import Collection, Iterator
 import onnx
 
 BAR = " | "
+ARROW = " -> "
+"""In a place, it parts the ops that went from those that came."""
 
 _KEY_LENGTH = 90
 _WORDS = 60
@@ -20,7 +22,7 @@ _COMPLAINTS = 3
 _SHOWN = 300
 _VARYING = re.compile(
     r"\S*[/\\]\S*"  # paths
-    r"|\bOpType: \w+|==> Context:.*"  # where onnx's checker met it
+    r"|\bop_?type: ?\w+|==> Context:.*"  # where onnx's checker met it
     r"|[\w.-]+\.(?:c|cc|cpp|cu|h|hpp|py|rs|go|java|onnx)\b"
     r"|\b(?:b?float|double|half|bool|u?int|nan|inf|true|false|[0-9a-f]{8,})\b",
     re.IGNORECASE,
@@ -46,7 +48,7 @@ def if_silent(signature: str) -> str:
 
 def key_of(signature: str) -> str:
     """The signature as one word, which needs no quotes in a shell or in a list of known findings."""
-    key = "-".join(re.findall(r"[\w.]+", signature.replace("->", "to")))
+    key = "-".join(re.findall(r"[\w.]+", signature.replace(ARROW, " to ")))
     if len(key) <= _KEY_LENGTH:
         return key
     return f"{key[:_KEY_LENGTH].rpartition('-')[0]}-{hashlib.sha256(key.encode()).hexdigest()[:6]}"

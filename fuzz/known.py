@@ -45,7 +45,7 @@ class Known:
     def is_still(self, fault: Failure) -> bool:
         """Whether what its case does now is the same finding. Other ops may come of it, but all else is news."""
         if self.name in self.keys:
-            went = causes.key_of(fault.signature.partition(" -> ")[0])
+            went = causes.key_of(fault.signature.partition(causes.ARROW)[0])
             return fault.key == self.name or (causes.BAR in fault.signature and self.name.partition("-to-")[0] == went)
         if fault.kind != self.kind:
             return False

@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 
 from graphcert.fuzz.case import Case, Failure
-from graphcert.fuzz.causes import BAR, gist, names_in
+from graphcert.fuzz.causes import ARROW, BAR, gist, names_in
 from graphcert.fuzz.generate import subgraphs
 from graphcert.fuzz.generate.families import PLAIN, RELATED
 from graphcert.fuzz.support import Support
@@ -22,7 +22,7 @@ from graphcert.graph import dtypes
 from graphcert.graph.domain import input_symbols
 from graphcert.graph.dtypes import Array
 from graphcert.graph.errors import GraphcertError
-from graphcert.graph.ir import Graph, Node
+from graphcert.graph.ir import Graph, Node, Weight
 from graphcert.graph.read import read_model
 from graphcert.graph.types import Type, specialized
 from graphcert.graph.write import to_proto
@@ -110,7 +110,7 @@ class _Failing:
         """The failure with a plainer op in the place of one that only happens to be there.
 
         So a cause has one signature in any context. It takes two other ops to show that an op does not matter, since
-        one may have a bug of its own. A related op is enough if its result is invalid in the same words.
+        one may have a bug of its own. A related op is enough if it is treated alike.
         """
         place = re.split(r"[ .]", self.failure.signature.partition(BAR)[2])
         for op in dict.fromkeys(node.op for node in self.graph.all_nodes() if node.op in place):
@@ -120,13 +120,16 @@ class _Failing:
                     if other != op and self._support.has_op(other) and (failing or i < rank) and len(failing) < 2:
                         graph = _with_op(self.graph, op, other, self._model.opset)
                         failing += filter(None, [self.first_failing([graph], fails)])
-                if len(failing) == 2 or (failing and op in family and self._is_refused_alike(failing[0], family)):
+                if len(failing) == 2 or (failing and op in family and self._is_treated_alike(failing[0], family)):
                     return failing[0]
         return None
 
-    def _is_refused_alike(self, other: Failure, ops: Collection[str]) -> bool:
-        words = {gist(x.message, {*names_in(x.case.model), *ops}) for x in (self.failure, other)}
-        return self.failure.kind == other.kind == "failure" and len(words) == 1
+    def _is_treated_alike(self, other: Failure, ops: Collection[str]) -> bool:
+        """Whether both fail in the same words, and both results are invalid or have no new op."""
+        both = self.failure, other
+        words = {(x.kind, gist(x.message, {*names_in(x.case.model), *ops})) for x in both}
+        brings_nothing = all(x.after and ARROW not in x.signature for x in both)
+        return len(words) == 1 and (other.kind == "failure" or brings_nothing)
 
     def _case(self, graph: Graph) -> Case | None:
         """None unless the graph is valid and runs. What was cut off comes in as it was on the failing inputs."""
@@ -155,9 +158,23 @@ class _Failing:
 def _with_op(graph: Graph, old: str, new: str, opset: int) -> Graph:
     """With the op `new` wherever it had the `old`. Many of these are not valid."""
 
+    constants = dict(graph.constants)
+
     def changed(node: Node) -> Node:
         if node.op != old or not node.reads:
             return node.map_subgraphs(lambda body: _with_op(body, old, new, opset))
-        return Node(new, node.reads[:1], node.outputs[:1], opset) if new in PLAIN else replace(node, op=new)
+        if new in PLAIN:
+            return Node(new, node.reads[:1], node.outputs[:1], opset)
+        if (old, new) == ("ConvTranspose", "Conv") and node.inputs[1] in constants:
+            constants[node.inputs[1]] = _for_a_conv(constants[node.inputs[1]].array, node.attr("group"))
+            return replace(node, op=new, attrs={"group": node.attr("group")})
+        return replace(node, op=new)
 
-    return replace(graph, nodes=tuple(map(changed, graph.nodes)), annotations=())
+    nodes = tuple(map(changed, graph.nodes))
+    return replace(graph, nodes=nodes, constants=constants, annotations=())
+
+
+def _for_a_conv(weights: Array, groups: int) -> Weight:
+    """A ConvTranspose's weights as those of a Conv between the same channels. A kernel of 1 fits any input."""
+    corner = weights.reshape(groups, -1, weights.shape[1], math.prod(weights.shape[2:]))[..., 0]
+    return Weight(corner.swapaxes(1, 2).reshape(-1, corner.shape[1], *[1] * (weights.ndim - 2)))

@@ -5,6 +5,7 @@ from collections.abc import Collection, Hashable, Iterator, Sequence
 
 import onnx
 
+from graphcert.fuzz.causes import ARROW
 from graphcert.graph.ir import Graph, Node
 from graphcert.ops import kinds
 from graphcert.ops.agreement import second_reading
@@ -12,7 +13,7 @@ from graphcert.ops.analysis import Analyzer
 from graphcert.ops.disputes import disputes
 from graphcert.ops.insides import all_types
 
-_MOST_NEW = 4
+_MOST_OPS = 4
 
 
 def only_in(graph: Graph, other: Graph) -> list[Node]:
@@ -65,12 +66,14 @@ def place_of_ops(old: Collection[str], new: Collection[str]) -> str:
     """The ops that went, and the others that came. An Identity comes and goes with the context."""
     went = sorted(set(old) - {kinds.IDENTITY, kinds.CONSTANT} or set(old) - {kinds.CONSTANT})
     came = sorted(set(new) - {*old, kinds.IDENTITY, kinds.CONSTANT})
-    came = came if len(came) <= _MOST_NEW else ["many"]  # An op that is spelled out needs others for each attribute.
-    return " ".join([*(went or ["nothing"]), *(["->", *came] if came else [])])
+    # An op has many spellings, whether it is fused from them or written out.
+    went = ["many"] if len(went) > _MOST_OPS and len(came) == 1 else went
+    came = ["many"] if len(came) > _MOST_OPS else came
+    return " ".join(went or ["nothing"]) + (ARROW + " ".join(came) if came else "")
 
 
 def place_in_files(before: onnx.ModelProto, after: onnx.ModelProto) -> str:
-    """The place, if `after` is too broken to be read as a graph."""
+    """The ops that went, if `after` is too broken to be read as a graph."""
 
     def ops(graph: onnx.GraphProto) -> Iterator[str]:
         for node in graph.node:
@@ -78,7 +81,7 @@ def place_in_files(before: onnx.ModelProto, after: onnx.ModelProto) -> str:
             yield from (op for attr in node.attribute if attr.HasField("g") for op in ops(attr.g))
 
     old, new = (Counter(ops(model.graph)) for model in (before, after))
-    return place_of_ops(old - new - Counter(_ahead_of_lost(before.graph, after.graph)), new - old)
+    return place_of_ops(old - new - Counter(_ahead_of_lost(before.graph, after.graph)), ())
 
 
 def _ahead_of_lost(before: onnx.GraphProto, after: onnx.GraphProto) -> Iterator[str]:

@@ -12,10 +12,10 @@ import numpy as np
 import onnx
 
 from graphcert.fuzz.generate.families import FITTED, WEIGHTED, WITH_SINGLES
-from graphcert.graph.dtypes import FLOAT32, FLOAT64, Array, is_float
+from graphcert.graph.dtypes import FLOAT16, FLOAT32, FLOAT64, Array, is_float
 from graphcert.graph.errors import RunError
 from graphcert.graph.ir import Graph, Node, Port, Weight
-from graphcert.graph.window import WIDE_MARGIN, Finding
+from graphcert.graph.window import FP16_MARGIN, WIDE_MARGIN, Finding
 from graphcert.interp.values import Held, Mode, tensors
 from graphcert.verify.differences import flat, is_nan, mismatch
 from graphcert.verify.elementwise import distance
@@ -135,7 +135,8 @@ def folds_huge_weights(before: Graph, after: Graph) -> bool:
 
 
 def _is_huge(weight: Weight) -> bool:
-    return is_float(weight.array.dtype) and not (np.abs(weight.array.astype(FLOAT64)) <= WIDE_MARGIN).all()
+    margin = FP16_MARGIN if weight.array.dtype == FLOAT16 else WIDE_MARGIN
+    return is_float(weight.array.dtype) and not (np.abs(weight.array.astype(FLOAT64)) <= margin).all()
 
 
 def _stays(node: Node, after: Graph) -> bool:

@@ -28,6 +28,7 @@ from graphcert.graph.window import Finding
 from graphcert.interp.values import Mode
 from graphcert.ops.disputes import disputes
 from graphcert.ops.insides import all_types
+from graphcert.ops.kinds import IDENTITY
 from graphcert.verify import hashing, pairing
 from graphcert.verify.differences import flat
 from graphcert.verify.evaluation import Trial
@@ -35,6 +36,7 @@ from graphcert.verify.files.interface import tied_dims
 from graphcert.verify.files.replacement import as_replacement
 from graphcert.verify.inputs.feeds import fitted
 from graphcert.verify.judge.judge import MovedStep
+from graphcert.verify.judge.noise import new_floats
 from graphcert.verify.models.comparison import compare, proved_parts
 from graphcert.verify.models.outcome import SearchOptions
 from graphcert.verify.search.regions import rewritten
@@ -42,8 +44,8 @@ from graphcert.verify.search.regions import rewritten
 _EFFORT = 0.3
 _EXTRA_TRIALS = 4
 _SILENT = ("value", "shape")
-_CLASHES = ("one definition", "node names")
-"""Names clash by the way in which a tool makes them up, at whatever op."""
+_AT_ANY_OP = ("one definition", "node names", "default")
+"""Names clash by the way in which a tool makes them up, and a default is lost by the way in which it folds."""
 _NUMERIC = ("value", "overflow", "accuracy")
 _RETYPED = ("output type", "declared types")
 """How a value of a wrong type shows if no node reads it. It is the same fault as where one does."""
@@ -254,7 +256,7 @@ class Rewritten:
         compared = compared._replace(finding=finding, trial=trial)
         if finding and finding.kind == "interface" and any(True for _ in tied_dims(self._before, self._after)):
             return compared._replace(word="dims")
-        if finding and trial and finding.kind == "value":
+        if finding and trial and finding.kind in _SILENT:
             witness = replace(self._case, inputs=trial.saved)
             for word, before, after in self._explanations(finding, trial):
                 again = self._probe_of(before, witness).difference(after)
@@ -275,7 +277,9 @@ class Rewritten:
         return last_bits.in_float64(finding, old, new)
 
     def _is_as_in_float32(self, finding: Finding, trial: Trial | None) -> bool:
-        if trial is None or finding.kind != "value":
+        """A rewrite that only drops nodes has rounded nothing, however little it changes."""
+        computes = any(node.kind != IDENTITY for node in self._changed[1]) or new_floats(self._after, self._before)
+        if trial is None or finding.kind != "value" or not computes:
             return False
         runs = (self._bench.evaluator.evaluate(side, trial, Mode.STRICT) for side in (self._before, self._after))
         return last_bits.as_in_float32(*(flat(run.outputs) for run in runs))
@@ -309,8 +313,13 @@ class Rewritten:
         """The node at which a flaw shows is often only the next one, so its op is not part of the symptom."""
         if flaw.rule in _RETYPED:
             return replace(self._failed(flaw.kind, flaw.message, self._place), signature=causes.broken(self._place))
+        if flaw.rule == "declared shapes" and flaw.node and not self._is_new(flaw.node):
+            return self._failed(flaw.kind, flaw.message, flaw.node.kind, flaw.rule)  # Its inference is at fault.
         symptom = flaw.rule if flaw.node is None else ""
-        return self._failed(flaw.kind, flaw.message, "" if flaw.rule in _CLASHES else self._place, symptom)
+        return self._failed(flaw.kind, flaw.message, "" if flaw.rule in _AT_ANY_OP else self._place, symptom)
+
+    def _is_new(self, node: Node) -> bool:
+        return any(node.form == new.form for new in self._changed[1])
 
     def _intended(self, word: str, kind: str, message: str, trial: Trial | None = None) -> Failure:
         message += f"; if that is meant, pass --allow {word}"

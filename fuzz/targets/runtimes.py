@@ -17,6 +17,7 @@ from graphcert.fuzz.targets.probe import Bench, Probe
 from graphcert.graph.ir import Graph
 from graphcert.graph.window import Finding
 from graphcert.interp.values import Mode
+from graphcert.ops.flow import flow_of
 from graphcert.verify.differences import flat, where
 from graphcert.verify.elementwise import distance
 from graphcert.verify.evaluation import Evaluation
@@ -28,6 +29,7 @@ __all__ = ["DEVICES", "RuntimeTarget", "runtime_target"]
 
 _EXTRA_TRIALS = 2
 _WHOLE_FLOAT32 = 2**24
+_SIGN_OF_A_ZERO = "sign of a zero"
 
 
 class RuntimeTarget(Target):
@@ -68,10 +70,17 @@ class RuntimeTarget(Target):
                 # Many ops of one runtime go through float32, and that is one cause.
                 cause = "on integers past 2^24" if is_long and counted else ""
                 cause = _common_cause(evaluator.evaluate(graph, trial, Mode.STRICT), outputs) or cause
+                if cause == _SIGN_OF_A_ZERO and self._orders_floats(graph):
+                    continue
                 fault = failure(replace(case, inputs=trial.saved), graph, outcome.kind, outcome.message, cause)
                 return Report("judged", replace(fault, actual=outputs))
             counted += outcome is None
         return Report("judged" if counted else "declined" if declined and not answers else "undecided")
+
+    def _orders_floats(self, graph: Graph) -> bool:
+        """The standard does not say which of the two zeros is the greater."""
+        points = flow_of(graph, self._bench.analyzer).points
+        return any(p.is_float and (p.function or p.combiner) in ("max", "min") for p in points)
 
     def _is_known_to_refuse(self, graph: Graph) -> bool:
         """onnxruntime turns some legal forms down with an error of no particular class.
@@ -92,7 +101,7 @@ def _common_cause(run: Evaluation, outputs: Sequence[Any]) -> str:
     if as_in_float32(expected, given):
         return AS_IN_FLOAT32
     gross = [(x.array[far], y.array[far]) for x, y in zip(expected, given) if (far := np.isinf(distance(x, y))).any()]
-    return "sign of a zero" if gross and all((np.isinf(x) & (x == -y)).all() for x, y in gross) else ""
+    return _SIGN_OF_A_ZERO if gross and all((np.isinf(x) & (x == -y)).all() for x, y in gross) else ""
 
 
 def _has_long_integers(run: Evaluation) -> bool:

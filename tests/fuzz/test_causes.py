@@ -58,6 +58,37 @@ def test_two_related_ops_that_are_refused_alike_have_one_key(monkeypatch):
     assert len({failure.key for failure in failures(TARGET, *texts)}) == 2
 
 
+def test_related_ops_that_are_dropped_alike_have_one_key_in_any_type():
+    spellings = [("float", "Add"), ("float", "Sub"), ("double", "Sub")]
+    texts = [f"({t}[2] x) => ({t}[2] y) <{t} k = {{1e-9}}> {{ y = {op}(x, k) }}" for t, op in spellings]
+    assert [failure.key for failure in failures("changing_passes:drops_small_terms", *texts)] == ["wrong-Add"] * 3
+
+
+def test_a_conv_stands_in_for_a_transposed_one():
+    head = "(float[1,2,1] x) => (float[1,%d,%d] y) <float[2,2,2] w = {1, 2, 3, 4, 5, 6, 7, 8}>"
+    texts = [head % (2, 2) + "{ y = ConvTranspose(x, w) }", head % (4, 2) + "{ y = ConvTranspose<group=2>(x, w) }"]
+    keys = [failure.key for failure in failures("changing_passes:doubles_kernels", *texts)]
+    assert keys == ["broken-Conv-to-Cast"] * 2
+
+
+def test_a_lost_default_has_no_place():
+    texts = [f"(float[1] k) => (float[1] y) <float[1] k = {{2}}> {{ y = {op}(k) }}" for op in ("Erf", "Cos")]
+    found = failures("changing_passes:loses_defaults", *texts, reduces=False)
+    assert [failure.key for failure in found] == ["interface-default"] * 2
+
+
+def test_a_wrong_declaration_goes_by_the_op_that_gives_the_value():
+    text = "(float[N] x, float[M] z) => (float[M] y) { v = Erf(z) y = Neg(v) }"
+    found = failures("changing_passes:ties_inner_dims", text, reduces=False)
+    assert [failure.key for failure in found] == ["broken-declared-shapes-Erf"]
+
+
+def test_a_fusion_has_one_place_for_all_its_spellings():
+    ahead = ["Pow", "ReduceMean", "Add", "Sqrt"]
+    places = {place_of_ops([*ahead, *last], ["RMSNormalization"]) for last in (["Div"], ["Reciprocal", "Mul"])}
+    assert places == {"many -> RMSNormalization"}
+
+
 @pytest.mark.parametrize("fault", ["Erf:misspell", "Erf:overfeed"])
 def test_a_node_that_does_not_fit_its_schema_goes_by_its_op(fault, monkeypatch):
     monkeypatch.setenv("FAULTS", fault)

@@ -159,6 +159,28 @@ def drops_all_nodes(model):
     return model
 
 
+def drops_small_terms(model):
+    node = model.graph.node[0]
+    if node.op_type in ("Add", "Sub"):
+        node.op_type, node.input[:] = "Identity", node.input[:1]
+    return model
+
+
+def doubles_kernels(model):
+    """A Conv of either kind gets weights of the wrong type."""
+    node = model.graph.node[0]
+    if node.op_type.startswith("Conv"):
+        model.graph.node.insert(0, onnx.helper.make_node("Cast", node.input[1:2], ["wide"], to=onnx.TensorProto.DOUBLE))
+        model.graph.node[1].input[1] = "wide"
+        model.graph.node[1].attribute.append(onnx.helper.make_attribute("auto_pad", "VALID"))
+    return model
+
+
+def loses_defaults(model):
+    del model.graph.initializer[:]
+    return model
+
+
 def loses_shapes(model):
     """It rewrites the first node, and then takes its result for a scalar."""
     first, shape = model.graph.node

@@ -91,6 +91,7 @@ def test_zeros_that_lose_their_sign_are_one_cause(folder):
     start = "(float[8] x) => (float[8] y) <float zero = {-0.0}> { a = Abs(x) z = Mul(a, zero) %s }"
     faults = [examined("mine.py:unsigned", start % last).failure for last in ("y = Reciprocal(z)", "y = Div(a, z)")]
     assert [fault.key for fault in faults] == ["wrong-sign-of-a-zero"] * 2
+    assert examined("mine.py:unsigned", start % "m = Min(z, a) y = Reciprocal(m)").failure is None
 
 
 def test_what_the_standard_leaves_open_is_undecided():
