@@ -55,7 +55,7 @@ def check_certificate(
     given = Given(dims, ranges, mask, inputs, progress)
     if not is_report(saved) and saved["format"] == 1:
         return of_format_1(saved, before, after, given)
-    result = of_report(saved, before, after, given) if is_report(saved) else confirmed(saved, old, new, given)
+    result = of_report(saved, before, after, new, given) if is_report(saved) else confirmed(saved, old, new, given)
     if result.verdict == "invalid" or seal.is_intact(saved):
         return result
     cause = "" if result.verdict == "valid" else f", and {result.message}"

@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from graphcert.arguments import DimBounds, checked_effort
+from graphcert.arguments import checked_effort
 from graphcert.commands.saved import Given, only, set_values
 from graphcert.commands.verify import Question, Verification, verified
+from graphcert.graph.ir import Model
 from graphcert.graph.read import Source
 from graphcert.results.certificate_check import CertificateCheck
 from graphcert.results.json_fields import plain
@@ -18,7 +19,7 @@ from graphcert.verify.proof.links import Link, Links
 def of_format_1(saved: Mapping[str, Any], before: Source, after: Source, given: Given) -> CertificateCheck:
     """Its dims are known to be those that the second model records."""
     options = SearchOptions(seed=saved["seed"], progress=given.progress)
-    question = _question(saved["options"], saved["options"]["dims"], saved["options"].get("outputs"), given)
+    question = Question((saved["options"]["dims"], given.ranges, given.mask), given.inputs)
     found = verified(before, after, question, options)
     if found.verdict != "equivalent":
         return _not_equivalent(found, given.advice(saved))
@@ -27,7 +28,7 @@ def of_format_1(saved: Mapping[str, Any], before: Source, after: Source, given: 
     return CertificateCheck("valid", False, message, *_domain(found))
 
 
-def of_report(saved: Mapping[str, Any], before: Source, after: Source, given: Given) -> CertificateCheck:
+def of_report(saved: Mapping[str, Any], before: Source, after: Source, new: Model, given: Given) -> CertificateCheck:
     """The proof follows the report's chain, and guesses no pair of its own. The trials are all made again."""
     asked, chain = saved["options"], [Link(*link) for link in saved["chain"]]
     options = SearchOptions(
@@ -37,7 +38,10 @@ def of_report(saved: Mapping[str, Any], before: Source, after: Source, given: Gi
         effort=max(1, checked_effort(asked["effort"])),
         links=Links(chain),
     )
-    found = verified(before, after, _question(asked, given.dims, saved["outputs"], given), options)
+    edits = set_values(asked, new.graph), asked["freeze"], asked["dynamic"]
+    stated = given.dims, given.ranges, given.mask
+    question = Question(stated, given.inputs, saved["outputs"], *edits, asked["trust_declared"])
+    found = verified(before, after, question, options)
     if found.verdict != "equivalent":
         return _not_equivalent(found, given.advice(saved))
     unproved = (link for link in chain if link not in options.links.proved)
@@ -47,14 +51,6 @@ def of_report(saved: Mapping[str, Any], before: Source, after: Source, given: Gi
         return CertificateCheck("inconclusive", False, message, *_domain(found))
     message = f"along a chain of {counted(len(chain), 'pair')}, {headline(found)}: {grounds(found)}"
     return CertificateCheck("valid", True, message, *_domain(found))
-
-
-def _question(options: Mapping[str, Any], dims: DimBounds | None, outputs: list[str] | None, given: Given) -> Question:
-    """The first certificates lack some of the options."""
-    edits = set_values(options), options.get("freeze", False), options.get("dynamic")
-    return Question(
-        (dims, given.ranges, given.mask), given.inputs, outputs, *edits, options.get("trust_declared", False)
-    )
 
 
 def _doubts(saved: Mapping[str, Any], found: Verification, given: Given) -> Iterator[str]:

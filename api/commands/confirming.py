@@ -30,6 +30,7 @@ from graphcert.results.certificate_check import CertificateCheck
 from graphcert.results.json_fields import assumed_dims, plain
 from graphcert.results.wording import counted
 from graphcert.verify import hashing
+from graphcert.verify.edits.batch import NotFreed
 from graphcert.verify.files.interface import tied_dims
 from graphcert.verify.files.replacement import as_replacement
 from graphcert.verify.inputs import ties
@@ -49,6 +50,9 @@ def confirmed(saved: Mapping[str, Any], old: Model, new: Model, given: Given) ->
         return CertificateCheck("invalid", False, f"its rewrites do not lead to the second model: {misfit}")
     except Refuted as refuted:
         return CertificateCheck("invalid", False, str(refuted))
+    except NotFreed as refusal:
+        message = f"its edit is not confirmed: {refusal}"
+        return CertificateCheck("invalid" if refusal.is_wrong else "inconclusive", False, message)
 
 
 class _Confirmation:
@@ -96,7 +100,8 @@ class _Confirmation:
 
         try:
             outputs = output_names(old.graph, options["outputs"])
-            edits = Edits.asked(old.graph, outputs, set_values(options), options["freeze"], options["dynamic"])
+            values = set_values(options, self._new.graph)
+            edits = Edits.asked(old.graph, outputs, values, options["freeze"], options["dynamic"])
         except InputError as error:
             raise Misfit(str(error)) from None
         search = SearchOptions(seed=self._saved["seed"], progress=self._given.progress, effort=self._effort)

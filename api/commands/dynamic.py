@@ -13,7 +13,7 @@ from graphcert.graph.domain import InputAxis, axis_name, dim_names, input_symbol
 from graphcert.graph.errors import InputError
 from graphcert.graph.ir import Graph, Model
 from graphcert.graph.types import tensor_type
-from graphcert.verify.edits.batch import FreedBatch, check_freed
+from graphcert.verify.edits.batch import FreedBatch, NotFreed, check_freed
 from graphcert.verify.files.replacement import as_replacement
 from graphcert.verify.inputs.feeds import samples
 from graphcert.verify.models.outcome import SearchOptions
@@ -118,7 +118,7 @@ def freed(
     proposal = free(sized := with_sizes(graph, filled), axes, name, model.opset)
     result = replace(proposal, inputs=with_free_inputs(graph, axes, name).inputs)
     if flaw := as_replacement(model, replace(model, graph=result), domain).flaw:
-        raise InputError(f"cannot free {name!r}: {flaw.message}")
+        raise NotFreed(name, flaw.message)
     given = samples(graph, [_at_old_sizes(graph, sample) for sample in feeds], domain, options.seed)
     evidence = check_freed(graph, result, axes, name, replace(options, domain=domain, samples=given))
     return Freed(with_fixed_outputs(result, name, low) if low == high else result, evidence, sized, proposal)

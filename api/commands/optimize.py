@@ -40,7 +40,7 @@ from graphcert.passes.history import Story, of_graphs
 from graphcert.passes.rule import Pass
 from graphcert.passes.rules.attention import attention_unless_empty
 from graphcert.results import certificate, fingerprints
-from graphcert.results.certificate import Certificate, Options, SetValue
+from graphcert.results.certificate import Certificate, Options, set_value
 from graphcert.results.invocation import Invocation
 from graphcert.results.json_fields import assumed_dims
 from graphcert.verify.inputs import ties
@@ -152,7 +152,7 @@ def optimize(
             rules=tuple(rule.name for rule in rules),
             samples=len(edited.feeds),
             outputs=edits.outputs,
-            set={name: SetValue.of(value) for name, value in edits.values.items()},
+            set={name: set_value(value, result.graph) for name, value in edits.values.items()},
             freeze=bool(freeze),
             dynamic=edits.axes,
             trust_declared=bool(trust_declared),

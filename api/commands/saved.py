@@ -10,16 +10,18 @@ from typing import Any, NamedTuple, TypeAlias
 
 import jsonschema
 import numpy as np
+from google.protobuf.message import DecodeError
 
 from graphcert.arguments import DimBounds, Masks, ValueBounds
 from graphcert.graph.dtypes import Array
-from graphcert.graph.errors import InputError
-from graphcert.graph.ir import Model
+from graphcert.graph.errors import InputError, ModelError
+from graphcert.graph.ir import Graph, Model
 from graphcert.graph.read import Source
 from graphcert.results import fingerprints
 from graphcert.results.certificate import FORMAT, Certificate
 from graphcert.results.verification import VerificationData
 from graphcert.verify.inputs.feeds import Feeds
+from graphcert.verify.trail.weights import weight_of, weights_in
 
 Saved: TypeAlias = Certificate | VerificationData | Mapping[str, Any] | str | os.PathLike[str]
 
@@ -120,11 +122,15 @@ def only(outputs: Sequence[str] | None) -> list[str]:
     return [f"no output counts but {', '.join(map(repr, outputs))}"] if outputs else []
 
 
-def set_values(options: Mapping[str, Any]) -> dict[str, Array]:
+def set_values(options: Mapping[str, Any], result: Graph) -> dict[str, Array]:
     """What `--set` made of each input."""
+
+    def array(saved: Mapping[str, Any]) -> Array:
+        if "weight" in saved:
+            return weight_of(saved["weight"], weights_in([result])).array
+        return np.array(saved["elements"], object).reshape(saved["shape"])
+
     try:
-        return {name: np.array(x["elements"], object).reshape(x["shape"]) for name, x in options.get("set", {}).items()}
-    except (ValueError, TypeError):
-        raise InputError(
-            "this is not a certificate of `optimize`: a value in its `set` does not fit its shape"
-        ) from None
+        return {name: array(saved) for name, saved in options.get("set", {}).items()}
+    except (ValueError, TypeError, LookupError, DecodeError, ModelError):
+        raise InputError("this is not a certificate of `optimize`: a value in its `set` cannot be read") from None

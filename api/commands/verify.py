@@ -33,7 +33,7 @@ from graphcert.graph.window import Evidence, Finding
 from graphcert.ops import own
 from graphcert.pages.verify import page
 from graphcert.results import fingerprints
-from graphcert.results.certificate import SetValue
+from graphcert.results.certificate import set_value
 from graphcert.results.invocation import Invocation
 from graphcert.results.verification import Asked, Basis, Comparison, VerificationData, port_rows
 from graphcert.verify.evaluation import Trial
@@ -65,11 +65,11 @@ class Question:
 
     stated: Stated
     inputs: Sequence[Feeds] | Feeds
-    outputs: Sequence[str] | None
-    set: Settings | None
-    freeze: bool
-    dynamic: Dynamic | None
-    trust_declared: bool
+    outputs: Sequence[str] | None = None
+    set: Settings | None = None
+    freeze: bool = False
+    dynamic: Dynamic | None = None
+    trust_declared: bool = False
 
 
 def verify_rewrite(
@@ -186,7 +186,7 @@ def _basis(
         hashes = [fingerprints.sha256(source) for source, _ in (before, after)]
         data = [fingerprints.of_data(model.data_files) for _, model in (before, after)]
         asked = Asked(
-            set={name: SetValue.of(value) for name, value in edits.values.items()},
+            set={name: set_value(value, after[1].graph) for name, value in edits.values.items()},
             freeze=bool(question.freeze),
             dynamic=edits.axes,
             trust_declared=bool(question.trust_declared),

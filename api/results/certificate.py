@@ -11,7 +11,7 @@ from graphcert.graph import dims
 from graphcert.graph.dims import MAX_DIM, Dim
 from graphcert.graph.domain import MaskKind, input_symbols
 from graphcert.graph.dtypes import Array, is_float
-from graphcert.graph.ir import Graph
+from graphcert.graph.ir import Graph, Weight
 from graphcert.graph.types import TensorType, Type
 from graphcert.graph.window import Evidence, Part, Rejection
 from graphcert.results.fingerprints import Maker
@@ -20,9 +20,11 @@ from graphcert.results.seal import sealed
 from graphcert.results.wording import LISTED_IN_SUMMARY, columns, counted, sizes_text, warning_lines
 from graphcert.verify.rewrites.pass_check import PassRuns
 from graphcert.verify.trail.claims import SIZES_SHOWN, Claim
+from graphcert.verify.trail.weights import stated_weight, weights_in
 
 FORMAT = 2
 
+_MOST_LISTED = 1024
 _ROUTINE = ("cleanup", "fold")
 """The passes whose proofs say least: both sides are one expression, or constants."""
 
@@ -69,12 +71,19 @@ class SetValue:
     shape: tuple[int, ...]
     elements: tuple[float | str, ...]
 
-    @staticmethod
-    def of(array: Array) -> "SetValue":
-        listed = (array.astype(np.float64) if is_float(array.dtype) else array).ravel().tolist()
-        return SetValue(
-            array.shape, tuple(str(x) if isinstance(x, float) and not math.isfinite(x) else x for x in listed)
-        )
+
+@dataclass(frozen=True)
+class SetWeight:
+    """The same for a large array. Its `weight` is spelled as those of the trail are."""
+
+    weight: Mapping[str, str]
+
+
+def set_value(array: Array, result: Graph) -> SetValue | SetWeight:
+    if array.size > _MOST_LISTED:
+        return SetWeight(stated_weight(Weight(array), weights_in([result])))
+    listed = (array.astype(np.float64) if is_float(array.dtype) else array).ravel().tolist()
+    return SetValue(array.shape, tuple(str(x) if isinstance(x, float) and not math.isfinite(x) else x for x in listed))
 
 
 @dataclass(frozen=True)
@@ -89,7 +98,7 @@ class Options:
     rules: tuple[str, ...]
     samples: int
     outputs: tuple[str, ...] | None
-    set: Mapping[str, SetValue]
+    set: Mapping[str, SetValue | SetWeight]
     freeze: bool
     dynamic: Mapping[str, str]
     trust_declared: bool

@@ -11,7 +11,7 @@ from graphcert.graph.excerpt import Change
 from graphcert.graph.ir import Graph
 from graphcert.graph.window import Kind, Part
 from graphcert.results.accuracy import error_lines, source_lines
-from graphcert.results.certificate import SetValue
+from graphcert.results.certificate import SetValue, SetWeight
 from graphcert.results.json_fields import as_json, plain
 from graphcert.results.seal import sealed
 from graphcert.results.wording import counted, warning_lines
@@ -52,7 +52,7 @@ class Asked:
 
     dims: Mapping[str, tuple[int, int]]
     samples: int
-    set: Mapping[str, SetValue]
+    set: Mapping[str, SetValue | SetWeight]
     freeze: bool
     dynamic: Mapping[str, str]
     trust_declared: bool

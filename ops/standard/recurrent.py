@@ -38,6 +38,14 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[str, ...]]] = {
 }
 _BACKWARDS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
 
+STATE_SLOTS = {"RNN": (5,), "GRU": (5,), "LSTM": (5, 6)}
+"""The inputs that hold initial states."""
+
+
+def zero_state(x: Tensor, r: Tensor, layout: int) -> Tensor:
+    """The initial state that is meant where one is left out."""
+    return move_axis(full((r.shape[0], x.shape[1 - layout], r.shape[2]), 0, x.dtype), 0, layout)
+
 
 def _activations(
     names: Sequence[str], alphas: Sequence[float], betas: Sequence[float], clip: float

@@ -12,6 +12,7 @@ from command import command
 from graphs import ops, proto, run_onnxruntime
 
 import graphcert
+from graphcert.results.seal import sealed
 
 SWITCH = """(float[1,4] x, int64 rate, float[1] k) => (float[1,2,2] y, float[1,4] z)
     <int64 high = {16000}, float[1] k = {2}, int64[3] s = {1, 2, 2}> {
@@ -170,3 +171,27 @@ def test_a_size_is_not_read_off_an_input_that_has_a_default():
     text = "(float[N] w, float[N] x, float[N] v) => (float[?] y) <float[1] w = {7}> { y = Concat<axis=0>(w, x, v) }"
     result = graphcert.optimize(proto(text), set={"v": 1})
     assert run_onnxruntime(result.model, {"x": np.float32([2, 3])})[0].tolist() == [7, 2, 3, 1, 1]
+
+
+def test_a_wrong_freed_graph_is_invalid():
+    model = proto("(float[1,4] x) => (float[1,4] y) <int64[2] s = {1, 4}> { r = Reshape(x, s) y = Softmax(r) }")
+    result = graphcert.optimize(model, dynamic={"x[0]": "n"}, passes=[])
+    saved = result.certificate.to_json()
+    nodes = saved["trail"]["forms"][saved["trail"]["freed"]["n"]["form"]]["after"]["nodes"]
+    assert graphcert.check_certificate(sealed(saved), model, result.model).verdict == "valid"
+    nodes[-1]["attributes"] = {"axis": 0}
+    check = graphcert.check_certificate(sealed(saved), model, result.model)
+    assert (check.verdict, "mixes the rows" in check.message) == ("invalid", True)
+
+
+@pytest.mark.parametrize(("body", "most"), [("y = Add(x, k)", 5000), ("m = Neg(k) y = Add(x, m)", 60_000)])
+def test_a_large_value_is_not_listed(body, most):
+    model, k = proto(f"(float[8192] x, float[8192] k) => (float[8192] y) {{ {body} }}"), np.linspace(1, 2, 8192)
+    result = graphcert.optimize(model, set={"k": k})
+    report = graphcert.verify_rewrite(model, result.model, set={"k": k})
+    for saved in (result.certificate.to_json(), report.to_json()):
+        assert len(json.dumps(saved)) < most
+        assert graphcert.check_certificate(saved, model, result.model).replayed
+    saved["options"]["set"]["k"]["weight"] = {"sha256": "0" * 64}
+    with pytest.raises(graphcert.GraphcertError, match="cannot be read"):
+        graphcert.check_certificate(saved, model, result.model)

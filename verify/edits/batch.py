@@ -28,6 +28,15 @@ _SIZES = (3, 2, 1, 5)
 _STYLES = (NORMAL, MIXED, NORMAL, *BRIEF, MIXED, MIXED, TAME[0])
 
 
+class NotFreed(InputError):
+    """The graph with a free batch `is_wrong`, or else cannot be checked."""
+
+    def __init__(self, name: str, problem: str, node: Node | None = None, *, is_wrong: bool = True) -> None:
+        where = f"{node.kind} {node.label!r}: " if node else ""
+        super().__init__(f"cannot free {name!r}: {where}{problem}")
+        self.is_wrong = is_wrong
+
+
 @dataclass(frozen=True)
 class FreedBatch:
     """The evidence `at_old_size`, and that for the `rows` at all others."""
@@ -42,12 +51,12 @@ def check_freed(
 ) -> FreedBatch:
     """`freed` has the dim `name` at these `axes`, which have one fixed size in `original`. The options are for that.
 
-    Raises `InputError`, with a node if one is to blame, unless both claims are proved or tested.
+    Raises `NotFreed`, with a node if one is to blame, unless both claims are proved or tested.
     """
     try:
         return _Check(original, freed, axes, name, options).run()
     except UnsupportedError as error:
-        raise InputError(f"cannot free {name!r}: the result cannot be checked, since {error}") from None
+        raise NotFreed(name, f"the result cannot be checked, since {error}", is_wrong=False) from None
 
 
 class _Check:
@@ -68,11 +77,12 @@ class _Check:
         self._options.progress("following the rows")
         proof = independence(self._freed, self._axes, dims.symbol(self._name, 1))
         if isinstance(proof, Obstacle) and proof.mixes:
-            raise self._refusal(proof.node, "it mixes the rows of the batch")
+            raise NotFreed(self._name, "it mixes the rows of the batch", proof.node)
         old = compare(self._original, with_sizes(self._freed, {self._name: (self._old_size,) * 2}), self._options)
         if old.verdict != "equivalent":
             problem = old.finding.message if old.finding else f"it cannot be checked, since {old.evidence.how}"
-            raise self._refusal(old.blame.node if old.blame else None, f"the rows are not all treated alike: {problem}")
+            node, is_wrong = old.blame.node if old.blame else None, old.verdict == "different"
+            raise NotFreed(self._name, f"the rows are not all treated alike: {problem}", node, is_wrong=is_wrong)
         inners = {} if isinstance(proof, Obstacle) else proof
         passed = self._tried(inners, proof if isinstance(proof, Obstacle) else None)
         how = "each row is what the original gives for it alone"
@@ -84,10 +94,6 @@ class _Check:
             rows = replace(rows, kind="tested", how=how + where, proved=())
         at_old_size = replace(old.evidence, how=f"at {self._name}={self._old_size}: {old.evidence.how}")
         return FreedBatch(at_old_size, rows, (*old.warnings, *self._folded_outputs(inners, passed[0])))
-
-    def _refusal(self, node: Node | None, problem: str) -> InputError:
-        where = f"{node.kind} {node.label!r}: " if node else ""
-        return InputError(f"cannot free {self._name!r}: {where}{problem}")
 
     def _tried(self, inners: Mapping[str, Dim], obstacle: Obstacle | None) -> list[Sizes]:
         """The sizes of the trials that found nothing. Behind a proof one is enough, and the guard may acquit it."""
@@ -102,7 +108,7 @@ class _Check:
             outcome = None if is_acquitted else judge(evaluator, rows, self._freed, trial, terms)
             if isinstance(outcome, Finding):
                 problem = f"a row is not what the original gives for it alone: {outcome.message}"
-                raise self._refusal(suspect, problem)
+                raise NotFreed(self._name, problem, suspect)
             if isinstance(outcome, Void):
                 reason = outcome.reason
                 continue
@@ -110,7 +116,7 @@ class _Check:
             if obstacle is None:
                 return passed
         if sum(sizes[self._name] > 1 for sizes in passed) < MIN_TRIALS:
-            raise self._refusal(suspect, f"the rows cannot be checked, since {reason}")
+            raise NotFreed(self._name, f"the rows cannot be checked, since {reason}", suspect, is_wrong=False)
         return passed
 
     def _trials(self) -> Iterator[Trial]:

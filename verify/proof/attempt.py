@@ -208,8 +208,10 @@ class Attempt:
         """
         if step in old.steps:
             return step
-        for other in (other for other in old.steps if other.box == step.box):
-            pairs = paired(other.operands, step.operands)
+        for other in old.steps:
+            if not (other.box and step.box and other.box.form == step.box.form):
+                continue
+            pairs = paired(other.box.operands, step.box.operands)
             if pairs is not None and all(self._is_identical(x, y, facts()) for x, y in pairs):
                 return other
         raise TooHard

@@ -21,6 +21,7 @@ from graphcert.graph.ir import Graph, Node, Weight
 from graphcert.graph.types import UNKNOWN, Type
 from graphcert.ops import kinds, prim, registry, undefined
 from graphcert.ops.analysis import Analyzer, as_traced, as_type, named_elements
+from graphcert.ops.standard import recurrent
 from graphcert.ops.standard.creation import stated_constant
 from graphcert.ops.tensor import Tensor, Traced, ValueNeeded, between, constant, objects
 from graphcert.ops.tracing import symbolic
@@ -67,18 +68,22 @@ class Branches(Exception):
         self.flag = flag
 
 
+class Box(NamedTuple):
+    """A node that is not looked into. It equals another of its `form` whose `operands` are identical."""
+
+    form: Hashable
+    operands: Sequence[SideValue]
+
+
 @dataclass(frozen=True, eq=False)
 class TracedNode:
-    """A step: one node on its operands.
-
-    It runs if no requirement is 0 and every guard is met. A node that is not looked into has its form as `box`.
-    """
+    """A step: one node on its operands. It runs if no requirement is 0 and every guard is met."""
 
     operands: Sequence[SideValue]
     results: Sequence[SideValue]
     requirements: Sequence[Dim] = ()
     guards: Sequence[Guard] = ()
-    box: Hashable = None
+    box: Box | None = None
 
 
 @dataclass
@@ -168,11 +173,10 @@ class SideTracer:
             return TracedNode(operands, [self._weight(stated)])
         if kinds.is_identity(node):
             return TracedNode(operands, operands)
-        form = node.form, "" if registry.is_pure(node) else node.stream
-        key = form, *operands
+        key = _form(node), *operands
         if key not in self._steps:
             traced = self._traced(node, operands)
-            self._steps[key] = self._folded(node, operands, traced) or traced or self._box(node, operands, form)
+            self._steps[key] = self._folded(node, operands, traced) or traced or self._box(node, operands)
         return self._steps[key]
 
     def _traced(self, node: Node, operands: Sequence[SideValue]) -> TracedNode | None:
@@ -237,11 +241,11 @@ class SideTracer:
         if values is None:
             return None
         if folds.is_undefined(node, weights, values):
-            return self._box(node, operands, (node.form, ""))
+            return self._box(node, operands)
         try:
             folds.confirm(node, weights, values)
         except TooHard:
-            return self._box(node, operands, (node.form, "")) if followed or node.kind in undefined.by_kind() else None
+            return self._box(node, operands) if followed or node.kind in undefined.by_kind() else None
         if followed:
             return traced
 
@@ -251,7 +255,7 @@ class SideTracer:
         named = (x if name else () for name, x in zip(node.outputs, values))
         return TracedNode(operands, [tuple(map(stored, x)) if isinstance(x, tuple) else stored(x) for x in named])
 
-    def _box(self, node: Node, operands: Sequence[SideValue], form: Hashable) -> TracedNode:
+    def _box(self, node: Node, operands: Sequence[SideValue]) -> TracedNode:
         """A step whose results are unknowns, of the types that shape analysis gives."""
         own = replace(node, outputs=tuple(name and self._name() for name in node.outputs))
         types = {name: x.type if isinstance(x, Sealed) else as_type(x) for name, x in zip(node.reads, operands)}
@@ -261,7 +265,24 @@ class SideTracer:
             raise TooHard from None
         claims.rely_on(inference.claims)
         results = [self.given(type_ or UNKNOWN) for type_ in inference.outputs]
-        return TracedNode(operands, results, [requirement.holds for requirement in inference.requirements], box=form)
+        requirements = [requirement.holds for requirement in inference.requirements]
+        return TracedNode(operands, results, requirements, box=_with_initial_states(node, operands))
+
+
+def _form(node: Node) -> Hashable:
+    return node.form, "" if registry.is_pure(node) else node.stream
+
+
+def _with_initial_states(node: Node, operands: Sequence[SideValue]) -> Box:
+    """Its box. A recurrent layer whose initial states are left out is the same as one that is given zeros."""
+    slots = recurrent.STATE_SLOTS.get(node.kind)
+    given = dict(zip((slot for slot, name in enumerate(node.inputs) if name), operands))
+    x, r = given.get(0), given.get(2)
+    if not (slots and isinstance(x, Tensor) and isinstance(r, Tensor) and x.rank == r.rank == 3):
+        return Box(_form(node), operands)
+    given = dict.fromkeys(slots, recurrent.zero_state(x, r, node.attr("layout") or 0)) | given
+    inputs = tuple(str(slot) if slot in given else "" for slot in range(max(given) + 1))
+    return Box(_form(replace(node, inputs=inputs)), [given[slot] for slot in sorted(given)])
 
 
 def _flag(condition: SideValue) -> Dim | None:

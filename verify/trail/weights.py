@@ -38,6 +38,17 @@ def weights_in(graphs: Iterable[Graph]) -> dict[bytes, Weight]:
     return {weight.digest: weight for weight in found}
 
 
+def stated_weight(weight: Weight, stored: Mapping[bytes, Weight]) -> Json:
+    """Its entry without a recipe."""
+    is_stored = weight.array.size > MAX_TRACKED and weight.digest in stored
+    return {"sha256": weight.digest.hex()} if is_stored else {"tensor": _spelled(weight.array)}
+
+
+def weight_of(entry: Json, stored: Mapping[bytes, Weight]) -> Weight:
+    """The converse. Raises `LookupError` for a hash that is not `stored`."""
+    return Weight(_read(entry["tensor"])) if "tensor" in entry else stored[bytes.fromhex(entry["sha256"])]
+
+
 class WeightWriter:
     """`entries` are the trail's table. `stored` are the weights of the two models."""
 
@@ -56,15 +67,13 @@ class WeightWriter:
 
     def _entry(self, weight: Weight, before: Graph | None) -> Json:
         array = weight.array
-        if array.size > MAX_TRACKED and weight.digest in self._stored:
-            return {"sha256": weight.digest.hex()}
-        if array.nbytes > _SMALL and before is not None and not array.dtype.hasobject:
+        if array.nbytes > _SMALL and weight.digest not in self._stored and before and not array.dtype.hasobject:
             sources = [w for w in weights_in([before]).values() if w.array.dtype == array.dtype and w.array.size > 1]
             for recipe, used in _recipes(array, before, sources):
                 with suppress(GraphcertError, ValueError):
                     if Weight(_derived(recipe, [w.array for w in used], before)).digest == weight.digest:
                         return recipe | {"of": [self.number(w, None) for w in used]}
-        return {"tensor": _spelled(array)}
+        return stated_weight(weight, self._stored)
 
 
 class WeightReader:
@@ -79,13 +88,11 @@ class WeightReader:
         """The first window to ask for it is the one that made it."""
         if number not in self._made:
             entry = self._entries[number]
-            if "tensor" in entry:
-                self._made[number] = Weight(_read(entry["tensor"]))
-            elif "of" in entry:
+            if "of" in entry:
                 sources = [self.weight(source, before).array for source in entry["of"] if 0 <= source < number]
                 self._made[number] = Weight(_derived(entry, sources, before))
             else:
-                self._made[number] = self._stored[bytes.fromhex(entry["sha256"])]
+                self._made[number] = weight_of(entry, self._stored)
         return self._made[number]
 
 

@@ -444,3 +444,25 @@ def test_the_certificate_says_which_parts_are_proved():
     (found,) = result.certificate.to_json()["rewrites"]
     assert (found["evidence"], found["proved"]) == ("tested", ["interface", "meaning"])
     assert found["trials"] >= 3
+
+
+STATE = "int64[1] one = {1}, int64[1] three = {3}, float zero = {0}, float minus = {-0.0}, float small = {1e-30}"
+
+
+@pytest.mark.parametrize(("op", "gates", "states"), [("RNN", 1, "h"), ("GRU", 3, "h"), ("LSTM", 4, '"", h')])
+@pytest.mark.parametrize("layout", [0, 1])
+@pytest.mark.parametrize("fill", ["zero", "minus", "small"])
+def test_an_initial_state_that_is_left_out_is_zeros(op, gates, states, layout, fill):
+    head = f"(float[A,B,2] x, float[1,{3 * gates},2] w, float[1,{3 * gates},3] r) => (float[?,?,?,3] y)"
+    batch = "Shape<end=1>(x) s = Concat<axis=0>(b, one, three)"
+    batch = batch if layout else "Shape<start=1, end=2>(x) s = Concat<axis=0>(one, b, three)"
+    layer = f"y = {op}<hidden_size=3, layout={layout}>(x, w, r"
+    given, left_out = f'b = {batch} h = Expand({fill}, s) {layer}, "", "", {states})', f"{layer})"
+    for sides in ((given, left_out), (left_out, given)):
+        assert prove(head, *sides, STATE).is_whole == (fill == "zero")
+
+
+def test_an_initial_state_of_another_shape_is_not_the_one_that_is_left_out():
+    head = "(float[A,B,2] x, float[1,3,2] w, float[1,3,3] r) => (float[?,?,?,3] y)"
+    after = 'y = RNN<hidden_size=3>(x, w, r, "", "", h)'
+    assert prove(head, "y = RNN<hidden_size=3>(x, w, r)", after, "float[1,1,3] h = {0, 0, 0}").level == Level.NOTHING
