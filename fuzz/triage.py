@@ -98,6 +98,13 @@ class Triage:
             first.kind in ("hang", "abort") and not isinstance(self._target, ForeignPass)
         )
 
+        names = causes.names_in(first.case.model)
+
+        def symptom(fault: Failure) -> list[str]:
+            """A word is left out of a stem while the graph has it as a name, and comes back when that is cut away."""
+            family, *words = causes.stem(fault.signature).split()
+            return [family, *(word for word in words if word not in names)]
+
         def fails(case: Case) -> Failure | None:
             inputs = case.inputs and tuple((name, Weight(x).digest) for name, x in case.inputs.items())
             asked = (
@@ -111,7 +118,7 @@ class Triage:
             if asked not in self._answers:
                 self._answers[asked] = self.examine(case, thorough=thorough, patience=patience).failure
             fault = self._answers[asked]
-            return fault if fault and causes.stem(fault.signature) == causes.stem(first.signature) else None
+            return fault if fault and symptom(fault) == symptom(first) else None
 
         return fails
 

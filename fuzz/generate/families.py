@@ -25,7 +25,7 @@ FAMILIES = (
 WEIGHTED = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul"})
 """Passes fold factors into the weights of these."""
 
-FITTED = frozenset({"Tanh", "Erf", "Sigmoid", "BlackmanWindow", "HammingWindow", "HannWindow"})
+FITTED = frozenset("Tanh Erf Sigmoid GRU LSTM RNN BlackmanWindow HammingWindow HannWindow".split())
 """Runtimes compute these with an error that is a share of 1, however small the result is."""
 
 WITH_SINGLES = frozenset({"Attention", "Gelu", "GroupNormalization", "HardSwish", "MeanVarianceNormalization"})

@@ -59,21 +59,27 @@ def with_folds_of(before: Graph, run: Evaluation, after: Graph) -> Graph | None:
     folds = [weight for weight in after.constants.values() if weight.digest not in kept]
     nodes, taken = [], dict[str, Weight]()
     rough: set[str] = set()  # What a norm computes in float32 is no better than that, whatever its type.
+    used = {name for node in before.nodes for name in node.reads} | {port.name for port in before.outputs}
+
+    def fold_of(node: Node, name: str) -> Weight | None:
+        x = run[name]
+        if not isinstance(x, Held) or x.dtype not in (FLOAT32, FLOAT64):
+            return None
+        room = _SINGLE if x.dtype == FLOAT32 or name in rough else _DOUBLE
+        least = 1.0 if node.op in FITTED else 0.0
+        return next((weight for weight in folds if _is_near(x.declared(), weight.array, room, least)), None)
+
     for node in before.nodes:
-        fold = None
+        found = {}
         if known.issuperset(node.reads):
             known.update(node.outputs)
             if node.attr("stash_type") == _STASHES_SINGLES or not rough.isdisjoint(node.reads):
                 rough.update(node.outputs)
-            x = run[node.outputs[0]] if len(node.outputs) == 1 else None
-            if isinstance(x, Held) and x.dtype in (FLOAT32, FLOAT64) and not _stays(node, after):
-                room = _SINGLE if x.dtype == FLOAT32 or node.outputs[0] in rough else _DOUBLE
-                least = 1.0 if node.op in FITTED else 0.0
-                fold = next((weight for weight in folds if _is_near(x.declared(), weight.array, room, least)), None)
-        if fold is None:
-            nodes.append(node)
+            found = {} if _stays(node, after) else {y: fold_of(node, y) for y in node.outputs if y and y in used}
+        if found and all(found.values()):
+            taken |= {name: fold for name, fold in found.items() if fold}
         else:
-            taken[node.outputs[0]] = fold
+            nodes.append(node)
     return replace(before, nodes=tuple(nodes), constants={**before.constants, **taken}) if taken else None
 
 

@@ -33,6 +33,12 @@ def test_the_context_is_no_part_of_a_key(fault, key, monkeypatch):
     assert [failure.key for failure in failures(TARGET, *CONTEXTS)] == [key] * len(CONTEXTS)
 
 
+def test_an_attribute_of_the_context_takes_no_word_from_a_key(monkeypatch):
+    monkeypatch.setenv("FAULTS", "Erf:lack")
+    found = failures(TARGET, CONTEXTS[0], "(float[2] x) => (float[2] y) { e = Erf(x) y = Softmax<axis=0>(e) }")
+    assert [failure.key for failure in found] == ["crash-ValueError-required-undefined-attribute-axis"] * 2
+
+
 def test_a_bug_in_a_plain_op_does_not_take_in_another(monkeypatch):
     monkeypatch.setenv("FAULTS", "Identity:segfault Erf:segfault")
     assert [failure.key for failure in failures(TARGET, CONTEXTS[0])] == ["abort-SIGSEGV-Erf"]

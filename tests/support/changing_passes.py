@@ -244,6 +244,10 @@ def _name(node):
     raise ValueError(f"the scale of {node.output[0]} is not constant")
 
 
+def _lack(node):
+    raise ValueError("required undefined attribute 'axis'")
+
+
 def _refuse(node):
     raise ValueError("the operand has no static shape")
 
@@ -268,6 +272,7 @@ _FAULTS = {
     "rename": lambda node: setattr(node, "name", "fused"),
     "raise": _raise,
     "name": _name,
+    "lack": _lack,
     "refuse": _refuse,
     "complain": _complain,
     "chatter": lambda node: os.write(2, b"at work\n"),

@@ -125,7 +125,7 @@ def _decide(hearing: Hearing) -> Outcome:
         return outcome
 
     # 5. No step that people rely on has moved.
-    return _steps(hearing) or outcome
+    return _steps(hearing, may_overflow=isinstance(outcome, PastMargin)) or outcome
 
 
 def _unless_shapes_are_noise(hearing: Hearing, shaker: Shaker, kind: Kind, what: str) -> Outcome:
@@ -195,11 +195,14 @@ def _accuracy(hearing: Hearing, new: Sequence[Held]) -> Finding | None:
     return finding and replace(finding, message=f"in its declared precision, {finding.message}")
 
 
-def _steps(hearing: Hearing) -> Finding | None:
+def _steps(hearing: Hearing, *, may_overflow: bool) -> Finding | None:
     """Strict `after` against strict `before`, if a step that people rely on may have moved."""
     if all(map(hearing.is_unchanged, hearing.settled)):
         return None
     gaps = [distance(x, y, task=Sweep.GAPS_OF_FINITE) for x, y in zip(hearing.old, hearing.new)]
+    if may_overflow:  # The margin has excused those elements already.
+        for gap, y in ((gap, y) for gap, y in zip(gaps, hearing.new) if dtypes.is_float(y.dtype)):
+            np.copyto(gap, 0, where=~np.isfinite(y.array))
     finding = _unexplained(hearing, "accuracy", hearing.old, hearing.new, gaps, allowances.FOR_STEPS)
     return finding and MovedStep("value", f"{finding.message}: {_BY_LAST_BITS}")
 

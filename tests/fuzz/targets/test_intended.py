@@ -95,6 +95,8 @@ def test_either_reading_of_a_disputed_form_is_no_finding(monkeypatch):
     "text",
     [
         "() => (float[2] y) <float[2] k = {-30, -25}> { s = Sigmoid(k) y = Neg(s) }",
+        """() => (float[1,1,1,1] y) <float[1,1,1] k = {-30}, float[1,4,1] w = {1, 1, 1, 1}>
+            { s, h = LSTM<hidden_size=1>(k, w, w) y = Neg(s) }""",
         "() => (float[5] y, float[5] w) <int64 n = {5}> { b = BlackmanWindow(n) y = Abs(b) w = BlackmanWindow(n) }",
     ],
 )

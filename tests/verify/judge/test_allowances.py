@@ -10,7 +10,7 @@ from graphcert.graph.window import Finding
 from graphcert.verify.evaluation import Evaluator, Trial
 from graphcert.verify.judge import allowances
 from graphcert.verify.judge.hearing import JudgeOptions
-from graphcert.verify.judge.judge import judge
+from graphcert.verify.judge.judge import PastMargin, judge
 
 RNG = np.random.default_rng(0)
 ORDINARY = RNG.standard_normal(64)
@@ -147,3 +147,12 @@ def test_a_weight_that_is_stored_in_a_narrower_type_is_no_fold():
         model.graph.initializer.append(onnx.numpy_helper.from_array(stored, "w"))
     assert graphcert.verify_rewrite(before, after).verdict == "different"
     assert graphcert.verify_rewrite(before, after, lossy=True).verdict == "equivalent"
+
+
+def test_an_overflow_past_the_margin_is_not_laid_to_a_step_that_has_moved():
+    head = "(float[N] x, float[N] z) => (float[N] y) <float k = {%s}, float low = {-5}, float tiny = {1e-20}>"
+    step = "{ m = %s(x, k) f = Floor(m) c = Min(f, low) %s y = Mul(b, c) }"
+    before = graph(head % 41 + step % ("Div", "a = Mul(z, tiny) b = Mul(a, z)"))
+    after = graph(head % 0.024390243 + step % ("Mul", "a = Mul(z, z) b = Mul(a, tiny)"))
+    trial = Trial({"x": np.float32([41, 82]), "z": np.float32([1e20, 2])})
+    assert isinstance(judge(Evaluator(), before, after, trial), PastMargin)
