@@ -23,6 +23,7 @@ from graphcert.ops.tensor import Tensor, constant, literal, vector
 F = TypeVar("F", bound=Callable[..., Any])
 
 _own_kinds: set[str] = set()
+_own_functions: list[object] = []
 
 
 def op(name: str, since: int = 1) -> Callable[[F], F]:
@@ -55,9 +56,15 @@ def op(name: str, since: int = 1) -> Callable[[F], F]:
 
         registry.op(kind, since)(checked)
         _own_kinds.add(kind)
+        _own_functions.append(function)
         return function
 
     return register
+
+
+def is_definition(function: object) -> bool:
+    """Whether `op` has decorated it."""
+    return any(function is own for own in _own_functions)
 
 
 def apply(name: str, /, *operands: Any, outputs: int = 1, **attrs: Any) -> Any:

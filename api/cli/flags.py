@@ -43,7 +43,7 @@ TrustDeclared = Annotated[
     bool, typer.Option("--trust-declared", help="Believe the file's types for the results of ops without a definition.")
 ]
 Rules = Annotated[
-    list[Path] | None, typer.Option("--rules", metavar="FILE.py", help="Your own rules. The file is run.")
+    list[Path] | None, typer.Option("--rules", metavar="FILE.py", help="Your own rules and ops. The file is run.")
 ]
 Samples = Annotated[
     list[Path] | None,

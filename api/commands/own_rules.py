@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 from graphcert.commands.own_files import run_file
 from graphcert.graph.errors import InputError
+from graphcert.ops import own
 from graphcert.passes import catalog
 from graphcert.passes.rule import Rule
 
@@ -25,7 +26,8 @@ def own_rules(given: RuleSources) -> list[Rule]:
 
 def _defined_in(path: Path) -> list[Rule]:
     built_in = {id(rule) for group in catalog.built_in() for rule in group.rules}
-    rules = [x for x in vars(run_file(path)).values() if isinstance(x, Rule) and id(x) not in built_in]
-    if not rules:
-        raise InputError(f"{path} defines no rule; decorate a function with @graphcert.rule(PATTERN)")
+    members = vars(run_file(path)).values()
+    rules = [x for x in members if isinstance(x, Rule) and id(x) not in built_in]
+    if not rules and not any(map(own.is_definition, members)):
+        raise InputError(f"{path} defines no rule and no op; decorate a function with @graphcert.rule(PATTERN)")
     return rules

@@ -89,3 +89,11 @@ def test_a_mistake_in_a_definition_is_named(words):
     op("custom.Mistaken")(MISTAKES[words])
     with pytest.raises(graphcert.GraphcertError, match=words):
         run(model("y = custom.Mistaken(x)"))
+
+
+def test_a_file_may_define_an_op_and_no_rule(tmp_path):
+    path = tmp_path / "mine.py"
+    path.write_text('from graphcert import op\n\n\n@op("com.example.FromAFile")\ndef twice(x):\n    return x + x\n')
+    subject = model("n = Neg(x) m = Neg(n) y = com.example.FromAFile(m)")
+    result = graphcert.optimize(subject, rules=path)
+    assert (len(result.model.graph.node), result.certificate.not_run) == (1, {})
