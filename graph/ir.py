@@ -259,6 +259,7 @@ class Flaw:
     `rule` names what it breaks, in the same words for every file that does. `message` says where. `node` is set if
     that node cannot take its operands or lacks its declared shape, for which an earlier one may be to blame.
     With `is_legal`, the file is in doubt and not wrong, as when the standard allows what onnxruntime refuses.
+    A `subject` tells flaws of one rule apart, where one of them may be harmless and another not.
     """
 
     rule: str
@@ -266,6 +267,7 @@ class Flaw:
     kind: Literal["failure", "interface"] = "failure"
     node: Node | None = None
     is_legal: bool = False
+    subject: Hashable = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -22,6 +22,7 @@ from graphcert.graph.ir import Model
 from graphcert.graph.read import Source, read_model
 from graphcert.results import seal
 from graphcert.results.certificate_check import CertificateCheck
+from graphcert.verify.inputs import ties
 from graphcert.verify.inputs.feeds import Feeds
 
 
@@ -73,6 +74,7 @@ def _overreach(saved: Mapping[str, Any], old: Model, new: Model, wanted: DimBoun
     if not wanted:
         return None
     interface = with_free_interface(old.graph, batches(old.graph, saved["options"].get("dynamic")))
+    interface = ties.untied(interface, set(map(tuple, saved["trail"]["untied"] if "trail" in saved else ())))
     sizes = stated_domain(replace(old, graph=interface), wanted, None, None).dims
     for name, (low, high) in recorded.items():
         if name in sizes and not low <= sizes[name][0] <= sizes[name][1] <= high:

@@ -98,9 +98,9 @@ class _Confirmation:
                 raise Misfit(f"it does not say how {name!r} was freed")
             return replace(self._trail.graph(trail["freed"][name], graph), annotations=())
 
+        values = set_values(options, self._new.graph)
         try:
             outputs = output_names(old.graph, options["outputs"])
-            values = set_values(options, self._new.graph)
             edits = Edits.asked(old.graph, outputs, values, options["freeze"], options["dynamic"])
         except InputError as error:
             raise Misfit(str(error)) from None

@@ -17,6 +17,7 @@ from graphcert.verify.edits.batch import FreedBatch, NotFreed, check_freed
 from graphcert.verify.files.replacement import as_replacement
 from graphcert.verify.inputs.feeds import samples
 from graphcert.verify.models.outcome import SearchOptions
+from graphcert.verify.validity import broken_wiring
 
 Dynamic: TypeAlias = Mapping[str, str]
 """The name for each axis, as in `{"x[0]": "batch"}`. The input may be a glob."""
@@ -117,6 +118,8 @@ def freed(
     options.progress(f"freeing {name}")
     proposal = free(sized := with_sizes(graph, filled), axes, name, model.opset)
     result = replace(proposal, inputs=with_free_inputs(graph, axes, name).inputs)
+    if problem := broken_wiring(result):
+        raise NotFreed(name, f"its graph is not well formed: {problem}")
     if flaw := as_replacement(model, replace(model, graph=result), domain).flaw:
         raise NotFreed(name, flaw.message)
     given = samples(graph, [_at_old_sizes(graph, sample) for sample in feeds], domain, options.seed)

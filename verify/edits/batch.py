@@ -2,6 +2,8 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain
 
 from graphcert.graph import dims
 from graphcert.graph.dims import Dim
@@ -11,6 +13,7 @@ from graphcert.graph.ir import Graph, Node
 from graphcert.graph.types import tensor_type
 from graphcert.graph.window import PARTS, Evidence, Finding
 from graphcert.ops.analysis import Analyzer
+from graphcert.ops.flow import flow_of
 from graphcert.verify import pairing
 from graphcert.verify.edits.independence import Obstacle, independence
 from graphcert.verify.edits.row_by_row import Layout, row_by_row
@@ -23,8 +26,10 @@ from graphcert.verify.judge.hearing import JudgeOptions
 from graphcert.verify.judge.judge import Void, judge
 from graphcert.verify.models.comparison import MIN_TRIALS, compare
 from graphcert.verify.models.outcome import SearchOptions
+from graphcert.verify.search.hinted import Hinted
 
 _SIZES = (3, 2, 1, 5)
+_MOST_ROWS = 300
 _STYLES = (NORMAL, MIXED, NORMAL, *BRIEF, MIXED, MIXED, TAME[0])
 
 
@@ -100,7 +105,7 @@ class _Check:
         evaluator, terms = Evaluator(), JudgeOptions(analyzer=self._analyzer)
         passed, reason = [], "it runs at no other size"
         suspect = obstacle.node if obstacle else None
-        for trial in self._trials():
+        for trial in chain(self._trials(), self._hinted_trials()):
             size = trial.sizes[self._name]
             self._options.progress(f"comparing rows at {self._name}={size}")
             rows = row_by_row(self._original, self._axes, self._old_size, size, self._layouts(inners, trial.sizes))
@@ -119,18 +124,37 @@ class _Check:
             raise NotFreed(self._name, f"the rows cannot be checked, since {reason}", suspect, is_wrong=False)
         return passed
 
-    def _trials(self) -> Iterator[Trial]:
+    @cached_property
+    def _inputs(self) -> Inputs:
         specials = special_numbers(self._original.nodes, self._original.constants.values())
-        inputs = Inputs(self._freed, self._analyzer, self._options.domain, self._options.seed, specials)
+        return Inputs(self._freed, self._analyzer, self._options.domain, self._options.seed, specials)
+
+    def _hinted_trials(self) -> Iterator[Trial]:
+        """At the sizes of the batch at which the freed graph may change its ways. Each costs a copy for every row.
+
+        Raises `NotFreed` for a size at which shape analysis shows it to fail, since no trial is made there.
+        """
+        freed, plan = self._freed, self._inputs.sizes
+        for least in plan.ordinary()[:1]:
+            for size in (*range(1, _MOST_ROWS), *(1 << power for power in range(9, 21))):
+                if not plan.allows({**least, self._name: size}):
+                    raise NotFreed(self._name, f"it does not run at {self._name}={size}")
+        for owed in Hinted(self._inputs, [flow_of(freed, self._analyzer)], [freed], set(freed.all_nodes())).solved():
+            if owed.points and owed.plan and (size := owed.plan.sizes[self._name]) > 1:
+                if size > _MOST_ROWS:
+                    raise NotFreed(self._name, f"{owed.what} is too large to try", is_wrong=False)
+                yield owed.plan.trial(self._inputs, NORMAL)
+
+    def _trials(self) -> Iterator[Trial]:
+        inputs = self._inputs
         for turn, style in enumerate(_STYLES):
             size = _SIZES[turn % len(_SIZES)]
             if sizes := inputs.sizes.solve(
                 {**inputs.sizes.primes(turn % 2, strided=True), self._name: size}, [self._name]
             ):
                 yield inputs.trial(sizes, style, override=False)
-        for (
-            sample
-        ) in self._options.samples:  # Its rows in another order and number, where generated inputs may not run.
+        # A sample's rows in another order and number, where generated inputs may not run.
+        for sample in self._options.samples:
             for size in _SIZES:
                 picked = [row % self._old_size for row in range(size, 0, -1)]
                 rows = {input_: sample.inputs[input_].take(picked, axis) for input_, axis in self._axes}

@@ -1,7 +1,7 @@
 """Whether one graph takes and gives what another does."""
 
 from collections.abc import Iterator
-from itertools import zip_longest
+from itertools import chain, repeat, zip_longest
 
 import onnx
 
@@ -56,13 +56,25 @@ def _changes(before: Graph, model: Model, lossy: bool) -> Iterator[tuple[str, st
 
 
 def tied_dims(before: Graph, after: Graph) -> Iterator[tuple[tuple[Dim, Dim], Dim]]:
-    """Dims of `before` that share a name in `after`, with the condition under which they differ."""
-    theirs = {port.name: tensor_type(port.type).shape or () for port in after.inputs}
-    first: dict[Dim, Dim] = {}
+    """Dims of `before` that share a name in `after`, with the condition under which they differ.
+
+    onnxruntime plans its memory by any name, even one such as `None` that we take for none.
+    """
+    theirs = {port.name: _named_axes(port) for port in after.inputs}
+    first: dict[Dim | str, tuple[Dim, str]] = {}
     for port in before.inputs:
-        for old, new in zip(tensor_type(port.type).shape or (), theirs[port.name]):
-            if not isinstance(new, int) and first.setdefault(new, old) != old:
-                yield (first[new], old), 1 - dims.is_zero(first[new] - old)
+        for (old, old_name), (new, new_name) in zip(_named_axes(port), theirs[port.name]):
+            for key in () if isinstance(new, int) else (new, new_name) if new_name else (new,):
+                other, other_name = first.setdefault(key, (old, old_name))
+                if other != old and not (isinstance(key, str) and old_name and old_name == other_name):
+                    yield (other, old), 1 - dims.is_zero(other - old)
+                    break
+
+
+def _named_axes(port: Port) -> list[tuple[Dim, str]]:
+    """Each dim, with what the file calls it."""
+    names = chain((dim.dim_param for dim in port.stated.tensor_type.shape.dim), repeat(""))
+    return list(zip(tensor_type(port.type).shape or (), names))
 
 
 def _kind(stated: onnx.TypeProto) -> str:

@@ -78,6 +78,8 @@ class _Load:
         self._stale = loader.stale
         self._inferences = loader.inferences
         self._types: dict[str, _Loaded] = {}
+        self._is_misled = False
+        """Whether it has believed a false shape, from which it may have inferred others."""
 
     def flaws(self, graph: Graph, outer_constants: Mapping[str, Weight]) -> Iterator[Flaw]:
         types = self._types
@@ -98,6 +100,8 @@ class _Load:
             if kinds.is_constant(node) and node.outputs[0] in own_constants:
                 continue  # It becomes an initializer, whatever is declared.
             yield from self._operand_flaws(node)
+            if kinds.only_measures(node) and not self._stale and self._is_misled:
+                yield from self._false_shape(node, node.inputs[0], "is measured, and taken for")
             for body in node.subgraphs:
                 yield from self.flaws(body, constants)
                 for name in (port.name for port in body.outputs if port.name in body.captures):
@@ -127,14 +131,18 @@ class _Load:
 
     def _belief_flaws(self, node: Node, name: str) -> Iterator[Flaw]:
         """The loader has taken a shape from the file. It is a flaw if our own analysis knows better."""
+        flaws = list(self._false_shape(node, name, "is declared as"))
+        self._is_misled |= bool(flaws)
+        yield from flaws or self._doubts(name)
+
+    def _false_shape(self, node: Node, name: str, how: str) -> Iterator[Flaw]:
         believed, real = _shape(self._types[name]), self.analyzed(name)
         if believed is None or real.shape is None:
             return
         if len(believed) != len(real.shape) or any(map(self._may_be_other, real.shape, believed)):
             shown = ", ".join("?" if size is None else str(size) for size in believed)
-            yield Flaw("declared shapes", f"the value {name!r} is declared as [{shown}], but it is {real}", node=node)
-        else:
-            yield from self._doubts(name)
+            message = f"the value {name!r} {how} [{shown}], but it is {real}"
+            yield Flaw("declared shapes", message, node=node, subject=(name, how, believed))
 
     def _doubts(self, name: str) -> Iterator[Flaw]:
         """If the file states a size that depends on data, or that changes from one trip of a loop to the next."""
@@ -147,13 +155,17 @@ class _Load:
                 yield Flaw("unconfirmed shapes", message, is_legal=True)
 
     def _may_be_other(self, size: dims.Dim, believed: int | None) -> bool:
-        """Whether a size is another number, or is an input's dim that the graph leaves free to be one."""
+        """Whether a size is another number, or follows from input dims that the graph leaves free to make it one."""
         if believed is None or isinstance(size, int):
             return believed not in (None, size)
-        for symbol in (symbol for symbol in input_symbols(self._main) if symbol == size.atom):
-            others = [n for n in (2 * believed, believed + 1, believed - 1) if max(symbol.low, 1) <= n <= symbol.high]
-            pinned = (with_sizes(self._main, {symbol.name: (n, n)}) for n in others if n != believed)
-            return any(map(self.runs, pinned))
+        symbols = dims.symbols(size)
+        if not set(symbols) <= set(input_symbols(self._main)):
+            return False
+        for wish in (2 * believed, believed + 1, believed - 1, 1):
+            sizes = {symbol.name: min(max(wish, symbol.low, 1), symbol.high) for symbol in symbols}
+            is_other = dims.substitute(size, sizes) != believed
+            if is_other and self.runs(with_sizes(self._main, {name: (n, n) for name, n in sizes.items()})):
+                return True
         return False
 
     def runs(self, sized: Graph) -> bool:

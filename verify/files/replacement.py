@@ -57,13 +57,15 @@ def as_replacement(
 
 
 def new_flaw(old: Iterable[Flaw], new: Iterable[Flaw]) -> Flaw | None:
-    """The first of the `new` that breaks a rule which no `old` one does.
+    """The first of the `new` that breaks a rule which no `old` one does. To break it at another subject is a doubt.
 
     Most models have none, and then `old` is never looked at.
     """
     flaws = list(new)
-    excused = {flaw.rule for flaw in old} if flaws else set()
-    flaw = min((flaw for flaw in flaws if flaw.rule not in excused), key=lambda flaw: flaw.is_legal, default=None)
+    excused = {(flaw.rule, flaw.subject) for flaw in old} if flaws else set()
+    rules = {rule for rule, _ in excused}
+    left = (replace(x, is_legal=x.is_legal or x.rule in rules) for x in flaws if (x.rule, x.subject) not in excused)
+    flaw = min(left, key=lambda flaw: flaw.is_legal, default=None)
     return flaw if flaw is None or flaw.is_legal else replace(flaw, message=f"it is not a valid model: {flaw.message}")
 
 

@@ -96,13 +96,16 @@ class Shaker:
         Given a `region`, only the results and the inexact operands of its nodes move by more than float64's own ulp.
         """
         run = self._trial.run(int(self._rng.integers(1 << 62)))
+        stored = all_constants(graph) if named else {}
         bodies = (body for node in region or () for body in node.subgraphs)
         inner = {node for body in bodies for node in body.all_nodes()}
         strict = {node: iter(visits) for node, visits in self._strict_visits(graph).items()}
 
         def read(name: str, value: RunValue) -> RunValue:
             # Moved as they are read, so that no second copy of all the weights is held.
-            return moved(value, by, mode, run.shake) if name in named and isinstance(value, Held) else value
+            if name not in named or not isinstance(value, Held):
+                return value
+            return (_moved_by_whole_ulps if name in stored else moved)(value, by, mode, run.shake)
 
         def step(node: Node, operands: list[RunValue]) -> list[RunValue]:
             is_shaken = region is None or node in inner or any(member in region for member in members(node))
@@ -227,6 +230,13 @@ def moved(value: Held, by: float, mode: Mode, shake: int) -> Held:
     if array is None:
         return value
     return Held(array.astype(value.dtype, copy=False) if mode is Mode.STRICT else array, value.dtype, value.known)
+
+
+def _moved_by_whole_ulps(constant: Held, by: float, mode: Mode, shake: int) -> Held:
+    """It stays a number of its type. Any other would shift the grid to which a sum with it is rounded."""
+    near = moved(constant, by, mode, shake).array
+    rounded = near.astype(constant.dtype).astype(near.dtype)
+    return Held(np.where(np.isinf(rounded), near, rounded), constant.dtype, constant.known)
 
 
 def _moved_if_inexact(value: RunValue, by: float, shake: int) -> RunValue:

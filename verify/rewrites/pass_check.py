@@ -22,6 +22,7 @@ from graphcert.verify.evaluation import Evaluator, Trial
 from graphcert.verify.files.loading import Loader
 from graphcert.verify.files.replacement import new_flaw
 from graphcert.verify.files.unsupported import unsupported_flaw
+from graphcert.verify.hashing import is_same
 from graphcert.verify.inputs.sizes import Sizes, distinct
 from graphcert.verify.judge.hearing import JudgeOptions
 from graphcert.verify.judge.judge import MovedStep
@@ -122,6 +123,10 @@ class Checker:
             self._zeros.admit(window)
             self._reliance.admit(window)
         return verdict
+
+    def keeps_bits(self, window: Window) -> bool:
+        """Whether its sides are proved to give the same floats."""
+        return is_same(window.before, window.after) or self._windows.proof(window).level >= Level.UNSIGNED
 
     def _verdict(self, window: Window) -> Evidence | Finding:
         verdict = self._windows.check(window)

@@ -221,7 +221,9 @@ def _all_rows(inputs: Inputs, before: Compared, after: Compared) -> Iterator[Tri
             grown = (inputs.sizes.solve({**ones, s.name: rows}, [s.name]) for s in dims.symbols(*shape))
             fitting = inputs.indices[name].high if name in inputs.indices else rows
             chosen = {name: np.arange(min(rows, fitting + 1) if isinstance(fitting, int) else rows)}
-            yield from (TrialPlan(sizes, distributions.TAME[0], chosen=chosen) for sizes in distinct(grown)[:1])
+            for sizes in distinct(grown)[:1]:
+                yield TrialPlan(sizes, distributions.TAME[0], chosen=chosen)
+                yield TrialPlan(sizes, distributions.THOUSANDS, chosen=chosen)  # One huge row may overflow.
 
 
 def _changed_rows(inputs: Inputs, before: Compared, after: Compared, sizes: Sizes) -> Iterator[TrialPlan]:

@@ -20,14 +20,18 @@ from graphcert.verify.judge.judge import MovedStep
 from graphcert.verify.models.comparison import compare
 from graphcert.verify.models.outcome import SearchOptions
 from graphcert.verify.proof.forms import window_form
+from graphcert.verify.proof.meaning.guesses import MARGIN
 from graphcert.verify.rewrites.conversion_check import ConversionCheck
 from graphcert.verify.rewrites.pass_check import Checker
 from graphcert.verify.rewrites.window_check import WindowChecker
 from graphcert.verify.trail.claims import Claim, shortfall
 from graphcert.verify.trail.forms import Json
-from graphcert.verify.trail.reading import Misfit, Trail
+from graphcert.verify.trail.reading import Misfit, Trail, name_in_graph
 from graphcert.verify.trail.splicing import spliced
 from graphcert.verify.validity import broken_wiring
+
+_MOST_ROUNDINGS = 4
+"""Errors of more rewrites in a row may add up where no ordinary trial looks, so the models get `verify`'s search."""
 
 
 class Refuted(Exception):
@@ -57,17 +61,25 @@ class Replay:
         self._analyzer = analyzer
         self._seed, self._own_seed = seeds
         self._searched: set[Hashable] = set()
+        self._assumes_magnitudes = False
+        self._roundings = dict[str, int]()
+        """For each value, the most rewrites in a row that have changed its bits."""
         self._progress = progress
         self._conversion = ConversionCheck(checker, analyzer, self._seed)
 
     def result(self, graph: Graph, stages: Sequence[Json]) -> Graph:
+        original = graph
         for number, stage in enumerate(stages, 1):
             self._progress(f"stage {number} of {len(stages)}: {graph.node_count:,} nodes")
             after = self._after(graph, stage)
             if finding := self._checker.graphs(graph, after):
                 raise Refuted(f"stage {number} of its rewrites is wrong: {finding.message}")
             graph = after
-        if stages and (finding := self._checker.drift(graph, assumes=bool(self.assumptions))):
+        finding = self._checker.drift(graph, assumes=self._assumes_magnitudes) if stages else None
+        if finding is None and max(self._roundings.values(), default=0) > _MOST_ROUNDINGS:
+            self._progress("comparing the models")
+            finding = self._difference(original, graph, is_safety_owed=not self._assumes_magnitudes)
+        if finding:
             raise Refuted(f"its rewrites are wrong together: {finding.message}")
         return graph
 
@@ -92,28 +104,43 @@ class Replay:
         for name, (low, high) in window.magnitudes.items():
             if types.get(name) != FLOAT16:
                 raise Misfit(f"{_named(window)} assumes magnitudes of {name!r}, which is no float16 operand of it")
+            self._assumes_magnitudes = True
             self.assumptions[f"the operands of {window.rule} have magnitudes from {low:.3g} to {high:.5g}"] = None
         found = self._evidence(window, check(window))
         if found.kind == "tested" and found.trials < claim.evidence.trials:  # One like an earlier one is tried briefly.
             found = self._evidence(window, WindowChecker(self._analyzer, self._seed).check(window))
         if found.kind == "tested" and "meaning" not in found.proved:
             self._search(window)
+        if claim.is_guess and found.kind == "tested":
+            self.assumptions[f"the operands of {window.rule} lie within ±{MARGIN:.0e}"] = None
+        self._count_roundings(window)
         if claim.evidence.kind == "unchecked":
             raise Misfit(f"{_named(window)} is said to be unchecked")
         self.claims.append(claim)
         if doubt := shortfall(found, claim.evidence):
             self.doubts.append(f"{_named(window)}: {doubt}")
 
+    def _count_roundings(self, window: Window) -> None:
+        old, new = ([*side.producers, *side.constants] for side in (window.before, window.after))
+        count = max((self._roundings.get(name, 0) for name in old), default=0) + (not self._checker.keeps_bits(window))
+        made = [*map(name_in_graph, {*new} - {*old}), *(port.name for port in window.before.outputs)]
+        self._roundings |= dict.fromkeys(made, count)
+
     def _search(self, window: Window) -> None:
-        """For a difference in meaning, as `verify` would, and at any magnitude. No claim rests on finding none."""
+        """For a difference, as `verify` would, and at any magnitude. No claim rests on finding none."""
         form = window_form(window.before, window.after, ignored=lambda weight: False)
         if form in self._searched:
             return
         self._searched.add(form)
+        if finding := self._difference(*_as_models(window), is_safety_owed=not window.magnitudes):
+            self._evidence(window, finding)
+
+    def _difference(self, before: Graph, after: Graph, *, is_safety_owed: bool) -> Finding | None:
         with suppress(GraphcertError):
-            finding = compare(*_as_models(window), SearchOptions(seed=self._own_seed)).finding
-            if finding and finding.kind not in ("accuracy", "overflow") and not isinstance(finding, MovedStep):
-                self._evidence(window, finding)
+            finding = compare(before, after, SearchOptions(seed=self._own_seed)).finding
+            is_excused = finding and finding.kind in ("accuracy", "overflow") and not is_safety_owed
+            return None if is_excused or isinstance(finding, MovedStep) else finding
+        return None
 
     def _evidence(self, window: Window, outcome: Evidence | Finding) -> Evidence:
         if isinstance(outcome, Finding):

@@ -258,3 +258,27 @@ def test_a_name_that_is_declared_for_two_sizes(declared, is_true):
     after = model(f"<{declared}> {body}")
     assert bool(loads(after)) == is_true
     assert graphcert.verify_rewrite(model(body), after).verdict == ("equivalent" if is_true else "different")
+
+
+DOUBLED = "(float[N] x) => (float[?] y%s) %s { c = Concat<axis=0>(x, x) %s f = Cast<to=1>(s) y = Div(c, f) }"
+
+
+def test_a_fixed_size_for_an_expression_of_dims_is_false():
+    before, after = (proto(DOUBLED % ("", declared, "s = Shape(c)")) for declared in ("", "<float[6] c>"))
+    assert "declared as [6]" in graphcert.verify_rewrite(before, after).message
+
+
+@pytest.mark.parametrize("twin", ["Concat<axis=0>(x, x)", "Tile(x, two)"])
+def test_no_shape_comes_to_be_read_off_an_output_that_is_falsely_declared(twin):
+    before = proto(DOUBLED % (", float[6] c", "<int64[1] two = {2}>", f"d = {twin} s = Shape(d)"))
+    feeds = {"x": np.float32([1, 2])}
+    assert run_onnxruntime(graphcert.optimize(before).model, feeds)[0].tolist() == [0.25, 0.5, 0.25, 0.5]
+
+
+def test_one_false_size_does_not_excuse_another():
+    text = """(float[N] x) => (float[?] y) <int64[1] p = {-1}, %s> {
+        e = Reshape(x, p) t = Reshape(e, p) s = Shape(%s) f = Cast<to=1>(s) y = Div(t, f) }"""
+    before = proto(text % ("float[6] e", "x"))
+    assert graphcert.verify_rewrite(before, before).verdict == "equivalent"
+    for declared, measured in (("float[5] t", "x"), ("float[6] e", "t")):
+        assert graphcert.verify_rewrite(before, proto(text % (declared, measured))).verdict == "inconclusive"

@@ -11,6 +11,7 @@ from graphs import proto
 import graphcert
 from graphcert.graph.read import read_model
 from graphcert.graph.window import PARTS, Evidence, Splice, Stage, Window
+from graphcert.passes.rules.attention import attention
 from graphcert.results.fingerprints import sha256
 from graphcert.results.seal import is_intact, sealed
 from graphcert.verify.rewrites.pass_check import Checker
@@ -198,3 +199,57 @@ def test_a_low_effort_lets_no_trial_be_claimed(made):
     saved, after = copy.deepcopy(made)
     saved["options"]["effort"], saved["whole_graph"]["sizes"] = 0.5, [{"N": 7777}]
     assert verdict(saved, after) == "inconclusive"
+
+
+def test_nor_may_they_add_up_in_a_rare_branch():
+    head = "(float16[N] x) => (float16[N] y) <float16 k = {%d}, float16 c = {25552}>"
+    body = "{ m = Mul(x, k) g = Greater(x, c) y = Where(g, m, x) }"
+    before, *steps = (proto(head % bits + body) for bits in range(15462, 15474))
+    assert by_whole_stages(before, steps).message.startswith("its rewrites are wrong together")
+
+
+@pytest.mark.parametrize(("usual", "odd", "ops"), [(1, 2.0**127, ("Mul", "Div")), (0, 1e9, ("Add", "Sub"))])
+def test_one_huge_row_may_not_cost_safety(usual, odd, ops):
+    def model(table, body):
+        head = "(int64[N] i, float[N] x) => (float[N] y) <float s = {0.3}>"
+        made = proto(f"{head} {{ g = Gather(table, i) m = Mul(x, s) {body} }}")
+        made.graph.initializer.append(onnx.numpy_helper.from_array(table, "table"))
+        return made
+
+    table = np.full(4000, usual, np.float32)
+    table[1234] = odd
+    before, after = model(table * 0, "y = Add(m, g)"), model(table, "u = {}(m, g) y = {}(u, g)".format(*ops))
+    assert by_whole_stages(before, [after]).message.startswith("the rewrite r is wrong")
+
+
+@pytest.mark.parametrize("name", ["?", "None", "-1"])
+def test_nor_may_it_tie_them_by_a_placeholder(name):
+    before, after = (proto("(float[N] x, float[M] v) => (float[?] y) { y = Concat<axis=0>(x, v) }") for _ in "ab")
+    for port in after.graph.input:
+        port.type.tensor_type.shape.dim[0].dim_param = name
+    assert graphcert.verify_rewrite(before, after).kind == "interface"
+    assert graphcert.verify_rewrite(after, after).verdict == "equivalent"
+
+
+@pytest.mark.parametrize("damage", [list.reverse, list.pop, lambda nodes: nodes.append(nodes[0])])
+def test_a_freed_graph_must_be_well_formed(damage):
+    before = proto("(float[1,2] x) => (float[1,2] y) { r = Abs(x) y = Sin(r) }")
+    result = graphcert.optimize(before, dynamic={"x[0]": "n"})
+    saved = copy.deepcopy(result.certificate.to_json())
+    damage(saved["trail"]["forms"][0]["after"]["nodes"])
+    assert verdict(saved, result.model, before) == "invalid"
+
+
+def test_the_margin_of_a_guess_is_said():
+    before = proto(attention.example, attention.opset)
+    result = graphcert.optimize(before)
+    assumed = graphcert.check_certificate(result.certificate, before, result.model).assumptions
+    assert assumed == ("the operands of attention lie within ±1e+09",)
+
+
+def test_a_bound_on_an_untied_axis_is_one_on_its_name():
+    before = proto("(float[N] x, float[N] v) => (float[N] y) { s = ReduceSum(v) y = Add(x, s) }")
+    sample = {"x": np.ones(2, np.float32), "v": np.ones(3, np.float32)}
+    result = graphcert.optimize(before, inputs=sample, dims={"v[0]": (1, 4)})
+    check = graphcert.check_certificate(result.certificate, before, result.model, inputs=sample, dims={"N": (1, 99)})
+    assert check.message == "the second model holds only for v[0]=1:4"
