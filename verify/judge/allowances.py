@@ -180,7 +180,8 @@ def neighbouring_factors(hearing: Hearing) -> Iterator[Widths]:
     yield from repeat((), _WAITING_TURNS)
     region, points = set(hearing.region), flow_of(hearing.before, hearing.options.analyzer).points
     products = {p.node for p in points if p.node in region and p.is_float and isinstance(p.prim, prim.MatMul)}
-    factors = {name for node in products if node for name in node.inputs if name in hearing.before.producers}
+    operands = (name for node in products if node for name in node.inputs if name in hearing.before.producers)
+    factors = set(filter(hearing.is_exact, operands))
 
     def sample(by: int) -> list[Held] | None:
         return hearing.shaker.outputs(hearing.before, Mode.JITTER, by, factors, by)

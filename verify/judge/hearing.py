@@ -18,6 +18,7 @@ from graphcert.interp.values import Held, Mode, RunValue, tensors
 from graphcert.ops.analysis import Analyzer
 from graphcert.ops.flow import flow_of
 from graphcert.verify.differences import flat
+from graphcert.verify.elementwise import distance
 from graphcert.verify.evaluation import Evaluation, Evaluator, Trial
 from graphcert.verify.hashing import nodes_only_in
 from graphcert.verify.judge.noise import Shaker, Spread
@@ -133,6 +134,14 @@ class Hearing:
     def is_unchanged(self, name: str) -> bool:
         """Whether the real run of `after` has this value of `before`'s somewhere, bit for bit."""
         return self.strict_before.digests.get(name) in self._digests_after
+
+    def is_exact(self, name: str) -> bool:
+        """Whether the real run of `before` has not rounded this value."""
+        runs = self.exact_before, self.strict_before
+        if any(name not in run.digests or name in run.unstored for run in runs):
+            return False
+        pairs = zip(*(flat([run[name]]) for run in runs))
+        return all(x.shape == y.shape and not distance(x, y).any() for x, y in pairs)
 
     @cached_property
     def _digests_after(self) -> set[bytes]:
