@@ -17,7 +17,7 @@ from graphcert.graph.window import Evidence, Part, Rejection
 from graphcert.results.fingerprints import Maker
 from graphcert.results.json_fields import as_json
 from graphcert.results.seal import sealed
-from graphcert.results.wording import LISTED_IN_SUMMARY, columns, counted, sizes_text, warning_lines
+from graphcert.results.wording import LISTED_IN_SUMMARY, columns, counted, trials_text, warning_lines
 from graphcert.verify.rewrites.pass_check import PassRuns
 from graphcert.verify.trail.claims import SIZES_SHOWN, Claim
 from graphcert.verify.trail.weights import stated_weight, weights_in
@@ -176,6 +176,8 @@ def tally(rewrites: Sequence[Rewrites]) -> str:
     proved = [row for row in rewrites if row.evidence == "proved"]
     total, tested = sum(row.count for row in proved), sum(row.count for row in rewrites if row.evidence == "tested")
     others = sum(row.count for row in proved if row.pass_name not in _ROUTINE)
+    if not total + tested:
+        return "no rewrite was needed"
     start = f"{counted(total, 'rewrite')} {'is' if total == 1 else 'are'} proved"
     return f"{start} ({others:,} besides cleanup and folding) and {tested:,} tested"
 
@@ -233,9 +235,7 @@ def whole_graph(certificate: Certificate) -> Iterator[str]:
     if whole.kind == "tested":
         part = "the part of the graph that can be run" if certificate.not_run else "whole graph"
         when = "first and last" if runs.changes else "before and after each pass"
-        line = f"{part}: {counted(whole.trials, 'trial')} {when}"
-        sizes = "; ".join(filter(None, map(sizes_text, whole.sizes)))
-        yield f"{line}, at {sizes}" if sizes else line
+        yield f"{part}: {trials_text(whole.trials, whole.sizes, certificate.dims, when)}"
     parts = {
         "the whole graph for {} of the passes": runs.whole,
         "{} of the proved windows, one of each form": runs.proved,

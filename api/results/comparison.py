@@ -8,8 +8,7 @@ from graphcert.graph.domain import MaskKind
 from graphcert.graph.dtypes import Array
 from graphcert.graph.excerpt import Excerpt
 from graphcert.results.json_fields import as_json
-from graphcert.results.verification import trials_text
-from graphcert.results.wording import warning_lines
+from graphcert.results.wording import trials_text, warning_lines
 
 FORMAT = 1
 

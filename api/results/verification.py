@@ -1,7 +1,6 @@
 """What `verify` says of two models. docs/verify.md describes its JSON."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -14,15 +13,13 @@ from graphcert.results.accuracy import error_lines, source_lines
 from graphcert.results.certificate import SetValue, SetWeight
 from graphcert.results.json_fields import as_json, plain
 from graphcert.results.seal import sealed
-from graphcert.results.wording import counted, warning_lines
+from graphcert.results.wording import trials_text, warning_lines
 from graphcert.verify.judge.error_sources import ErrorSource
 from graphcert.verify.judge.output_error import OutputError
 from graphcert.verify.proof.links import Link
 from graphcert.verify.proof.prover import Obstacle
 
 FORMAT = 1
-
-_NAMED_DIMS = 4
 
 
 class PortRow(NamedTuple):
@@ -159,19 +156,6 @@ def grounds(verification: VerificationData) -> str:
 
 def _trials_text(verification: VerificationData) -> str:
     return trials_text(verification.trials, verification.sizes, verification.dims)
-
-
-def trials_text(trials: int, all_sizes: Sequence[Mapping[str, int]], dims: Iterable[str]) -> str:
-    """How many trials passed, and at which sizes. Many dims that went equally far are named together."""
-    by_ends: defaultdict[tuple[int, int], list[str]] = defaultdict(list)
-    for name in dims:
-        if tried := [sizes[name] for sizes in all_sizes if name in sizes]:
-            by_ends[min(tried), max(tried)].append(name)
-    parts = [counted(trials, "trial")]
-    for (low, high), names in by_ends.items():
-        named = [f"{names[0]} and {len(names) - 1:,} more"] if len(names) > _NAMED_DIMS else names
-        parts += [f"{name} from {low} to {high}" for name in named]
-    return ", ".join(parts)
 
 
 def details(verification: VerificationData) -> Iterator[str]:

@@ -3,10 +3,12 @@
 The command line imports this before it knows the command, so it imports nothing of graphcert's.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 LISTED_IN_SUMMARY = 5
 """How many items of a list that may be long a summary on the terminal shows."""
+_NAMED_DIMS = 4
 
 
 def printable(text: str) -> str:
@@ -24,6 +26,19 @@ def counted(count: int, noun: str) -> str:
 def sizes_text(sizes: Mapping[str, int]) -> str:
     """As in `batch=2, seq=3`."""
     return ", ".join(f"{name}={size}" for name, size in sizes.items())
+
+
+def trials_text(trials: int, all_sizes: Sequence[Mapping[str, int]], dims: Iterable[str], when: str = "") -> str:
+    """How many trials passed, and at which sizes. Many dims that went equally far are named together."""
+    by_ends: defaultdict[tuple[int, int], list[str]] = defaultdict(list)
+    for name in dims:
+        if tried := [sizes[name] for sizes in all_sizes if name in sizes]:
+            by_ends[min(tried), max(tried)].append(name)
+    parts = [f"{counted(trials, 'trial')} {when}".rstrip()]
+    for (low, high), names in by_ends.items():
+        named = [f"{names[0]} and {len(names) - 1:,} more"] if len(names) > _NAMED_DIMS else names
+        parts += [f"{name} at {low}" if low == high else f"{name} from {low} to {high}" for name in named]
+    return ", ".join(parts)
 
 
 def columns(rows: Sequence[Sequence[str]]) -> list[str]:

@@ -117,7 +117,7 @@ class _Search:
         if doubt:
             return Conclusion("inconclusive", doubt, passed, warnings=list(self._warnings))
         if self._lost:
-            self._warnings[f"{len(self._lost)} more trials counted for nothing, such as: {self._lost[0]}"] = None
+            self._warnings[f"other trials counted for nothing ({len(self._lost)}), such as: {self._lost[0]}"] = None
         assumed = assumptions(self._inputs, finite=True, generated=True)
         return Conclusion(
             "equivalent", "no trial found a fault", passed, warnings=[*self._warnings], assumptions=assumed

@@ -113,11 +113,6 @@ class Trail:
         return name
 
 
-def name_in_graph(name: str) -> str:
-    """What a value of a window is called once that is spliced in."""
-    return name.partition(_NEW)[0]
-
-
 @contextmanager
 def _reading() -> Iterator[None]:
     try:

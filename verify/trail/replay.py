@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from graphcert.graph.dtypes import FLOAT16
+from graphcert.graph.dtypes import FLOAT16, is_float
 from graphcert.graph.errors import GraphcertError
 from graphcert.graph.ir import Graph, Names, Node, Port
 from graphcert.graph.types import tensor_type
@@ -26,8 +26,9 @@ from graphcert.verify.rewrites.pass_check import Checker
 from graphcert.verify.rewrites.window_check import WindowChecker
 from graphcert.verify.trail.claims import Claim, shortfall
 from graphcert.verify.trail.forms import Json
-from graphcert.verify.trail.reading import Misfit, Trail, name_in_graph
+from graphcert.verify.trail.reading import Misfit, Trail
 from graphcert.verify.trail.splicing import spliced
+from graphcert.verify.trail.weights import weights_in
 from graphcert.verify.validity import broken_wiring
 
 _MOST_ROUNDINGS = 4
@@ -62,8 +63,8 @@ class Replay:
         self._seed, self._own_seed = seeds
         self._searched: set[Hashable] = set()
         self._assumes_magnitudes = False
-        self._roundings = dict[str, int]()
-        """For each value, the most rewrites in a row that have changed its bits."""
+        self._roundings = dict[bytes | float, int]()
+        """For each stored float, the most rewrites in a row that may have rounded it."""
         self._progress = progress
         self._conversion = ConversionCheck(checker, analyzer, self._seed)
 
@@ -121,10 +122,12 @@ class Replay:
             self.doubts.append(f"{_named(window)}: {doubt}")
 
     def _count_roundings(self, window: Window) -> None:
-        old, new = ([*side.producers, *side.constants] for side in (window.before, window.after))
-        count = max((self._roundings.get(name, 0) for name in old), default=0) + (not self._checker.keeps_bits(window))
-        made = [*map(name_in_graph, {*new} - {*old}), *(port.name for port in window.before.outputs)]
-        self._roundings |= dict.fromkeys(made, count)
+        """A rounded number is stored in a constant or an attribute, and its error goes on into what replaces that."""
+        old, new = map(_stored_floats, (window.before, window.after))
+        if made := new - old:
+            count = max((self._roundings.get(x, 0) for x in old - new), default=0)
+            count += not self._checker.keeps_bits(window)
+            self._roundings |= {x: max(count, self._roundings.get(x, 0)) for x in made}
 
     def _search(self, window: Window) -> None:
         """For a difference, as `verify` would, and at any magnitude. No claim rests on finding none."""
@@ -146,6 +149,14 @@ class Replay:
         if isinstance(outcome, Finding):
             raise Refuted(f"{_named(window)} is wrong: {outcome.message}")
         return outcome
+
+
+def _stored_floats(side: Graph) -> set[bytes | float]:
+    """Its weights by their digests, and its attributes."""
+    weights = {digest for digest, weight in weights_in([side]).items() if is_float(weight.array.dtype)}
+    values = (value for node in side.all_nodes() for value in node.attrs.values())
+    members = (x for value in values for x in (value if isinstance(value, tuple) else (value,)))
+    return {*weights, *(x for x in members if isinstance(x, float))}
 
 
 def _as_models(window: Window) -> tuple[Graph, Graph]:
