@@ -4,6 +4,7 @@ It is the judge of `judge.py`, with given outputs in the place of a second graph
 explained by the allowances below. Those are wider than a rewrite's, since a runtime chooses how each op is computed.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import repeat
@@ -87,6 +88,10 @@ def judge_run(
     with np.errstate(all="ignore"):
         try:
             hearing = RunHearing(evaluator, graph, trial, terms)
+            if (nearer := _nearer_reading(hearing, outputs)) is not None:
+                outcome = judge_run(evaluator, nearer, trial, outputs, terms)
+                if not isinstance(outcome, Finding):
+                    return outcome
             ports = enumerate(graph.outputs)
             left = {port.name: outputs[i] for i, port in ports if not _is_acquitted(hearing, port.name, outputs[i])}
             if len(left) < len(outputs):  # Then only what the others need is sampled.
@@ -94,11 +99,39 @@ def judge_run(
                 outcome = judge_run(evaluator, rest, trial, list(left.values()), terms)
                 return Partly(outcome.reason, noisy=outcome.noisy) if isinstance(outcome, Void) else outcome
             outcome = _decide(hearing, dict(enumerate(outputs)))
-            if isinstance(outcome, WrongOutput) and len({port.name for port in graph.outputs}) > 1:
-                return _apart(hearing, outputs, outcome.output)
-            return _doubted(hearing, outputs, outcome) if isinstance(outcome, WrongOutput) else outcome
+            return _looked_into(hearing, outputs, outcome) if isinstance(outcome, WrongOutput) else outcome
         except RunError as error:
             return Void(str(error))
+
+
+def _looked_into(hearing: RunHearing, outputs: Sequence[RunValue], wrong: WrongOutput) -> Outcome:
+    """A disputed form may explain all outputs at once, as it does a decoder's caches. Else each is judged apart."""
+    graph = hearing.before
+    has_one = len({port.name for port in graph.outputs}) == 1
+    if has_one or other_reading(graph, hearing.terms.analyzer):
+        outcome = _doubted(hearing, outputs, wrong)
+        if has_one or not isinstance(outcome, Finding):
+            return outcome
+    return _apart(hearing, outputs, wrong.output)
+
+
+def _nearer_reading(hearing: RunHearing, outputs: Sequence[RunValue]) -> Graph | None:
+    """The other reading of a costly graph, if the outputs lie nearer to that. To rule out ours takes every sample."""
+    terms = hearing.terms
+    reading = other_reading(hearing.before, terms.analyzer) if terms.costly and not terms.own else None
+    if reading is None:
+        return None
+
+    def gap(values: Sequence[RunValue]) -> float:
+        if any(map(_mismatch, values, outputs)):
+            return math.inf
+        return sum(float(distance(x, y).sum()) for x, y in zip(flat(values), flat(outputs)))
+
+    try:
+        second = hearing.evaluator.evaluate(reading.graph, hearing.trial, Mode.STRICT)
+    except GraphcertError:
+        return None
+    return reading.graph if gap(second.outputs) < gap(hearing.strict_before.outputs) else None
 
 
 def _apart(hearing: RunHearing, outputs: Sequence[RunValue], doubted: str) -> Outcome:
@@ -134,7 +167,7 @@ def _doubted(hearing: RunHearing, outputs: Sequence[RunValue], wrong: WrongOutpu
     graph, trial, terms = hearing.before, hearing.trial, hearing.terms
     reasons = open_values(hearing.evaluator, graph, trial, terms)
     if not terms.own and (reading := other_reading(graph, terms.analyzer)):
-        disagreement = f"runtimes disagree on {reading.forms[0]}"
+        disagreement = f"runtimes disagree on {' or '.join(dict.fromkeys(reading.forms))}"
         try:
             second = RunHearing(hearing.evaluator, reading.graph, trial, terms)
         except GraphcertError:

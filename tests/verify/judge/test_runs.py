@@ -204,3 +204,16 @@ def test_a_costly_graph_is_sampled_only_for_the_outputs_in_doubt(monkeypatch):
     assert judged(body, X, y, np.exp(X) * F32(1.0001), costly=True).output == "z"
     monkeypatch.setattr(runs, "FOR_RUNTIMES", [])
     assert judged(body, X, y, np.exp, costly=True) is None and isinstance(judged(body, X, y, np.exp), Finding)
+
+
+@pytest.mark.parametrize(("costly", "hearings"), [(False, 2), (True, 1)])
+@pytest.mark.parametrize("off", [0, 1])
+def test_the_other_reading_is_heard_once_for_all_outputs(costly, hearings, off, monkeypatch):
+    names = [f"y{i}" for i in range(6)]
+    body = "c = Clip(x, low) " + " ".join(f"{name} = Neg(c)" for name in names)
+    subject = graph(f"(float[2] x) => ({', '.join(names)}) <float low = {{0}}> {{ {body} }}")
+    given = [hold(-F32([np.finfo(F32).max, 1 + off * (name == "y4")])) for name in names]  # As onnxruntime clamps.
+    heard, decide = [], runs._decide
+    monkeypatch.setattr(runs, "_decide", lambda *args: heard.append(args) or decide(*args))
+    outcome = judge_run(Evaluator(), subject, Trial({"x": F32([np.inf, 1])}), given, RunTerms(costly=costly))
+    assert outcome is not None if off else (outcome, len(heard) <= hearings) == (None, True)
