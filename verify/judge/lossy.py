@@ -133,15 +133,18 @@ def _always_allowed(output: RunValue) -> float:
 def _explained(
     evaluator: Evaluator, graph: Graph, trial: Trial, yardstick: Yardstick, errors: Mapping[str, float]
 ) -> dict[str, float]:
-    """The error that the graph's roundings explain in each of these outputs. It stops once that covers the `errors`."""
-    explained = dict.fromkeys(errors, 0.0)
+    """The error that the graph's roundings explain in each of these outputs. It stops once that covers the `errors`.
+
+    An output whose shape moves in every sample, as the length of a spoken text does, is left out.
+    """
+    explained: dict[str, float] = {}
     for shake in range(_SAMPLES):
-        if all(errors[name] <= explained[name] for name in errors):
+        if all(errors[name] <= explained.get(name, 0) for name in errors):
             break
         center = evaluator.evaluate(graph, trial, Mode.EXACT).outputs
         moved_by = yardstick.errors(shaken(evaluator, graph, evaluator.start(graph, trial), trial, shake), center)
         for name in (name for name in errors if moved_by[name].error < math.inf):
-            explained[name] = max(explained[name], ALLOWANCE * moved_by[name].error)
+            explained[name] = max(explained.get(name, 0), ALLOWANCE * moved_by[name].error)
     return explained
 
 

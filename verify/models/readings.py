@@ -41,7 +41,7 @@ def by_both_readings(
         return search(old.graph, new.graph, options)
     if first.verdict == "inconclusive":
         return search(old.graph, new.graph, options) if _never_ran(first) and old.forms else first
-    if first.verdict == "different" and _stands(first, old.graph, new.graph, analyzer):
+    if first.verdict == "different" and not options.lossy and _stands(first, old.graph, new.graph, analyzer):
         return first
     try:
         second = search(old.graph, new.graph, replace(options, effort=options.effort * _SECOND_EFFORT))

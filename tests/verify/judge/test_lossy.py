@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 from conversions import normal, weight, with_weights
-from graphs import graph
+from graphs import graph, proto
 
+import graphcert
 from graphcert import GraphcertError, verify_rewrite
 from graphcert.verify.judge.lossy import lowers_precision
 
@@ -147,3 +148,13 @@ def test_a_branch_that_the_samples_leave_out_is_taken_or_named(condition, verdic
     verification = verify_rewrite(*models, lossy=True, inputs={"x": normal(9), "k": np.array(True)})
     assert verification.verdict == verdict
     assert any("else_branch of 'choice'" in warning for warning in verification.warnings) == (verdict == "equivalent")
+
+
+def test_only_the_budget_counts_where_noise_changes_the_shape():
+    head = "(float[256] x, float[256] v) => (float[?] y) <float far = {1024}, float k = {%s}>"
+    body = """{ h = Cast<to=10>(x) s = Cast<to=1>(h) w = Mul(s, far) f = Floor(w) n = Cast<to=7>(f) m = ReduceSum(n) c = Shape(x) r = Mod(m, c)
+        a = Mul(v, k) y = Slice(a, r, c) }"""
+    sample = {"x": np.linspace(1, 2, 256, dtype=np.float32), "v": np.ones(256, np.float32)}
+    for factor, verdict in ((1.01, "equivalent"), (1.2, "different")):
+        before, after = (proto(head % k + body) for k in (1, factor))
+        assert graphcert.verify_rewrite(before, after, lossy=True, inputs=sample).verdict == verdict
