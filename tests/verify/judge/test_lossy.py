@@ -152,8 +152,8 @@ def test_a_branch_that_the_samples_leave_out_is_taken_or_named(condition, verdic
 
 def test_only_the_budget_counts_where_noise_changes_the_shape():
     head = "(float[256] x, float[256] v) => (float[?] y) <float far = {1024}, float k = {%s}>"
-    body = """{ h = Cast<to=10>(x) s = Cast<to=1>(h) w = Mul(s, far) f = Floor(w) n = Cast<to=7>(f) m = ReduceSum(n) c = Shape(x) r = Mod(m, c)
-        a = Mul(v, k) y = Slice(a, r, c) }"""
+    body = """{ h = Cast<to=10>(x) s = Cast<to=1>(h) w = Mul(s, far) f = Floor(w) n = Cast<to=7>(f)
+        m = ReduceSum(n) c = Shape(x) r = Mod(m, c) a = Mul(v, k) y = Slice(a, r, c) }"""
     sample = {"x": np.linspace(1, 2, 256, dtype=np.float32), "v": np.ones(256, np.float32)}
     for factor, verdict in ((1.01, "equivalent"), (1.2, "different")):
         before, after = (proto(head % k + body) for k in (1, factor))
