@@ -313,13 +313,16 @@ class Rewritten:
         """The node at which a flaw shows is often only the next one, so its op is not part of the symptom."""
         if flaw.rule in _RETYPED:
             return replace(self._failed(flaw.kind, flaw.message, self._place), signature=causes.broken(self._place))
-        if flaw.rule == "declared shapes" and flaw.node and not self._is_new(flaw.node):
-            return self._failed(flaw.kind, flaw.message, flaw.node.kind, flaw.rule)  # Its inference is at fault.
+        if flaw.rule == "declared shapes" and flaw.node and self._has_inferred(flaw.node):
+            return self._failed(flaw.kind, flaw.message, flaw.node.kind, flaw.rule)
         symptom = flaw.rule if flaw.node is None else ""
         return self._failed(flaw.kind, flaw.message, "" if flaw.rule in _AT_ANY_OP else self._place, symptom)
 
-    def _is_new(self, node: Node) -> bool:
-        return any(node.form == new.form for new in self._changed[1])
+    def _has_inferred(self, node: Node) -> bool:
+        """Whether the target kept the node, and declares a result of it that the original did not declare."""
+        source = self._original.graph
+        declared = {port.name for port in (*source.annotations, *source.outputs)}
+        return declared.isdisjoint(node.outputs) and all(node.form != new.form for new in self._changed[1])
 
     def _intended(self, word: str, kind: str, message: str, trial: Trial | None = None) -> Failure:
         message += f"; if that is meant, pass --allow {word}"
