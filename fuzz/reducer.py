@@ -22,7 +22,7 @@ from graphcert.graph import dtypes
 from graphcert.graph.domain import input_symbols
 from graphcert.graph.dtypes import Array
 from graphcert.graph.errors import GraphcertError
-from graphcert.graph.ir import Graph, Node, Weight
+from graphcert.graph.ir import Graph
 from graphcert.graph.read import read_model
 from graphcert.graph.types import Type, specialized
 from graphcert.graph.write import to_proto
@@ -118,7 +118,7 @@ class _Failing:
                 rank, failing = family.index(op) if op in family else len(family), list[Failure]()
                 for i, other in enumerate(family):
                     if other != op and self._support.has_op(other) and (failing or i < rank) and len(failing) < 2:
-                        graph = _with_op(self.graph, op, other, self._model.opset)
+                        graph = subgraphs.with_op(self.graph, op, other, self._model.opset)
                         failing += filter(None, [self.first_failing([graph], fails)])
                 if len(failing) == 2 or (failing and op in family and self._is_treated_alike(failing[0], family)):
                     return failing[0]
@@ -153,28 +153,3 @@ class _Failing:
             self.failure.case, model=proto.SerializeToString(), inputs=known if len(known) == len(inputs) else None
         )
         return case if not self._ran or Probe(self._bench, graph, case).first else None
-
-
-def _with_op(graph: Graph, old: str, new: str, opset: int) -> Graph:
-    """With the op `new` wherever it had the `old`. Many of these are not valid."""
-
-    constants = dict(graph.constants)
-
-    def changed(node: Node) -> Node:
-        if node.op != old or not node.reads:
-            return node.map_subgraphs(lambda body: _with_op(body, old, new, opset))
-        if new in PLAIN:
-            return Node(new, node.reads[:1], node.outputs[:1], opset)
-        if (old, new) == ("ConvTranspose", "Conv") and node.inputs[1] in constants:
-            constants[node.inputs[1]] = _for_a_conv(constants[node.inputs[1]].array, node.attr("group"))
-            return replace(node, op=new, attrs={"group": node.attr("group")})
-        return replace(node, op=new)
-
-    nodes = tuple(map(changed, graph.nodes))
-    return replace(graph, nodes=nodes, constants=constants, annotations=())
-
-
-def _for_a_conv(weights: Array, groups: int) -> Weight:
-    """A ConvTranspose's weights as those of a Conv between the same channels. A kernel of 1 fits any input."""
-    corner = weights.reshape(groups, -1, weights.shape[1], math.prod(weights.shape[2:]))[..., 0]
-    return Weight(corner.swapaxes(1, 2).reshape(-1, corner.shape[1], *[1] * (weights.ndim - 2)))

@@ -1,9 +1,11 @@
 """Smaller graphs that are parts of a given one."""
 
+import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import count
 
+from graphcert.fuzz.generate.families import PLAIN
 from graphcert.graph import dims, dtypes
 from graphcert.graph.dims import Dim
 from graphcert.graph.domain import input_symbols
@@ -159,3 +161,28 @@ def _shortened(body: Graph) -> Iterator[Graph]:
             new = new.computing([port.name for port in body.outputs])
             if new.node_count < body.node_count:
                 yield replace(new, outputs=body.outputs)
+
+
+def with_op(graph: Graph, old: str, new: str, opset: int) -> Graph:
+    """With the op `new` wherever it had the `old`. Many of these are not valid."""
+
+    constants = dict(graph.constants)
+
+    def changed(node: Node) -> Node:
+        if node.op != old or not node.reads:
+            return node.map_subgraphs(lambda body: with_op(body, old, new, opset))
+        if new in PLAIN:
+            return Node(new, node.reads[:1], node.outputs[:1], opset)
+        if (old, new) == ("ConvTranspose", "Conv") and node.inputs[1] in constants:
+            constants[node.inputs[1]] = _for_a_conv(constants[node.inputs[1]].array, node.attr("group"))
+            return replace(node, op=new, attrs={"group": node.attr("group")})
+        return replace(node, op=new)
+
+    nodes = tuple(map(changed, graph.nodes))
+    return replace(graph, nodes=nodes, constants=constants, annotations=())
+
+
+def _for_a_conv(weights: Array, groups: int) -> Weight:
+    """A ConvTranspose's weights as those of a Conv between the same channels. A kernel of 1 fits any input."""
+    corner = weights.reshape(groups, -1, weights.shape[1], math.prod(weights.shape[2:]))[..., 0]
+    return Weight(corner.swapaxes(1, 2).reshape(-1, corner.shape[1], *[1] * (weights.ndim - 2)))

@@ -8,6 +8,7 @@ from typing import Literal
 
 import numpy as np
 
+from graphcert.graph import dims
 from graphcert.graph.domain import input_symbols, with_sizes
 from graphcert.graph.errors import GraphcertError, ModelError, RunError, UnsupportedError
 from graphcert.graph.ir import Graph, Node
@@ -62,6 +63,9 @@ _WORK_FOR_LONG_TRIALS = 1e9
 
 _PLANNING_WORK = 5_000
 """For each dim and each shape of a plan, whether or not it is run."""
+
+_COSTLY_RUN, _UNFORESEEN = 4e9, 8
+"""A generated trial is dropped if one run takes that much work, and so many times what its sizes account for."""
 
 _LARGEST_OPTIONAL = 1 << 21
 _QUICK_SAMPLES = 4
@@ -368,12 +372,31 @@ class _Search:
                 return trial, None
             if not plan.needed and self._edit_passes(trial, terms):
                 return trial, None
+            if self._is_blown_up(trial):
+                outcome: Outcome = Void("generated values make its tensors too large")
+                continue
             trial, outcome = self._judge_shortest(trial, terms)
             if not isinstance(outcome, Void):
                 break
             if outcome.limit == "after":
                 self._warnings.setdefault("limit", outcome.reason)
         return trial, outcome
+
+    def _is_blown_up(self, trial: Trial) -> bool:
+        """Whether its values, and not its sizes, make a run costly, as a low speed does that stretches a speech."""
+        if not self._has_sizes_from_data or self._is_large(trial):
+            return False
+        start = self._evaluator.work
+        with suppress(GraphcertError):  # The judge says why it does not run.
+            self._evaluator.evaluate(self._before, trial, Mode.STRICT)
+        work = self._evaluator.work - start
+        return work > _COSTLY_RUN and work > _UNFORESEEN * cost_of([self._sides[0].flow], trial.sizes).work
+
+    @cached_property
+    def _has_sizes_from_data(self) -> bool:
+        types = self._sides[0].facts.types
+        shapes = (tensor_type(types[port.name]).shape or () for port in self._before.outputs)
+        return any(symbol.depends_on_data for shape in shapes for symbol in dims.symbols(*shape))
 
     def _edit_passes(self, trial: Trial, terms: JudgeOptions) -> bool:
         """Whether the graphs agree where their one edit ends, so that the rest need not be run."""

@@ -35,6 +35,8 @@ _MAX_DRAWS = _LARGEST_SIZE = 4096
 _ENOUGH_ELEMENTS = 1 << 14
 _MULTIPLES, _LARGEST_DIVISOR = 16, 1 << 18
 _DRAWS_FOR_EACH_SIZE = 8
+_SMALL_DRAWS = 8
+"""These come ahead of the multiples, so that a step which is missed on every draw has cheap suspects."""
 _SOLVED = 48
 """Only so many draws whose sizes do not fit the graph are mended by the solver, which is slow."""
 _SUSPECTS_FOR_EACH, _MAX_SUSPECTS = 3, 9
@@ -141,10 +143,10 @@ def _draws(old: _SizesAsInputs, new: _SizesAsInputs, inputs: Inputs, ordinary: S
     rng, sizes = np.random.default_rng(inputs.seed), _roomy(inputs, ordinary) if read else ordinary
     elements = (x for type_ in old.sized.values() for x in type_.elements or () if isinstance(x, dims.Expr))
     varied = [s.name for s in dims.symbols(*elements)]
-    for size in _multiples(inputs.specials) if not read else ():
-        large = ({**ordinary, name: size} for name in varied)
-        yield from ((sizes, {}) for sizes in large if inputs.sizes.allows(sizes))
     for turn in range(_MAX_DRAWS if varied or read else 1):
+        for size in _multiples(inputs.specials) if turn == _SMALL_DRAWS and not read else ():
+            large = ({**ordinary, name: size} for name in varied)
+            yield from ((at, {}) for at in large if inputs.sizes.allows(at))
         if varied and not (read and turn % _DRAWS_FOR_EACH_SIZE):
             most = min(8 + (turn if read else turn * math.isqrt(turn) // 8), _LARGEST_SIZE)
             in_order = len(varied) == 1 and not read

@@ -127,3 +127,21 @@ def test_an_unsafe_edit_ahead_of_many_nodes_is_found():
     tail = " ".join(f"p{i + 1} = Sin(p{i})" for i in range(80)) + " y = Neg(p80)"
     bodies = "p0 = Softplus(x)", "e = Exp(x) s = Add(e, one) p0 = Log(s)"
     assert graphcert.verify_rewrite(*(proto(EDITED % f"{body} {tail}") for body in bodies)).verdict == "different"
+
+
+@pytest.mark.parametrize(("costly", "is_judged"), [(1e5, False), (1e12, True)])
+def test_a_trial_that_its_values_blow_up_is_made_with_tamer_ones(costly, is_judged, monkeypatch):
+    head = "(float[1] x) => (float[?] y) <float k = {%s}, float[1] long = {500}>"
+    body = "{ a = Abs(x) m = Mul(a, long) n = Cast<to=7>(m) e = Expand(x, n) s = Sin(e) y = %s(s, k) }"
+    sizes, judge = [], comparison.judge
+
+    def judged(evaluator, before, after, trial, terms):
+        sizes.append(abs(trial.inputs["x"].item()))
+        return judge(evaluator, before, after, trial, terms)
+
+    monkeypatch.setattr(comparison, "_COSTLY_RUN", costly)
+    monkeypatch.setattr(comparison, "judge", judged)
+    monkeypatch.setattr(comparison, "prove_models", lambda *args: Proof(Level.NOTHING))
+    before, after = proto(head % 3 + body % "Div"), proto(head % 0.33333334 + body % "Mul")
+    assert graphcert.verify_rewrite(before, after, effort=0).verdict == "equivalent"
+    assert any(1000 < size < 5000 for size in sizes) == is_judged
