@@ -165,7 +165,6 @@ def _shortened(body: Graph) -> Iterator[Graph]:
 
 def with_op(graph: Graph, old: str, new: str, opset: int) -> Graph:
     """With the op `new` wherever it had the `old`. Many of these are not valid."""
-
     constants = dict(graph.constants)
 
     def changed(node: Node) -> Node:

@@ -64,7 +64,9 @@ def tied_dims(before: Graph, after: Graph) -> Iterator[tuple[tuple[Dim, Dim], Di
     first: dict[Dim | str, tuple[Dim, str]] = {}
     for port in before.inputs:
         for (old, old_name), (new, new_name) in zip(_named_axes(port), theirs[port.name]):
-            for key in () if isinstance(new, int) else (new, new_name) if new_name else (new,):
+            if isinstance(new, int):
+                continue
+            for key in (new, new_name) if new_name else (new,):
                 other, other_name = first.setdefault(key, (old, old_name))
                 if other != old and not (isinstance(key, str) and old_name and old_name == other_name):
                     yield (other, old), 1 - dims.is_zero(other - old)

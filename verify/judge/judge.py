@@ -201,8 +201,9 @@ def _steps(hearing: Hearing, *, may_overflow: bool) -> Finding | None:
         return None
     gaps = [distance(x, y, task=Sweep.GAPS_OF_FINITE) for x, y in zip(hearing.old, hearing.new)]
     if may_overflow:  # The margin has excused those elements already.
-        for gap, y in ((gap, y) for gap, y in zip(gaps, hearing.new) if dtypes.is_float(y.dtype)):
-            np.copyto(gap, 0, where=~np.isfinite(y.array))
+        for gap, y in zip(gaps, hearing.new):
+            if dtypes.is_float(y.dtype):
+                np.copyto(gap, 0, where=~np.isfinite(y.array))
     finding = _unexplained(hearing, "accuracy", hearing.old, hearing.new, gaps, allowances.FOR_STEPS)
     return finding and MovedStep("value", f"{finding.message}: {_BY_LAST_BITS}")
 

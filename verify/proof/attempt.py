@@ -208,8 +208,9 @@ class Attempt:
         """
         if step in old.steps:
             return step
+        assert step.box is not None
         for other in old.steps:
-            if not (other.box and step.box and other.box.form == step.box.form):
+            if other.box is None or other.box.form != step.box.form:
                 continue
             pairs = paired(other.box.operands, step.box.operands)
             if pairs is not None and all(self._is_identical(x, y, facts()) for x, y in pairs):
